@@ -1,0 +1,152 @@
+"""Episodes of any lengths: checked once, then stored end to end."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+MAX_COLUMNS = 1024
+MAX_CELLS = 2**28
+_LARGEST_VALUE = 1e30
+
+
+class Episodes(NamedTuple):
+    """B episodes with S steps between them.
+
+    Attributes:
+        ys: [S, D] outputs, NaN where unobserved.
+        inputs: [S, U] inputs; U is 0 if there are none.
+        starts: [B] each episode's first row.
+        lengths: [B] each episode's number of rows.
+    """
+
+    ys: Any
+    inputs: Any
+    starts: Any
+    lengths: Any
+
+
+def _split(name: str, given: Any, lengths: Any) -> list[Any]:
+    """Returns one item an episode, from a list or from a padded array."""
+    if hasattr(given, "shape"):
+        if len(given.shape) != 3:
+            raise ValueError(
+                f"`{name}` must be a list of [T, D] arrays or one [B, T, D] array, but it has "
+                f"shape {given.shape}. For a single episode, pass [{name}]."
+            )
+        given = list(np.asanyarray(given))
+    if not isinstance(given, list | tuple):
+        raise TypeError(f"`{name}` must be a list of [T, D] arrays, not {type(given).__name__}.")
+    if not given:
+        raise ValueError(f"`{name}` is empty: it holds no episode.")
+    if lengths is None:
+        return list(given)
+    lengths = np.asarray(lengths)
+    if lengths.shape != (len(given),) or lengths.dtype.kind not in "iu":
+        raise ValueError(
+            f"`lengths` must be {len(given)} integers, one for each episode of `{name}`, "
+            f"not {lengths.dtype} of shape {lengths.shape}."
+        )
+    for index, (episode, length) in enumerate(zip(given, lengths, strict=True)):
+        if not 1 <= length <= len(episode):
+            raise ValueError(
+                f"`lengths[{index}]` is {length}, but must be from 1 to the {len(episode)} steps "
+                f"of `{name}[{index}]`."
+            )
+    return [episode[:length] for episode, length in zip(given, lengths, strict=True)]
+
+
+def _table(place: str, episode: Any, gaps_allowed: bool) -> np.ndarray:
+    """Returns one episode as [T, D] float64."""
+    try:
+        if np.iscomplexobj(episode):
+            raise TypeError("it is complex")
+        table = np.ma.filled(np.asanyarray(episode, dtype=np.float64), np.nan)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"`{place}` is not a table of real numbers: {error}.") from error
+    if table.ndim != 2:
+        hint = " For one column, use episode[:, None]." if table.ndim == 1 else ""
+        raise ValueError(f"`{place}` must have shape [T, D], not {table.shape}.{hint}")
+    if table.size == 0:
+        raise ValueError(f"`{place}` is empty: it has shape {table.shape}.")
+    if table.shape[1] > MAX_COLUMNS:
+        raise ValueError(
+            f"`{place}` has {table.shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Time goes along the first axis."
+        )
+    bad = np.abs(table) > _LARGEST_VALUE
+    if not gaps_allowed:
+        bad |= np.isnan(table)
+    if bad.any():
+        step, column = np.argwhere(bad)[0]
+        rule = "Mark a missing value with NaN." if gaps_allowed else "Inputs cannot be missing."
+        raise ValueError(
+            f"`{place}` is {table[step, column]} at step {step}, column {column}. Values must be "
+            f"finite, not infinite, and within ±{_LARGEST_VALUE:g}. {rule}"
+        )
+    return table
+
+
+def tables(name: str, given: Any, lengths: Any, gaps_allowed: bool) -> list[np.ndarray]:
+    """Returns the argument `name` as a list of [T, D] arrays, having checked it."""
+    episodes = _split(name, given, lengths)
+    if (cells := sum(getattr(episode, "size", 0) for episode in episodes)) > MAX_CELLS:
+        raise ValueError(f"`{name}` has {cells:,} values, and the limit is {MAX_CELLS:,}.")
+    checked = [_table(f"{name}[{i}]", episode, gaps_allowed) for i, episode in enumerate(episodes)]
+    for index, table in enumerate(checked):
+        if table.shape[1] != checked[0].shape[1]:
+            raise ValueError(
+                f"`{name}[{index}]` has {table.shape[1]} columns, "
+                f"but `{name}[0]` has {checked[0].shape[1]}."
+            )
+    return checked
+
+
+def gather(ys: Any, inputs: Any = None, lengths: Any = None) -> Episodes:
+    """Checks the user's episodes: lists of [T, D] arrays, or [B, T, D] arrays with `lengths`."""
+    outputs = tables("ys", ys, lengths, gaps_allowed=True)
+    if inputs is None:
+        drives = [np.zeros((len(table), 0)) for table in outputs]
+    else:
+        drives = tables("inputs", inputs, lengths, gaps_allowed=False)
+    if len(drives) != len(outputs):
+        raise ValueError(f"`ys` has {len(outputs)} episodes, but `inputs` has {len(drives)}.")
+    for index, (table, drive) in enumerate(zip(outputs, drives, strict=True)):
+        if len(table) != len(drive):
+            raise ValueError(
+                f"`ys[{index}]` has {len(table)} steps, but `inputs[{index}]` has {len(drive)}."
+            )
+    sizes = np.array([len(table) for table in outputs], np.int32)
+    starts = np.cumsum(sizes, dtype=np.int32) - sizes
+    return Episodes(np.concatenate(outputs), np.concatenate(drives), starts, sizes)
+
+
+def cut(episodes: Episodes, longest: int) -> Episodes:
+    """Cuts every episode of more than `longest` steps into nearly equal pieces."""
+    counts = -(-episodes.lengths // longest)
+    owner = np.repeat(np.arange(len(counts)), counts)
+    place = np.arange(len(owner)) - np.repeat(np.cumsum(counts) - counts, counts)
+    first, last = (
+        (place + shift) * episodes.lengths[owner].astype(np.int64) // counts[owner]
+        for shift in (0, 1)
+    )
+    return episodes._replace(
+        starts=(episodes.starts[owner] + first).astype(np.int32),
+        lengths=(last - first).astype(np.int32),
+    )
+
+
+def padded_rows(episodes: Episodes, index: Array, length: int) -> tuple[Array, Array]:
+    """Returns the rows [length] of episode `index` [], and which of them [length] it really has."""
+    steps = jnp.arange(length)
+    start, size = jnp.asarray(episodes.starts)[index], jnp.asarray(episodes.lengths)[index]
+    return start + jnp.minimum(steps, size - 1), steps < size
+
+
+def padded(episodes: Episodes, index: Array, length: int) -> tuple[Array, Array]:
+    """Returns episode `index` [] as ys [length, D], padded with NaN, and inputs [length, U]."""
+    rows, real = padded_rows(episodes, index, length)
+    ys, inputs = jax.tree.map(lambda x: jnp.asarray(x)[rows], (episodes.ys, episodes.inputs))
+    return jnp.where(real[:, None], ys, jnp.nan), inputs

@@ -1,0 +1,82 @@
+"""The rule task: y_t = S(y_{t-1}) + x_t, where S shifts the entries of a vector (equation 9)."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+NUM_OPERATIONS = 6
+DURATIONS = np.array([3, 3, 4, 4, 5, 5])
+
+
+class Labelled(NamedTuple):
+    """B episodes, padded to T steps.
+
+    Attributes:
+        ys: [B, T, D] outputs, NaN in the padding.
+        inputs: [B, T, D] inputs.
+        paths: [B, T] the true operation of each step, -1 in the padding. For evaluation only.
+        lengths: [B]
+    """
+
+    ys: np.ndarray
+    inputs: np.ndarray
+    paths: np.ndarray
+    lengths: np.ndarray
+
+
+def shifts() -> np.ndarray:
+    """Returns [6, 6, 6]: row i of matrix s is what operation s makes of unit vector i."""
+    return np.stack([np.roll(np.eye(NUM_OPERATIONS), s, axis=1) for s in range(NUM_OPERATIONS)])
+
+
+def split_tasks(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Returns training tasks [120, 3] and test tasks [30, 3]. No operation follows itself."""
+    triples = itertools.product(range(NUM_OPERATIONS), repeat=3)
+    tasks = rng.permutation([(a, b, c) for a, b, c in triples if a != b != c])
+    held_out = len(tasks) // 5
+    return tasks[held_out:], tasks[:held_out]
+
+
+def chain_tasks(rng: np.random.Generator, tasks: np.ndarray, count: int, links: int) -> np.ndarray:
+    """Returns [count, 3 * links]: `links` of `tasks` in a row, with no operation repeated."""
+    chains = tasks[rng.integers(len(tasks), size=count)]
+    for _ in range(links - 1):
+        allowed = chains[:, -1:] != tasks[:, 0]
+        chosen = np.argmax(rng.random(allowed.shape) * allowed, axis=1)
+        chains = np.concatenate([chains, tasks[chosen]], axis=1)
+    return chains
+
+
+def episodes(rng: np.random.Generator, tasks: np.ndarray) -> Labelled:
+    """Returns one episode, with fresh inputs, of each of `tasks` [B, operations]."""
+    ends = np.cumsum(DURATIONS[tasks], axis=1)
+    steps = np.arange(DURATIONS.max() * tasks.shape[1])
+    segment = (steps[:, None] >= ends[:, None, :-1]).sum(axis=-1)
+    real = steps < ends[:, -1:]
+    paths = np.take_along_axis(tasks, segment, axis=1)
+    inputs = rng.standard_normal((*paths.shape, NUM_OPERATIONS)).astype(np.float32)
+    ys = inputs.copy()
+    for t in steps[1:]:
+        sources = (np.arange(NUM_OPERATIONS) - paths[:, t, None]) % NUM_OPERATIONS
+        ys[:, t] += np.take_along_axis(ys[:, t - 1], sources, axis=1)
+    ys[~real] = np.nan
+    return Labelled(ys, inputs, np.where(real, paths, -1), ends[:, -1])
+
+
+def sparsify(rng: np.random.Generator, data: Labelled, probability: float = 0.25) -> Labelled:
+    """Keeps each step's feedback with `probability`, and the last step's always."""
+    seen = rng.random(data.paths.shape) < probability
+    seen[np.arange(len(seen)), data.lengths - 1] = True
+    return data._replace(ys=np.where(seen[..., None], data.ys, np.nan))
+
+
+def transitions() -> np.ndarray:
+    """Returns [5, 6, 6]: p(next operation | operation i has run k + 1 times) at [k, i].
+
+    A row is NaN where the operation never runs that long.
+    """
+    repeats = np.arange(1, DURATIONS.max() + 1)[:, None, None]
+    stay = np.eye(NUM_OPERATIONS)
+    rows = np.where(repeats < DURATIONS[:, None], stay, (1 - stay) / (NUM_OPERATIONS - 1))
+    return np.where(repeats > DURATIONS[:, None], np.nan, rows)

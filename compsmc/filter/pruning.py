@@ -1,0 +1,44 @@
+"""Ways to keep K distinct hypotheses out of M >= K.
+
+Each returns their indices [K] and new log-weights [K]. Spare slots have a log-weight of -inf.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from compsmc.filter.counting import running_total
+from compsmc.filter.weights import gradient_only, normalise, take
+
+_BITS = 30
+
+
+def fearnhead_clifford(key: Array, log_weights: Array, number: int) -> tuple[Array, Array]:
+    """The optimal unbiased choice (Fearnhead and Clifford 2003).
+
+    Hypotheses above a threshold keep their weights. The others are kept with probability
+    weight / threshold, and then weigh the threshold. All of it is in log space, so that while the
+    hypotheses fit even the faintest is kept exactly.
+    """
+    fixed = lax.stop_gradient(log_weights)
+    heaviest, places = lax.top_k(fixed, number)
+    _, rest = normalise(fixed.at[places].set(-jnp.inf))
+    # sum(min(w / c, 1)) = K is solved by the least, over k, of (all but the k heaviest) / (K - k).
+    tails = jnp.logaddexp(lax.associative_scan(jnp.logaddexp, heaviest, reverse=True), rest)
+    threshold = jnp.min(tails - jnp.log(jnp.arange(number, 0, -1, dtype=fixed.dtype)))
+
+    # Systematic sampling: a hypothesis is kept where the running total passes a whole number.
+    chance = jnp.where(fixed >= threshold, 1, jnp.exp(fixed - threshold))
+    steps = jnp.round(chance * 2.0**_BITS).astype(jnp.int32)
+    offset = (jax.random.bits(key, (), jnp.uint32) >> (32 - _BITS)).astype(jnp.int32)
+    kept = ((running_total(steps) + offset) & (2**_BITS - 1)) < steps
+
+    values, indices = lax.top_k(jnp.where(kept, fixed, -jnp.inf), number)
+    raised = jnp.maximum(values, threshold) + gradient_only(take(log_weights, indices))
+    return indices, jnp.where(values > -jnp.inf, raised, -jnp.inf)
+
+
+def beam(key: Array, log_weights: Array, number: int) -> tuple[Array, Array]:
+    """Keeps the heaviest as they are, so a weight stays proportional to its path's probability."""
+    values, indices = lax.top_k(log_weights, number)
+    return indices, values

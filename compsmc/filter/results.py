@@ -1,0 +1,109 @@
+"""What the filter returns. Every record is a frozen pytree."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from compsmc.filter.model import PyTree
+from compsmc.filter.settings import Settings
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class State:
+    """A filter between two observations. Fields that start with an underscore are private.
+
+    Attributes:
+        particles: [K, ...] the states at the latest step.
+        log_weights: [K] their log-weights. They sum to 1, except for what selection owes to the
+            next increment, so take their softmax.
+        num_steps: [] how many steps have been taken.
+        failed_at: [] the first step at which every particle was impossible, else -1.
+    """
+
+    particles: PyTree
+    log_weights: Array
+    num_steps: Array
+    failed_at: Array
+    _total: Array
+    _lost: Array
+    _ess: Array
+    _ess_threshold: Array
+    _words: Array
+    _settings: Settings = dataclasses.field(metadata={"static": True}, repr=False)
+
+    @property
+    def log_likelihood(self) -> Array:
+        """[] the estimate of log p(y so far); -inf after a failure."""
+        return jnp.where(self.failed_at < 0, self._total + self._lost, -jnp.inf)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """One step's figures: a row of the `Result` fields of the same names.
+
+    Attributes:
+        increment: [] log p(y | earlier y).
+        ess: [] the effective sample size.
+        nan_count: [] how many log-weights were NaN or +inf.
+        mean: [...] the filtered mean.
+        summary: [...] what `summary` returned.
+        ancestors: [K] each particle's parent among the previous step's particles.
+    """
+
+    increment: Array
+    ess: Array
+    nan_count: Array
+    mean: PyTree
+    summary: PyTree
+    ancestors: Array | None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class History:
+    """The weighted particles of every step, which the smoothers read.
+
+    Attributes:
+        particles: [T, K, ...] the states, or the part of them that `history` picked.
+        log_weights: [T, K] normalised.
+        ancestors: [T, K] each particle's parent in the row above; None under optimal transport.
+    """
+
+    particles: PyTree
+    log_weights: Array
+    ancestors: Array | None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """What `run` found.
+
+    Attributes:
+        log_likelihood: [] the estimate of log p(ys). Its exponential is unbiased, except under
+            beam search and optimal transport.
+        increments: [T] log p(y_t | earlier y); exactly 0 at an unobserved step.
+        ess: [T] the effective sample size after weighing; 0 at a failed step.
+        mean: [T, ...] the filtered mean of each floating-point leaf; other leaves are None.
+        summary: [T, ...] what `summary` returned at each step, or None.
+        failed_at: [] the first step at which every particle was impossible, else -1. The
+            log-likelihood is then -inf, and the filter goes on as if that step were unobserved.
+            Try more particles, a guided filter, or heavier tails in `log_obs`.
+        nan_count: [T] how many log-weights were NaN or +inf, and so counted as impossible.
+        state: the filter after the last step, from which `update` can go on.
+        history: every step's particles, or None unless asked for.
+    """
+
+    log_likelihood: Array
+    increments: Array
+    ess: Array
+    mean: PyTree
+    summary: PyTree
+    failed_at: Array
+    nan_count: Array
+    state: State
+    history: History | None

@@ -1,0 +1,62 @@
+"""Runs the model along a given sequence of modules."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from compsmc.modular.likelihood import log_emission, make_cues
+from compsmc.modular.network import Config, Cue, Hidden, Params, before_start, children
+
+
+class Followed(NamedTuple):
+    """The model's view of one path.
+
+    Attributes:
+        means: [T, D] the predicted outputs.
+        log_gate: [T, N] log p(module at t | the path before t).
+        log_emissions: [T] log p(y_t | the path up to t, earlier y).
+    """
+
+    means: Array
+    log_gate: Array
+    log_emissions: Array
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def follow(config: Config, params: Params, path: Array, ys: Array, cues: Cue) -> Followed:
+    """Runs the modules of `path` [T], feeding back `ys` [T, D] if the model takes feedback."""
+
+    def step(hidden: Hidden, now: tuple[Array, Array, Cue]) -> tuple[Hidden, Followed]:
+        module, y, cue = now
+        options, log_gate = children(config, params, hidden, cue)
+        hidden = jax.tree.map(lambda leaf: leaf.at[module].get(mode="fill"), options)
+        return hidden, Followed(hidden.mean, log_gate, log_emission(config, params, hidden, y, cue))
+
+    return lax.scan(step, before_start(config, params), (path, ys, cues))[1]
+
+
+def run_freely(
+    config: Config, params: Params, path: ArrayLike, inputs: ArrayLike | None = None
+) -> Followed:
+    """Follows `path` [T] with `inputs` [T, U] and no observation."""
+    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(path)):
+        known = np.asarray(path)
+        if np.any((known < 0) | (known >= config.num_modules)):
+            raise ValueError(f"`path` must hold modules from 0 to {config.num_modules - 1}.")
+    path = jnp.asarray(path)
+    if path.ndim != 1 or not jnp.issubdtype(path.dtype, jnp.integer):
+        raise ValueError(f"`path` must be [T] integers, not {path.dtype} of shape {path.shape}.")
+    ys = jnp.full((len(path), config.output_size), jnp.nan, params["noise"]["log_scale"].dtype)
+    return follow(config, params, path, ys, make_cues(config, ys, inputs, len(path)))
+
+
+def generate(
+    config: Config, params: Params, path: ArrayLike, inputs: ArrayLike | None = None
+) -> Array:
+    """Returns the mean outputs [T, D] of running freely along `path` [T], with `inputs` [T, U]."""
+    return run_freely(config, params, path, inputs).means

@@ -1,0 +1,151 @@
+"""Ways to train the model by the filter's marginal likelihood."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from compsmc.data.episodes import Episodes, padded
+from compsmc.modular.likelihood import log_likelihood
+from compsmc.modular.network import Config, Params, whole_number, with_sticky_gate
+
+_SHORTEST = 3
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """A budget and a schedule. The defaults train from small random weights.
+
+    Attributes:
+        num_steps, batch_size, num_particles: the budget.
+        method, temperature: as for `log_likelihood`.
+        learning_rate: Adam's rate.
+        decay: whether the rate falls to zero over the last part of the run.
+        clip: the largest norm of a gradient.
+        gate_weight_decay: keeps the gate from memorising the training tasks.
+        sticky: the part of the run in which a fixed sticky prior stands in for the gate. A free
+            gate lets modules settle into codes that fit well and mean nothing.
+        curriculum: the part of the run over which episodes grow from 3 steps to their length.
+        hidden_share: the part of the episodes in which most steps are hidden, so that a model with
+            feedback also learns to run through gaps.
+    """
+
+    num_steps: int = 3000
+    batch_size: int = 32
+    num_particles: int = 4
+    method: str = "expand"
+    temperature: float | None = None
+    learning_rate: float = 3e-3
+    decay: bool = True
+    clip: float = 1.0
+    gate_weight_decay: float = 0.1
+    sticky: float = 0.4
+    curriculum: float = 0.3
+    hidden_share: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("num_steps", "batch_size", "num_particles"):
+            whole_number(name, getattr(self, name))
+
+    def optimizer(self) -> optax.GradientTransformation:
+        """Returns Adam, with clipping apart for the gate and the rest if the gate has decay."""
+        rate: optax.ScalarOrSchedule = self.learning_rate
+        if self.decay:
+            level = self.num_steps // 2
+            falling = optax.cosine_decay_schedule(self.learning_rate, self.num_steps - level, 1e-3)
+            rate = optax.join_schedules([optax.constant_schedule(self.learning_rate), falling], [level])
+
+        def adam(weight_decay: float) -> optax.GradientTransformation:
+            return optax.chain(
+                optax.clip_by_global_norm(self.clip), optax.adamw(rate, weight_decay=weight_decay)
+            )
+
+        if not self.gate_weight_decay:
+            return adam(0)
+        # As the noise shrinks the modules' gradient dwarfs the gate's, and a shared clip would
+        # silence the gate.
+        return optax.partition(
+            {"gate": adam(self.gate_weight_decay), "rest": adam(0)},
+            {"gate": "gate", "modules": "rest", "noise": "rest"},
+        )
+
+
+PAPER = Recipe(
+    num_steps=20_000,
+    batch_size=512,
+    num_particles=250,
+    method="bootstrap",
+    temperature=1.0,
+    learning_rate=3e-4,
+    decay=False,
+    gate_weight_decay=0.0,
+    sticky=0.0,
+    curriculum=0.0,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class MarginalLikelihood:
+    """A training objective: an episode's negative log-likelihood, over the mean episode length.
+
+    Attributes:
+        config: the architecture.
+        recipe: the budget and schedule.
+        length: the number of steps of the longest episode.
+        segment_length: the mean length of a segment under the sticky prior.
+    """
+
+    config: Config
+    recipe: Recipe
+    length: int
+    segment_length: float
+
+    @property
+    def num_steps(self) -> int:
+        return self.recipe.num_steps
+
+    @property
+    def batch_size(self) -> int:
+        return self.recipe.batch_size
+
+    def optimizer(self) -> optax.GradientTransformation:
+        return self.recipe.optimizer()
+
+    def loss(self, params: Params, key: Array, step: Array, data: Episodes) -> Array:
+        recipe, done = self.recipe, step / self.recipe.num_steps
+        pick_key, hide_key, filter_key = jax.random.split(key, 3)
+        index = jax.random.randint(pick_key, (), 0, len(data.lengths))
+        ys, inputs = padded(data, index, self.length)
+        steps = data.lengths.mean()
+        if recipe.curriculum:
+            horizon = _SHORTEST + (self.length - _SHORTEST) * (done / recipe.curriculum) ** 2
+            horizon = jnp.maximum(jnp.floor(horizon), _SHORTEST)
+            ys = jnp.where(jnp.arange(self.length)[:, None] < horizon, ys, jnp.nan)
+            steps = jnp.minimum(data.lengths, horizon).mean()
+        if recipe.hidden_share:
+            ys = hide_steps(hide_key, ys, recipe.hidden_share)
+        if recipe.sticky:
+            # The prior fades out over the first half of what remains, as the gate takes over.
+            strength = jnp.clip(1 - 2 * (done - recipe.sticky) / (1 - recipe.sticky), 0, 1)
+            odds = max((self.segment_length - 1) * (self.config.num_modules - 1), 1)
+            params = with_sticky_gate(params, strength * math.log(odds), done >= recipe.sticky)
+        estimate = log_likelihood(
+            filter_key,
+            self.config,
+            params,
+            ys,
+            inputs,
+            num_particles=recipe.num_particles,
+            method=recipe.method,
+            temperature=recipe.temperature,
+        )
+        return -estimate / steps
+
+
+def hide_steps(key: Array, ys: Array, share: float) -> Array:
+    """With probability `share`, hides about half of the steps of `ys` [T, D]."""
+    draws = jax.random.uniform(key, (len(ys) + 1, 1))
+    return jnp.where((draws[0] < share) & (draws[1:] < 0.5), jnp.nan, ys)

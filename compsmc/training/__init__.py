@@ -1,0 +1,1 @@
+"""The optimisation loop, checkpoints and stored files. Nothing here knows a model."""

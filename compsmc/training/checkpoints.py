@@ -1,0 +1,78 @@
+"""Checkpoints of a run in progress. Orbax makes each one appear whole or not at all."""
+
+import hashlib
+from pathlib import Path
+from typing import TypeAlias
+
+import jax
+import numpy as np
+
+from compsmc.training.steps import Progress, PyTree
+
+Log: TypeAlias = list[dict[str, float]]
+
+FORMAT_VERSION = 1
+
+
+def fingerprint(description: str, arrays: PyTree) -> str:
+    """Returns a digest that tells one run's settings, start and data from another's."""
+    digest = hashlib.sha256(description.encode())
+    for leaf in jax.tree.leaves(arrays):
+        digest.update(repr(np.shape(leaf)).encode() + np.asarray(leaf).tobytes())
+    return digest.hexdigest()
+
+
+class Checkpoints:
+    """The latest checkpoint in `directory`, of the run with the fingerprint `run`."""
+
+    def __init__(self, directory: Path, run: str) -> None:
+        import orbax.checkpoint  # slow to import, and many runs keep no checkpoint
+
+        self._args, self._directory, self._run = orbax.checkpoint.args, directory, run
+        self._manager = orbax.checkpoint.CheckpointManager(
+            directory.resolve(),
+            options=orbax.checkpoint.CheckpointManagerOptions(
+                max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
+            ),
+        )
+
+    def save(self, progress: Progress, log: Log) -> None:
+        """Stores `progress`, unless its step is stored already."""
+        arrays = [np.asarray(leaf) for leaf in jax.tree.leaves(progress)]
+        notes = {"format_version": FORMAT_VERSION, "run": self._run, "log": log}
+        self._manager.save(
+            int(progress.step),
+            args=self._args.Composite(
+                # Flat, with a spare entry each, because orbax refuses an array of no entries.
+                arrays=self._args.StandardSave(
+                    [np.append(x, np.zeros(1, x.dtype)) for x in arrays]
+                ),
+                notes=self._args.JsonSave(notes),
+            ),
+        )
+
+    def restore(self, start: Progress) -> tuple[Progress, Log]:
+        """Returns the stored progress and log, or `start` and an empty log."""
+        step = self._manager.latest_step()
+        if step is None:
+            return start, []
+        notes = self._read(step, notes=self._args.JsonRestore())["notes"]
+        if notes.get("format_version") != FORMAT_VERSION or notes.get("run") != self._run:
+            raise ValueError(
+                f"{self._directory} holds a checkpoint of another run: its data, seed or settings "
+                "differ. Choose another folder, or delete that one to start afresh."
+            )
+        leaves, structure = jax.tree.flatten(start)
+        blanks = [np.zeros(leaf.size + 1, leaf.dtype) for leaf in leaves]
+        arrays = self._read(step, arrays=self._args.StandardRestore(blanks))["arrays"]
+        shaped = [x[:-1].reshape(leaf.shape) for x, leaf in zip(arrays, leaves, strict=True)]
+        return jax.tree.unflatten(structure, shaped), notes["log"]
+
+    def _read(self, step: int, **items: PyTree) -> PyTree:
+        try:
+            return self._manager.restore(step, args=self._args.Composite(**items))
+        except Exception as error:  # orbax raises a bare Exception for a damaged array
+            raise ValueError(
+                f"The checkpoint in {self._directory} is damaged ({error}). "
+                "Delete that folder to start afresh."
+            ) from error

@@ -1,0 +1,76 @@
+"""Atomic writing, and the container of model files: safetensors with one JSON record."""
+
+import contextlib
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+MAX_BYTES = 2**30
+_METADATA_KEY = "compsmc"
+
+
+@contextlib.contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yields a temporary path, which replaces `path` only if the block succeeds."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give the name of a file to write.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, record: Any) -> None:
+    """Writes strict JSON, in which a number that is not finite becomes null."""
+    finite = json.loads(json.dumps(record), parse_constant=lambda _: None)
+    with atomically(path) as temporary:
+        temporary.write_text(json.dumps(finite, indent=2) + "\n", encoding="utf-8")
+
+
+def _checksum(arrays: dict[str, np.ndarray], record: dict[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {list(array.shape)}".encode() + array.tobytes())
+    return digest.hexdigest()
+
+
+def write_arrays(path: Path, arrays: dict[str, Any], record: dict[str, Any]) -> None:
+    """Stores named arrays and a JSON `record`, with a checksum over both."""
+    # safetensors takes an array's memory as it lies, which would scramble a transposed one.
+    arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
+    text = json.dumps({**record, "sha256": _checksum(arrays, record)}, sort_keys=True)
+    with atomically(path) as temporary:
+        temporary.write_bytes(safetensors.numpy.save(arrays, {_METADATA_KEY: text}))
+
+
+def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Returns what `write_arrays` stored. It runs nothing that the file holds."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder, not a model file.")
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path} is larger than a model file can be (1 GiB).")
+    try:
+        with safetensors.safe_open(path, framework="numpy") as stored:
+            text = (stored.metadata() or {}).get(_METADATA_KEY)
+            if text is None:
+                raise ValueError("it holds arrays, but no compsmc record")
+            record = json.loads(text)
+            arrays = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+        if not isinstance(record, dict) or record.pop("sha256", None) != _checksum(arrays, record):
+            raise ValueError("its checksum does not match its contents")
+    except (safetensors.SafetensorError, ValueError, TypeError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged, or is not a compsmc model file: {error}.") from error
+    return arrays, record

@@ -1,0 +1,113 @@
+"""The one training loop: progress bar, log, checkpoints, and a stop on a non-finite loss."""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from tqdm.auto import tqdm
+
+from compsmc.training.checkpoints import Checkpoints, Log, fingerprint
+from compsmc.training.steps import Objective, Progress, PyTree, advance
+
+_LOG_ENTRIES = 50
+_SECONDS_A_CALL = 1.0
+_SECONDS_BETWEEN_SAVES = 5.0
+
+
+class TrainingDiverged(FloatingPointError):
+    """Training met a non-finite loss or gradient.
+
+    Attributes:
+        last_good: the latest model (or bare parameters) whose loss was finite.
+    """
+
+    def __init__(self, message: str, last_good: Any = None) -> None:
+        super().__init__(message)
+        self.last_good = last_good
+
+
+def train(
+    key: Array,
+    objective: Objective,
+    params: PyTree,
+    data: PyTree,
+    *,
+    monitor: Callable[[PyTree], dict[str, float]] | None = None,
+    checkpoint_dir: Path | None = None,
+    label: str | None = None,
+) -> tuple[PyTree, Log]:
+    """Minimises `objective`. A run that resumes from `checkpoint_dir` ends as an unbroken one does.
+
+    Args:
+        key: a typed key. A step's randomness depends on it and the step's number alone.
+        objective: the loss, the optimiser and the budget.
+        params: where to start.
+        data: a pytree of arrays for the loss.
+        monitor: figures to log about the parameters. They have no effect on training.
+        checkpoint_dir: where to keep the latest checkpoint, or None.
+        label: the progress bar's text, or None for no bar.
+
+    Returns:
+        The parameters, and up to 50 log entries: `step`, the mean `loss` since the entry before,
+        and the monitor's figures.
+
+    Raises:
+        TrainingDiverged: with the last good parameters.
+    """
+    progress = Progress(
+        jnp.int32(0), params, params, objective.optimizer().init(params), jnp.zeros(())
+    )
+    log: Log = []
+    store = None
+    if checkpoint_dir is not None:
+        run = fingerprint(repr(objective), (jax.random.key_data(key), params, data))
+        store = Checkpoints(checkpoint_dir, run)
+        progress, log = store.restore(progress)
+
+    data = jax.device_put(data)
+    total, step = objective.num_steps, int(progress.step)
+    interval = math.ceil(total / _LOG_ENTRIES)
+    stride, saved_at = 1, time.monotonic()
+    with tqdm(total=total, initial=step, desc=label, disable=label is None, mininterval=1) as bar:
+        while step < total:
+            next_entry = min((step // interval + 1) * interval, total)
+            until = min(step + stride, next_entry)
+            began = time.monotonic()
+            try:
+                # Through the host, so that a fresh, a resumed and a running state compile alike.
+                after = jax.device_get(
+                    advance(objective, jax.device_get(progress), key, data, np.int32(until))
+                )
+                entries = []
+                if after.step == next_entry:
+                    loss = float(after.loss_total) / ((next_entry - 1) % interval + 1)
+                    figures = monitor(after.params) if monitor else {}
+                    entries = [{"step": next_entry, "loss": loss, **figures}]
+                    after = after._replace(loss_total=np.zeros_like(after.loss_total))
+                    bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
+            except KeyboardInterrupt:
+                if store:
+                    store.save(progress, log)
+                raise
+            progress, log = after, log + entries
+            now, diverged = time.monotonic(), progress.step < until
+            if store and (diverged or until == total or now - saved_at > _SECONDS_BETWEEN_SAVES):
+                store.save(progress, log)
+                saved_at = now
+            if diverged:
+                raise TrainingDiverged(
+                    f"The loss or its gradient was not finite at step {progress.step + 1} of "
+                    f"{total}, so training stopped, keeping the last good model. "
+                    "Look for extreme values in the data, or lower the learning rate.",
+                    progress.last_good,
+                )
+            bar.update(until - step)
+            stride = max(1, int((until - step) * _SECONDS_A_CALL / max(now - began, 1e-3)))
+            step = until
+    return progress.params, log

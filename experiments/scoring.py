@@ -1,0 +1,43 @@
+"""Scores a model against the truth. Only evaluation calls this."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+
+def best_matching(agreement: np.ndarray) -> np.ndarray:
+    """Returns [operations], the module for each, that maximises `agreement` [operations, N]."""
+    return linear_sum_assignment(np.nan_to_num(agreement), maximize=True)[1]
+
+
+def matching_by_paths(found: Sequence[np.ndarray], truth: np.ndarray, number: int) -> np.ndarray:
+    """Returns [number], the module for each operation, by the steps on which they coincide."""
+    counts = np.zeros((number, number))
+    for path, true_path in zip(found, truth, strict=True):
+        np.add.at(counts, (true_path[1 : len(path)], path[1:]), 1)
+    return best_matching(counts)
+
+
+def path_accuracy(found: Sequence[np.ndarray], truth: np.ndarray, matching: np.ndarray) -> float:
+    """Returns the share of steps with the right module, for true paths [B, T].
+
+    The first step is left out: with y_0 = 0, every operation gives the same y_1.
+    """
+    hits = [p[1:] == matching[t[1 : len(p)]] for p, t in zip(found, truth, strict=True)]
+    return float(np.concatenate(hits).mean())
+
+
+def correlation(found: np.ndarray, truth: np.ndarray) -> float:
+    """Returns Pearson's r over the entries at which `truth` is not NaN; 0 if `found` is flat."""
+    defined = ~np.isnan(truth)
+    if np.ptp(found[defined]) == 0:
+        return 0.0
+    return float(np.corrcoef(found[defined], truth[defined])[0, 1])
+
+
+def normalised_error(predictions: Sequence[np.ndarray], ys: np.ndarray) -> float:
+    """Returns the MSE over the mean of y**2, from the second step on, for `ys` [B, T, D]."""
+    true = np.concatenate([y[1 : len(p)] for p, y in zip(predictions, ys, strict=True)])
+    found = np.concatenate([prediction[1:] for prediction in predictions])
+    return float(np.mean((found - true) ** 2) / np.mean(true**2))
