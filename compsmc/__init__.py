@@ -1,0 +1,53 @@
+"""Finds the reusable pieces in sequences, and the grammar that joins them.
+
+The names here load on first use, so that `import compsmc.filter` needs nothing but JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from compsmc.modular.fitted import FittedModel
+    from compsmc.modular.fitting import fit
+    from compsmc.modular.inference import Inference, infer
+    from compsmc.modular.sampling import Sample, sample
+    from compsmc.modular.storage import load, save
+    from compsmc.training.loop import TrainingDiverged
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "FittedModel",
+    "Inference",
+    "Sample",
+    "TrainingDiverged",
+    "fit",
+    "infer",
+    "load",
+    "sample",
+    "save",
+]
+
+_HOMES = {
+    "FittedModel": "modular.fitted",
+    "Inference": "modular.inference",
+    "Sample": "modular.sampling",
+    "TrainingDiverged": "training.loop",
+    "fit": "modular.fitting",
+    "infer": "modular.inference",
+    "load": "modular.storage",
+    "sample": "modular.sampling",
+    "save": "modular.storage",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("filter", "modular", "plot"):
+        return importlib.import_module(f"compsmc.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"compsmc.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'compsmc' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

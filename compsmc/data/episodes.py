@@ -2,10 +2,7 @@
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 MAX_COLUMNS = 1024
 MAX_CELLS = 2**28
@@ -138,15 +135,18 @@ def cut(episodes: Episodes, longest: int) -> Episodes:
     )
 
 
-def padded_rows(episodes: Episodes, index: Array, length: int) -> tuple[Array, Array]:
-    """Returns the rows [length] of episode `index` [], and which of them [length] it really has."""
-    steps = jnp.arange(length)
-    start, size = jnp.asarray(episodes.starts)[index], jnp.asarray(episodes.lengths)[index]
-    return start + jnp.minimum(steps, size - 1), steps < size
+def by_padded_length(lengths: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Groups the places of `lengths` [B] by the next power of 2, so that few shapes compile."""
+    rounded = 2 ** np.ceil(np.log2(np.maximum(lengths, 16))).astype(int)
+    return [(length, np.flatnonzero(rounded == length)) for length in np.unique(rounded).tolist()]
 
 
-def padded(episodes: Episodes, index: Array, length: int) -> tuple[Array, Array]:
-    """Returns episode `index` [] as ys [length, D], padded with NaN, and inputs [length, U]."""
-    rows, real = padded_rows(episodes, index, length)
-    ys, inputs = jax.tree.map(lambda x: jnp.asarray(x)[rows], (episodes.ys, episodes.inputs))
-    return jnp.where(real[:, None], ys, jnp.nan), inputs
+def padded(episodes: Episodes, index: Any, length: int) -> tuple[Any, Any]:
+    """Returns the episodes `index` [...] as ys [..., length, D], padded with NaN, and inputs.
+
+    The result is of the same library, NumPy or JAX, as the episodes.
+    """
+    xp = episodes.ys.__array_namespace__()
+    steps, size = np.arange(length), episodes.lengths[index][..., None]
+    rows = episodes.starts[index][..., None] + xp.minimum(steps, size - 1)
+    return xp.where((steps < size)[..., None], episodes.ys[rows], np.nan), episodes.inputs[rows]

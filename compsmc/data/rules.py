@@ -1,6 +1,7 @@
 """The rule task: y_t = S(y_{t-1}) + x_t, where S shifts the entries of a vector (equation 9)."""
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -30,9 +31,14 @@ def shifts() -> np.ndarray:
     return np.stack([np.roll(np.eye(NUM_OPERATIONS), s, axis=1) for s in range(NUM_OPERATIONS)])
 
 
-def split_tasks(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Returns training tasks [120, 3] and test tasks [30, 3]. No operation follows itself."""
-    triples = itertools.product(range(NUM_OPERATIONS), repeat=3)
+def split_tasks(
+    rng: np.random.Generator, num_operations: int = NUM_OPERATIONS
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns training tasks [120, 3] and test tasks [30, 3], if there are 6 operations.
+
+    No operation follows itself, and a fifth of the tasks are held out.
+    """
+    triples = itertools.product(range(num_operations), repeat=3)
     tasks = rng.permutation([(a, b, c) for a, b, c in triples if a != b != c])
     held_out = len(tasks) // 5
     return tasks[held_out:], tasks[:held_out]
@@ -48,18 +54,29 @@ def chain_tasks(rng: np.random.Generator, tasks: np.ndarray, count: int, links: 
     return chains
 
 
-def episodes(rng: np.random.Generator, tasks: np.ndarray) -> Labelled:
-    """Returns one episode, with fresh inputs, of each of `tasks` [B, operations]."""
-    ends = np.cumsum(DURATIONS[tasks], axis=1)
-    steps = np.arange(DURATIONS.max() * tasks.shape[1])
+def episodes(
+    rng: np.random.Generator,
+    tasks: np.ndarray,
+    operations: np.ndarray | None = None,
+    durations: np.ndarray = DURATIONS,
+    squash: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Labelled:
+    """Returns one episode, with fresh inputs, of each of `tasks` [B, segments].
+
+    The defaults give the paper's task. Otherwise y_t = squash(y_{t-1} @ operations[s]) + x_t, for
+    `operations` [N, D, D] that last `durations` [N].
+    """
+    operations = shifts() if operations is None else operations
+    ends = np.cumsum(durations[tasks], axis=1)
+    steps = np.arange(durations.max() * tasks.shape[1])
     segment = (steps[:, None] >= ends[:, None, :-1]).sum(axis=-1)
     real = steps < ends[:, -1:]
     paths = np.take_along_axis(tasks, segment, axis=1)
-    inputs = rng.standard_normal((*paths.shape, NUM_OPERATIONS)).astype(np.float32)
+    inputs = rng.standard_normal((*paths.shape, operations.shape[-1]))
     ys = inputs.copy()
     for t in steps[1:]:
-        sources = (np.arange(NUM_OPERATIONS) - paths[:, t, None]) % NUM_OPERATIONS
-        ys[:, t] += np.take_along_axis(ys[:, t - 1], sources, axis=1)
+        moved = np.einsum("bi,bij->bj", ys[:, t - 1], operations[paths[:, t]])
+        ys[:, t] += squash(moved) if squash else moved
     ys[~real] = np.nan
     return Labelled(ys, inputs, np.where(real, paths, -1), ends[:, -1])
 

@@ -21,10 +21,12 @@ def fearnhead_clifford(key: Array, log_weights: Array, number: int) -> tuple[Arr
     hypotheses fit even the faintest is kept exactly.
     """
     fixed = lax.stop_gradient(log_weights)
-    heaviest, places = lax.top_k(fixed, number)
+    # Gathered anew: XLA's CPU back end turns a top_k whose values are sliced into a full sort.
+    places = lax.top_k(fixed, number)[1]
+    heaviest = take(fixed, places)
     _, rest = normalise(fixed.at[places].set(-jnp.inf))
     # sum(min(w / c, 1)) = K is solved by the least, over k, of (all but the k heaviest) / (K - k).
-    tails = jnp.logaddexp(lax.associative_scan(jnp.logaddexp, heaviest, reverse=True), rest)
+    tails = jnp.logaddexp(lax.cumlogsumexp(heaviest, reverse=True), rest)
     threshold = jnp.min(tails - jnp.log(jnp.arange(number, 0, -1, dtype=fixed.dtype)))
 
     # Systematic sampling: a hypothesis is kept where the running total passes a whole number.

@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,15 +11,18 @@ import numpy as np
 from jax import Array
 
 from compsmc import filter as smc
-from compsmc.data.episodes import gather
+from compsmc.data.episodes import Episodes, by_padded_length, gather, padded
 from compsmc.modular.fitted import FittedModel, in_model_units, scalings
 from compsmc.modular.likelihood import make_cues, state_space_model
-from compsmc.modular.network import Config, Hidden, Params, whole_number
+from compsmc.modular.network import Config, Hidden, Params, variance
+from compsmc.modular.arguments import checked_seed, whole_number
 from compsmc.modular.paths import follow
 
 MAX_PARTICLE_STEPS = 2**26
 _LAG = 32
-_CHILDREN_AT_ONCE = 2**14
+_WIDTHS = (128, 1024, 8192)
+_LOST = 10.0
+_CHILD_STEPS_AT_ONCE = 2**18
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,11 +53,29 @@ def _module_probabilities(hidden: Hidden, weights: Array) -> Array:
     return (weights[:, None] * hidden.choice).sum(axis=0)
 
 
+class _Found(NamedTuple):
+    """An `Inference` in the model's units, and two signs of trouble.
+
+    Attributes:
+        failed_at: [] as the filter reports it.
+        misfit: [] the path's largest root-mean-square error just after a gap, in standard
+            deviations.
+    """
+
+    path: Any
+    filtered: Any
+    smoothed: Any
+    means: Any
+    log_likelihood: Any
+    failed_at: Any
+    misfit: Any
+
+
 @functools.partial(jax.jit, static_argnames=("config", "num_particles"))
 def _infer_batch(
     config: Config, num_particles: int, key: Array, params: Params, *batch: Array
-) -> tuple[Array, ...]:
-    def one(ys: Array, inputs: Array, length: Array) -> tuple[Array, ...]:
+) -> _Found:
+    def one(ys: Array, inputs: Array, length: Array) -> _Found:
         cues = make_cues(config, ys, inputs, length)
         run = functools.partial(
             smc.run, key, state_space_model(config), params, ys, num_particles, inputs=cues
@@ -63,28 +83,48 @@ def _infer_batch(
         out = run(method="expand", mean=False, history=_module, summary=_module_probabilities)
         lagged = smc.fixed_lag(out, _LAG)
         count = functools.partial(jnp.bincount, length=config.num_modules)
-        smoothed = jax.vmap(count)(lagged.particles, jnp.exp(lagged.log_weights))
         # Unbiased selection raises some weights, so only in a beam do they rank whole paths.
-        lines = smc.genealogy(run(method="beam", mean=False, history=_module))
+        beam = run(method="beam", mean=False, history=_module)
+        lines = smc.genealogy(beam)
         path = lines.particles[:, jnp.argmax(lines.log_weights[-1])]
         means = follow(config, params, path, ys, cues).means
-        return path, out.summary, smoothed, means, out.log_likelihood, out.failed_at
+        variances = jax.vmap(functools.partial(variance, config, params))(cues)
+        squares = jnp.nanmean((ys - means) ** 2 / variances.reshape(len(ys), -1), axis=1)
+        return _Found(
+            path=path,
+            filtered=out.summary,
+            smoothed=jax.vmap(count)(lagged.particles, jnp.exp(lagged.log_weights)),
+            means=means,
+            log_likelihood=out.log_likelihood,
+            failed_at=out.failed_at,
+            misfit=jnp.sqrt(jnp.where(cues.gap > 0, jnp.nan_to_num(squares), 0).max()),
+        )
 
     return jax.vmap(one)(*batch)
 
 
-def _batches(lengths: np.ndarray, children: int) -> Iterator[tuple[np.ndarray, int, int]]:
-    """Yields episode numbers, with a batch size and a length that are powers of 2.
+def _search(
+    model: FittedModel, key: Array, episodes: Episodes, wanted: np.ndarray, num_particles: int
+) -> Iterator[tuple[int, _Found]]:
+    """Yields the `wanted` episodes' numbers and results.
 
-    So ragged data compile a bounded number of times, and padding costs at most a factor of 2.
+    Lengths are padded to powers of 2, and each has one batch size, so that ragged data compile a
+    bounded number of times.
     """
-    padded = 2 ** np.ceil(np.log2(np.maximum(lengths, 16))).astype(int)
-    for length in np.unique(padded).tolist():
-        members = np.flatnonzero(padded == length)
-        room = min(_CHILDREN_AT_ONCE // children, MAX_PARTICLE_STEPS // (children * length))
-        size = 2 ** min(int(math.log2(max(room, 1))), math.ceil(math.log2(len(members))))
+    for length, places in by_padded_length(episodes.lengths[wanted]):
+        members = wanted[places]
+        room = _CHILD_STEPS_AT_ONCE // (num_particles * model.config.num_modules * length)
+        size = int(np.clip(room, 1, 32))
         for first in range(0, len(members), size):
-            yield members[first : first + size], size, length
+            batch = members[first : first + size].tolist()
+            chosen = np.resize(batch, size)
+            (ys, inputs), sizes = padded(episodes, chosen, length), episodes.lengths[chosen]
+            found = jax.device_get(
+                _infer_batch(model.config, num_particles, key, model.params, ys, inputs, sizes)
+            )
+            for row, index in enumerate(batch):
+                parts = (x[row, : sizes[row]].copy() if x.ndim > 1 else x[row] for x in found)
+                yield index, _Found(*parts)
 
 
 def infer(
@@ -94,7 +134,7 @@ def infer(
     inputs: Any = None,
     lengths: Any = None,
     seed: int = 0,
-    num_particles: int = 256,
+    num_particles: int | None = None,
 ) -> list[Inference]:
     """Finds the modules behind each episode, with no update of any parameter.
 
@@ -104,45 +144,46 @@ def infer(
         inputs: laid out as `ys`, if the model was fitted with inputs.
         lengths: [B] the number of real steps of each episode, if they are padded.
         seed: an episode's result depends on it, but not on the other episodes.
-        num_particles: how many hypotheses to keep. Long gaps in the feedback need more.
+        num_particles: how many hypotheses to keep. By default 128, and then 1,024 and 8,192 for
+            an episode whose best path misses an observation after a gap by 10 standard
+            deviations, which shows that the gap's hypotheses did not fit.
 
     Returns:
         One result an episode.
     """
     scaling, _ = scalings(model)
     episodes = in_model_units(model, gather(ys, inputs, lengths))
-    key = jax.random.key(whole_number("seed", seed, least=0, most=2**32 - 1))
-    num_particles = whole_number("num_particles", num_particles)
-    if int(episodes.lengths.max()) * num_particles > MAX_PARTICLE_STEPS:
+    key = jax.random.key(checked_seed(seed))
+    widths = _WIDTHS if num_particles is None else (whole_number("num_particles", num_particles),)
+    if int(episodes.lengths.max()) * widths[0] > MAX_PARTICLE_STEPS:
         raise ValueError(
             f"`ys[{episodes.lengths.argmax()}]` has {episodes.lengths.max():,} steps, and steps "
-            f"times `num_particles` can be at most {MAX_PARTICLE_STEPS:,}. Split the episode, or "
-            "use fewer particles."
+            f"times particles ({widths[0]:,}) can be at most {MAX_PARTICLE_STEPS:,}. Split the "
+            "episode, or lower `num_particles`."
         )
 
-    results = {}
-    children = num_particles * model.config.num_modules
-    for members, size, length in _batches(episodes.lengths, children):
-        chosen = np.resize(members, size)
-        sizes = episodes.lengths[chosen]
-        real = np.arange(length) < sizes[:, None]
-        rows = np.where(real, episodes.starts[chosen, None] + np.arange(length), 0)
-        batch_ys = np.where(real[..., None], episodes.ys[rows], np.nan)
-        found = _infer_batch(
-            model.config, num_particles, key, model.params, batch_ys, episodes.inputs[rows], sizes
-        )
-        for index, episode_ys, steps, *row in zip(
-            members, batch_ys, sizes, *jax.device_get(found), strict=False
-        ):
-            path, filtered, smoothed, means = (np.array(x[:steps]) for x in row[:4])
-            log_likelihood, failed_at = row[4:]
-            if failed_at >= 0:
-                raise ValueError(
-                    f"The model finds step {failed_at} of `ys[{index}]` impossible: its numbers "
-                    "overflowed. Check that the episode is in the units of the training data."
-                )
-            stretch = np.sum(~np.isnan(episode_ys) * np.log(scaling.scale))
-            results[index] = Inference(
-                path, filtered, smoothed, scaling.undo(means), float(log_likelihood - stretch)
+    seen = ~np.isnan(episodes.ys)
+    stretches = np.add.reduceat(seen @ np.log(scaling.scale), episodes.starts)
+    results: dict[int, _Found] = {}
+    wanted = np.arange(len(episodes.lengths))
+    for width in widths:
+        wanted = wanted[episodes.lengths[wanted] <= MAX_PARTICLE_STEPS // width]
+        results.update(_search(model, key, episodes, wanted, width))
+        wanted = wanted[np.array([results[index].misfit > _LOST for index in wanted], bool)]
+
+    for index, found in results.items():
+        if found.failed_at >= 0:
+            raise ValueError(
+                f"The model finds step {found.failed_at} of `ys[{index}]` impossible: its numbers "
+                "overflowed. Check that the episode is in the units of the training data."
             )
-    return [results[index] for index in range(len(results))]
+    return [
+        Inference(
+            path=found.path,
+            filtered=found.filtered,
+            smoothed=found.smoothed,
+            prediction=scaling.undo(found.means),
+            log_likelihood=float(found.log_likelihood - stretches[index]),
+        )
+        for index, found in sorted(results.items())
+    ]

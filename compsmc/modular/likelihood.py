@@ -39,18 +39,22 @@ def log_emission(config: Config, params: Params, hidden: Hidden, y: Array, cue: 
     return smc.gaussian_log_density(y, hidden.mean, variance(config, params, cue))
 
 
+def draw_child(
+    config: Config, temperature: float | None, key: Array, params: Params, hidden: Hidden, cue: Cue
+) -> Hidden:
+    """Draws a module and runs it; with a `temperature`, mixes them by a Gumbel-softmax draw."""
+    options, log_probabilities = children(config, params, hidden, cue)
+    if temperature is None:
+        choice = jax.random.categorical(key, log_probabilities)
+        return jax.tree.map(lambda leaf: leaf[choice], options)
+    mixture = smc.gumbel_softmax(key, log_probabilities, temperature)
+    return jax.tree.map(lambda x: jnp.tensordot(mixture, x, 1, precision="highest"), options)
+
+
 @functools.lru_cache(maxsize=64)  # the filter's compiled code is cached by the model's identity
 def state_space_model(config: Config, temperature: float | None = None) -> smc.Model:
     """Returns the model for the filter. With a `temperature`, `step` mixes the modules."""
-
-    def step(key: Array, params: Params, hidden: Hidden, cue: Cue) -> Hidden:
-        options, log_probabilities = children(config, params, hidden, cue)
-        if temperature is None:
-            choice = jax.random.categorical(key, log_probabilities)
-            return jax.tree.map(lambda leaf: leaf[choice], options)
-        mixture = smc.gumbel_softmax(key, log_probabilities, temperature)
-        return jax.tree.map(lambda leaf: jnp.tensordot(mixture, leaf, 1, precision="highest"), options)
-
+    step = functools.partial(draw_child, config, temperature)
     return smc.Model(
         init=lambda key, params, cue: step(key, params, before_start(config, params), cue),
         step=step,
@@ -87,6 +91,21 @@ def log_likelihood(
             backpropagates plainly, as the paper does in training. Without it the choices are
             hard, and the gate gets no gradient.
     """
+    cues = make_cues(config, ys, inputs)
+    return estimate(key, config, params, jnp.asarray(ys), cues, num_particles, method, temperature)
+
+
+def estimate(
+    key: Array,
+    config: Config,
+    params: Params,
+    ys: Array,
+    cues: Cue,
+    num_particles: int,
+    method: str,
+    temperature: float | None,
+) -> Array:
+    """`log_likelihood`, for cues [T, ...] that training may have steered."""
     if method not in ("expand", "guided", "bootstrap"):
         raise ValueError(f"`method` must be 'expand', 'guided' or 'bootstrap', not {method!r}.")
     if temperature is not None and method != "bootstrap":
@@ -97,7 +116,7 @@ def log_likelihood(
         params,
         ys,
         num_particles,
-        inputs=make_cues(config, ys, inputs),
+        inputs=cues,
         method=method,
         ess_threshold=1,
         gradient="stop_gradient" if temperature is None else "naive",

@@ -1,7 +1,7 @@
 """The model's parts (equations 1 to 4 of the paper): its configuration, parameters and one step."""
 
 import dataclasses
-import operator
+import functools
 from typing import Any, NamedTuple, TypeAlias
 
 import flax.linen as nn
@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from compsmc.modular.arguments import whole_number
 from compsmc.modular.cells import Elman, xavier
 
 PyTree: TypeAlias = Any
@@ -16,15 +17,6 @@ Params: TypeAlias = dict[str, Any]
 
 MAX_MODULES = 256
 _NOISE_FLOOR = 1e-3
-
-
-def whole_number(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int:
-    """Returns the argument `name` as a Python integer, having checked its range."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"`{name}` must be an integer, not {value!r}.")
-    if not least <= value <= most:
-        raise ValueError(f"`{name}` must be from {least} to {most:,}, not {value}.")
-    return operator.index(value)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -78,6 +70,20 @@ class Hidden(NamedTuple):
     mean: Array
 
 
+class Steering(NamedTuple):
+    """How training overrules the gate at a step.
+
+    Attributes:
+        sticky: [] whether a fixed prior chooses in the gate's place, while the gate only learns.
+        stay: [] that prior's logit for keeping the module; the others have 0.
+        switch_cost: [] nats taken from any path that switches here.
+    """
+
+    sticky: Array
+    stay: Array
+    switch_cost: Array
+
+
 class Cue(NamedTuple):
     """What the model knows at a step, whatever the hypothesis. Any leading axis is time.
 
@@ -86,14 +92,17 @@ class Cue(NamedTuple):
         previous: [D] the previous y, NaN where missing.
         gap: [] the unobserved steps just before this one; -1 at the first step.
         live: [] false in the padding after an episode's end.
+        steering: None, except in training.
     """
 
     x: Array
     previous: Array
     gap: Array
     live: Array
+    steering: Steering | None = None
 
 
+@functools.partial(jax.jit, static_argnames="config")
 def init(key: Array, config: Config) -> Params:
     """Returns initial parameters: a nested dictionary, whose modules are stacked on axis 0."""
     number, size = config.num_modules, config.output_size
@@ -134,6 +143,14 @@ def _read_out(readout: Params, features: Array) -> Array:
     return features @ readout["kernel"] + readout["bias"]
 
 
+def _steered(log_gate: Array, previous: Array, steering: Steering | None) -> Array:
+    if steering is None:
+        return log_gate
+    prior = jax.nn.log_softmax(steering.stay * previous)
+    log_gate += steering.sticky * jax.lax.stop_gradient(prior - log_gate)
+    return log_gate - steering.switch_cost * (1 - previous)
+
+
 def children(config: Config, params: Params, hidden: Hidden, cue: Cue) -> tuple[Hidden, Array]:
     """Returns what each module would do next [N, ...], and the gate's log-probabilities [N]."""
     number, gate, modules = config.num_modules, params["gate"], params["modules"]
@@ -153,8 +170,6 @@ def children(config: Config, params: Params, hidden: Hidden, cue: Cue) -> tuple[
             lambda weights: config.module_cell.apply({"params": weights}, hidden.module, x)
         )(modules["cell"])
         means = _read_out(modules["readout"], features)
-    if "stay" in gate:  # only while training: see `with_sticky_gate`
-        logits = logits + gate["stay"] * hidden.choice
 
     def copies(tree: PyTree) -> PyTree:
         return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (number, *leaf.shape)), tree)
@@ -163,8 +178,8 @@ def children(config: Config, params: Params, hidden: Hidden, cue: Cue) -> tuple[
     choices = jnp.eye(number, dtype=logits.dtype)
     moved = (copies(gate_state), module_states, means)
     kept = jax.tree.map(lambda new, old: jnp.where(cue.live, new, old), moved, tuple(hidden[1:]))
-    log_probabilities = jnp.where(cue.live, jax.nn.log_softmax(logits), jnp.log(choices[0]))
-    return Hidden(choices, *kept), log_probabilities
+    log_gate = _steered(jax.nn.log_softmax(logits), hidden.choice, cue.steering)
+    return Hidden(choices, *kept), jnp.where(cue.live, log_gate, jnp.log(choices[0]))
 
 
 def variance(config: Config, params: Params, cue: Cue) -> Array:
@@ -174,9 +189,3 @@ def variance(config: Config, params: Params, cue: Cue) -> Array:
     if config.noise == "diagonal":
         total = jnp.where(cue.gap < 0, parts["log_first"], total + cue.gap * parts["log_growth"])
     return total + _NOISE_FLOOR**2
-
-
-def with_sticky_gate(params: Params, stay: Array, learned: Array) -> Params:
-    """Scales the gate's logits by `learned` [], and adds `stay` [] to the previous module's."""
-    readout = jax.tree.map(lambda leaf: learned * leaf, params["gate"]["readout"])
-    return params | {"gate": params["gate"] | {"readout": readout, "stay": stay}}

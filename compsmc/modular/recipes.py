@@ -9,8 +9,9 @@ import optax
 from jax import Array
 
 from compsmc.data.episodes import Episodes, padded
-from compsmc.modular.likelihood import log_likelihood
-from compsmc.modular.network import Config, Params, whole_number, with_sticky_gate
+from compsmc.modular.arguments import whole_number
+from compsmc.modular.likelihood import estimate, make_cues
+from compsmc.modular.network import Config, Params, Steering
 
 _SHORTEST = 3
 
@@ -29,21 +30,25 @@ class Recipe:
         sticky: the part of the run in which a fixed sticky prior stands in for the gate. A free
             gate lets modules settle into codes that fit well and mean nothing.
         curriculum: the part of the run over which episodes grow from 3 steps to their length.
+        first_switch_cost: nats taken from a path that switches right after the first step. From a
+            blank state all modules may give the same first output, and then nothing else would
+            stop the gate from opening every episode with one arbitrary module.
         hidden_share: the part of the episodes in which most steps are hidden, so that a model with
             feedback also learns to run through gaps.
     """
 
-    num_steps: int = 3000
+    num_steps: int = 2000
     batch_size: int = 32
-    num_particles: int = 4
+    num_particles: int = 6
     method: str = "expand"
     temperature: float | None = None
-    learning_rate: float = 3e-3
+    learning_rate: float = 5e-3
     decay: bool = True
     clip: float = 1.0
-    gate_weight_decay: float = 0.1
+    gate_weight_decay: float = 0.3
     sticky: float = 0.4
     curriculum: float = 0.3
+    first_switch_cost: float = 10.0
     hidden_share: float = 0.0
 
     def __post_init__(self) -> None:
@@ -84,6 +89,7 @@ PAPER = Recipe(
     gate_weight_decay=0.0,
     sticky=0.0,
     curriculum=0.0,
+    first_switch_cost=0.0,
 )
 
 
@@ -127,22 +133,17 @@ class MarginalLikelihood:
             steps = jnp.minimum(data.lengths, horizon).mean()
         if recipe.hidden_share:
             ys = hide_steps(hide_key, ys, recipe.hidden_share)
-        if recipe.sticky:
-            # The prior fades out over the first half of what remains, as the gate takes over.
-            strength = jnp.clip(1 - 2 * (done - recipe.sticky) / (1 - recipe.sticky), 0, 1)
+        cues = make_cues(self.config, ys, inputs)
+        if recipe.sticky or recipe.first_switch_cost:
             odds = max((self.segment_length - 1) * (self.config.num_modules - 1), 1)
-            params = with_sticky_gate(params, strength * math.log(odds), done >= recipe.sticky)
-        estimate = log_likelihood(
-            filter_key,
-            self.config,
-            params,
-            ys,
-            inputs,
-            num_particles=recipe.num_particles,
-            method=recipe.method,
-            temperature=recipe.temperature,
-        )
-        return -estimate / steps
+            steering = Steering(
+                sticky=jnp.full(self.length, done < recipe.sticky),
+                stay=jnp.full(self.length, math.log(odds)),
+                switch_cost=recipe.first_switch_cost * (jnp.arange(self.length) == 1),
+            )
+            cues = cues._replace(steering=steering)
+        settings = recipe.num_particles, recipe.method, recipe.temperature
+        return -estimate(filter_key, self.config, params, ys, cues, *settings) / steps
 
 
 def hide_steps(key: Array, ys: Array, share: float) -> Array:
