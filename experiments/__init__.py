@@ -1,0 +1,1 @@
+"""Reproductions and benchmarks. `compsmc experiment NAME` is their interface."""

@@ -34,7 +34,7 @@ def as_arrays(tree: PyTree) -> PyTree:
 
     def convert(leaf: Any) -> Any:
         if isinstance(leaf, np.ma.MaskedArray):
-            return leaf.astype(float).filled(np.nan)
+            return np.ma.filled(leaf.astype(float), np.nan)
         return leaf if isinstance(leaf, Array) else np.asarray(leaf)
 
     return jax.tree.map(convert, tree, is_leaf=is_numbers)

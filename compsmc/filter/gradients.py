@@ -108,11 +108,12 @@ class OptimalTransport:
 
     Attributes:
         epsilon: the regularisation, for particles scaled to a mean squared norm of 1.
-        iterations: the number of Sinkhorn iterations.
+        iterations: the number of Sinkhorn iterations. Fewer than about 10 / epsilon leave the
+            plan unconverged, which biases the likelihood upward.
     """
 
-    epsilon: float = 0.1
-    iterations: int = 30
+    epsilon: float = 0.25
+    iterations: int = 50
     uses_densities: ClassVar[bool] = False
 
     def __post_init__(self) -> None:

@@ -73,7 +73,15 @@ def stratified(key: Array, weights: Array) -> Array:
 
 
 def _independent_draws(key: Array, positions: Array) -> Array:
-    points = jax.random.randint(key, positions.shape, 0, positions[-1], jnp.int32)
+    # Not jax.random.randint, which is visibly uneven over a range this wide. This is
+    # floor(bits * total / 2**32), from the four products of their 16-bit halves.
+    bits, total = (
+        jax.random.bits(key, positions.shape, jnp.uint32),
+        positions[-1].astype(jnp.uint32),
+    )
+    (a, b), (c, d) = ((x >> 16, x & 0xFFFF) for x in (bits, total))
+    middle = a * d + ((b * d) >> 16)
+    points = (a * c + (middle >> 16) + ((b * c + (middle & 0xFFFF)) >> 16)).astype(jnp.int32)
     return jnp.searchsorted(positions, points, side="right").astype(jnp.int32)
 
 

@@ -88,7 +88,7 @@ def start(
     mean: bool = True,
     summary: Summary | None = None,
 ) -> tuple[State, Report]:
-    """Takes the first step of `run`, given its observation `y`, input `u` and flag `observed` []."""
+    """Takes the first step of `run`, for one observation `y`, input `u` and flag `observed`."""
     settings = resolve(
         model, num_particles, method, resample, ess_threshold, gradient, mean, summary
     )

@@ -89,7 +89,9 @@ def resolve(
     if not isinstance(gradient, Estimator):
         gradient = _look_up("gradient", gradient, ESTIMATORS)
     if prune and not isinstance(gradient, StopGradient):
-        raise ValueError(f"method={method!r} does not resample, so leave `gradient` at its default.")
+        raise ValueError(
+            f"method={method!r} does not resample, so leave `gradient` at its default."
+        )
     if method == "auxiliary" and isinstance(gradient, OptimalTransport):
         raise ValueError("method='auxiliary' needs ancestors, and optimal transport has none.")
     return Settings(

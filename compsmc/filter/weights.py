@@ -18,7 +18,7 @@ def gradient_only(value: Array) -> Array:
     return jnp.where(False, value, 0)
 
 
-gradient_only.defjvp(lambda primals, tangents: (gradient_only(*primals), *tangents))
+gradient_only.defjvp(lambda primals, tangents: (gradient_only(*primals), tangents[0]))
 
 
 def normalise(log_weights: Array) -> tuple[Array, Array]:

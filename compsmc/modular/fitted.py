@@ -70,7 +70,7 @@ def scaled(name: str, values: np.ndarray, scaling: Scaling) -> np.ndarray:
     found, wanted = values.shape[-1], len(scaling.scale)
     if found != wanted:
         raise ValueError(
-            f"`{name}` has {found or 'no'} columns, but the model was fitted with {wanted or 'none'}."
+            f"`{name}` has {found or 'no'} columns, but the model takes {wanted or 'none'}."
         )
     return scaling.apply(values)
 

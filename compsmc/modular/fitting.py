@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -18,7 +17,7 @@ from compsmc.modular.cells import Elman
 from compsmc.modular.fitted import FittedModel, in_model_units, standardising
 from compsmc.modular.likelihood import make_cues
 from compsmc.modular.network import Config, Params, init
-from compsmc.modular.paths import follow
+from compsmc.modular.paths import log_joint
 from compsmc.modular.recipes import MarginalLikelihood, Recipe, hide_steps
 from compsmc.modular.switching import guess_labels
 from compsmc.training.loop import TrainingDiverged, train
@@ -35,11 +34,12 @@ class _Imitation(MarginalLikelihood):
         all_ys, all_inputs, all_labels, lengths = data
         pick_key, hide_key = jax.random.split(key)
         index = jax.random.randint(pick_key, (), 0, len(lengths))
-        ys, labels = hide_steps(hide_key, all_ys[index], self.recipe.hidden_share), all_labels[index]
+        ys, labels = (
+            hide_steps(hide_key, all_ys[index], self.recipe.hidden_share),
+            all_labels[index],
+        )
         cues = make_cues(self.config, ys, all_inputs[index])
-        seen = follow(self.config, params, labels, ys, cues)
-        joint = seen.log_emissions + seen.log_gate[jnp.arange(self.length), labels]
-        return -jnp.where(cues.live, joint, 0).sum() / lengths.mean()
+        return -log_joint(self.config, params, labels, ys, cues) / lengths.mean()
 
 
 def _architecture(num_modules: int, outputs: int, inputs: int) -> Config:
@@ -133,7 +133,9 @@ def fit(
         folder = None if checkpoint_dir is None else Path(checkpoint_dir, name)
         label = f"fit ({name})" if progress else None
         try:
-            params, _ = train(key, objective, model.params, data, checkpoint_dir=folder, label=label)
+            params, _ = train(
+                key, objective, model.params, data, checkpoint_dir=folder, label=label
+            )
         except TrainingDiverged as error:
             error.last_good = dataclasses.replace(model, params=error.last_good)
             raise

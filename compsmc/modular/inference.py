@@ -12,16 +12,16 @@ from jax import Array
 
 from compsmc import filter as smc
 from compsmc.data.episodes import Episodes, by_padded_length, gather, padded
+from compsmc.modular.arguments import checked_seed, whole_number
 from compsmc.modular.fitted import FittedModel, in_model_units, scalings
 from compsmc.modular.likelihood import make_cues, state_space_model
 from compsmc.modular.network import Config, Hidden, Params, variance
-from compsmc.modular.arguments import checked_seed, whole_number
-from compsmc.modular.paths import follow
+from compsmc.modular.paths import follow, log_joint
 
 MAX_PARTICLE_STEPS = 2**26
 _LAG = 32
-_WIDTHS = (128, 1024, 8192)
-_LOST = 10.0
+_WIDTHS = (256, 1024, 4096)
+_LOST = 5.0
 _CHILD_STEPS_AT_ONCE = 2**18
 
 
@@ -30,7 +30,7 @@ class Inference:
     """What one episode of T steps reveals about the N modules behind it.
 
     Attributes:
-        path: [T] the sequence of highest joint probability that a beam search finds.
+        path: [T] the sequence of highest joint probability that the search finds.
         filtered: [T, N] p(z_t | y up to t).
         smoothed: [T, N] p(z_t | y up to t + 32), which on a short episode is all of y.
         prediction: [T, D] the outputs along `path`, in the data's units; one step ahead if the
@@ -71,22 +71,33 @@ class _Found(NamedTuple):
     misfit: Any
 
 
-@functools.partial(jax.jit, static_argnames=("config", "num_particles"))
+@functools.partial(jax.jit, static_argnames=("config", "method", "num_particles"))
 def _infer_batch(
-    config: Config, num_particles: int, key: Array, params: Params, *batch: Array
+    config: Config, method: str, num_particles: int, key: Array, params: Params, *batch: Array
 ) -> _Found:
     def one(ys: Array, inputs: Array, length: Array) -> _Found:
         cues = make_cues(config, ys, inputs, length)
         run = functools.partial(
-            smc.run, key, state_space_model(config), params, ys, num_particles, inputs=cues
+            smc.run,
+            *(key, state_space_model(config), params, ys, num_particles),
+            inputs=cues,
+            ess_threshold=1,
+            mean=False,
+            history=_module,
         )
-        out = run(method="expand", mean=False, history=_module, summary=_module_probabilities)
+        out = run(method=method, summary=_module_probabilities)
         lagged = smc.fixed_lag(out, _LAG)
         count = functools.partial(jnp.bincount, length=config.num_modules)
-        # Unbiased selection raises some weights, so only in a beam do they rank whole paths.
-        beam = run(method="beam", mean=False, history=_module)
-        lines = smc.genealogy(beam)
-        path = lines.particles[:, jnp.argmax(lines.log_weights[-1])]
+        # Unbiased selection changes the weights, so they rank whole paths only in a beam.
+        if method == "expand":
+            lines = smc.genealogy(run(method="beam"))
+            ranks = lines.log_weights[-1]
+        else:
+            lines = smc.genealogy(out)
+            ranks = jax.vmap(lambda path: log_joint(config, params, path, ys, cues), 1)(
+                lines.particles
+            )
+        path = lines.particles[:, jnp.nanargmax(ranks)]
         means = follow(config, params, path, ys, cues).means
         variances = jax.vmap(functools.partial(variance, config, params))(cues)
         squares = jnp.nanmean((ys - means) ** 2 / variances.reshape(len(ys), -1), axis=1)
@@ -104,7 +115,12 @@ def _infer_batch(
 
 
 def _search(
-    model: FittedModel, key: Array, episodes: Episodes, wanted: np.ndarray, num_particles: int
+    model: FittedModel,
+    key: Array,
+    episodes: Episodes,
+    wanted: np.ndarray,
+    method: str,
+    num_particles: int,
 ) -> Iterator[tuple[int, _Found]]:
     """Yields the `wanted` episodes' numbers and results.
 
@@ -120,7 +136,9 @@ def _search(
             chosen = np.resize(batch, size)
             (ys, inputs), sizes = padded(episodes, chosen, length), episodes.lengths[chosen]
             found = jax.device_get(
-                _infer_batch(model.config, num_particles, key, model.params, ys, inputs, sizes)
+                _infer_batch(
+                    model.config, method, num_particles, key, model.params, ys, inputs, sizes
+                )
             )
             for row, index in enumerate(batch):
                 parts = (x[row, : sizes[row]].copy() if x.ndim > 1 else x[row] for x in found)
@@ -135,6 +153,7 @@ def infer(
     lengths: Any = None,
     seed: int = 0,
     num_particles: int | None = None,
+    method: str = "expand",
 ) -> list[Inference]:
     """Finds the modules behind each episode, with no update of any parameter.
 
@@ -144,13 +163,17 @@ def infer(
         inputs: laid out as `ys`, if the model was fitted with inputs.
         lengths: [B] the number of real steps of each episode, if they are padded.
         seed: an episode's result depends on it, but not on the other episodes.
-        num_particles: how many hypotheses to keep. By default 128, and then 1,024 and 8,192 for
-            an episode whose best path misses an observation after a gap by 10 standard
+        num_particles: how many hypotheses to keep. By default 256, and then 1,024 and 4,096 for
+            an episode whose best path misses an observation after a gap by 5 standard
             deviations, which shows that the gap's hypotheses did not fit.
+        method: "expand" keeps distinct hypotheses, and finds the path by beam search.
+            "bootstrap" is the paper's filter, with the most probable of its last particles' paths.
 
     Returns:
         One result an episode.
     """
+    if method not in ("expand", "bootstrap"):
+        raise ValueError(f"`method` must be 'expand' or 'bootstrap', not {method!r}.")
     scaling, _ = scalings(model)
     episodes = in_model_units(model, gather(ys, inputs, lengths))
     key = jax.random.key(checked_seed(seed))
@@ -168,7 +191,7 @@ def infer(
     wanted = np.arange(len(episodes.lengths))
     for width in widths:
         wanted = wanted[episodes.lengths[wanted] <= MAX_PARTICLE_STEPS // width]
-        results.update(_search(model, key, episodes, wanted, width))
+        results.update(_search(model, key, episodes, wanted, method, width))
         wanted = wanted[np.array([results[index].misfit > _LOST for index in wanted], bool)]
 
     for index, found in results.items():

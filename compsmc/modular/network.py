@@ -139,7 +139,7 @@ def before_start(config: Config, params: Params) -> Hidden:
     )
 
 
-def _read_out(readout: Params, features: Array) -> Array:
+def _read_out(readout: Params, features: PyTree) -> Array:
     return features @ readout["kernel"] + readout["bias"]
 
 

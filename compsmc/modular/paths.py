@@ -40,6 +40,13 @@ def follow(config: Config, params: Params, path: Array, ys: Array, cues: Cue) ->
     return lax.scan(step, before_start(config, params), (path, ys, cues))[1]
 
 
+def log_joint(config: Config, params: Params, path: Array, ys: Array, cues: Cue) -> Array:
+    """Returns [] log p(path, ys), for `path` [T] and `ys` [T, D]."""
+    seen = follow(config, params, path, ys, cues)
+    steps = seen.log_emissions + seen.log_gate[jnp.arange(len(path)), path]
+    return jnp.where(cues.live, steps, 0).sum()
+
+
 def run_freely(
     config: Config, params: Params, path: ArrayLike, inputs: ArrayLike | None = None
 ) -> Followed:

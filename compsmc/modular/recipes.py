@@ -14,6 +14,8 @@ from compsmc.modular.likelihood import estimate, make_cues
 from compsmc.modular.network import Config, Params, Steering
 
 _SHORTEST = 3
+_GATE_WEIGHT_DECAY = 0.3
+_NOISE_SPEED = 3.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,7 +28,10 @@ class Recipe:
         learning_rate: Adam's rate.
         decay: whether the rate falls to zero over the last part of the run.
         clip: the largest norm of a gradient.
-        gate_weight_decay: keeps the gate from memorising the training tasks.
+        by_part: whether gate, modules and noise are clipped apart. As the noise shrinks, the
+            modules' gradient dwarfs the others, and one shared clip would silence them. The gate
+            then has weight decay, against memorising the training tasks, and the noise a higher
+            rate, since its logarithm has far to go.
         sticky: the part of the run in which a fixed sticky prior stands in for the gate. A free
             gate lets modules settle into codes that fit well and mean nothing.
         curriculum: the part of the run over which episodes grow from 3 steps to their length.
@@ -45,7 +50,7 @@ class Recipe:
     learning_rate: float = 5e-3
     decay: bool = True
     clip: float = 1.0
-    gate_weight_decay: float = 0.3
+    by_part: bool = True
     sticky: float = 0.4
     curriculum: float = 0.3
     first_switch_cost: float = 10.0
@@ -56,26 +61,27 @@ class Recipe:
             whole_number(name, getattr(self, name))
 
     def optimizer(self) -> optax.GradientTransformation:
-        """Returns Adam, with clipping apart for the gate and the rest if the gate has decay."""
-        rate: optax.ScalarOrSchedule = self.learning_rate
-        if self.decay:
-            level = self.num_steps // 2
-            falling = optax.cosine_decay_schedule(self.learning_rate, self.num_steps - level, 1e-3)
-            rate = optax.join_schedules([optax.constant_schedule(self.learning_rate), falling], [level])
+        """Returns Adam with clipping."""
 
-        def adam(weight_decay: float) -> optax.GradientTransformation:
+        def adam(rate: float, weight_decay: float = 0.0) -> optax.GradientTransformation:
+            schedule = optax.constant_schedule(rate)
+            if self.decay:
+                level = self.num_steps // 2
+                falling = optax.cosine_decay_schedule(rate, self.num_steps - level, 1e-3)
+                schedule = optax.join_schedules([schedule, falling], [level])
             return optax.chain(
-                optax.clip_by_global_norm(self.clip), optax.adamw(rate, weight_decay=weight_decay)
+                optax.clip_by_global_norm(self.clip),
+                optax.adamw(schedule, weight_decay=weight_decay),
             )
 
-        if not self.gate_weight_decay:
-            return adam(0)
-        # As the noise shrinks the modules' gradient dwarfs the gate's, and a shared clip would
-        # silence the gate.
-        return optax.partition(
-            {"gate": adam(self.gate_weight_decay), "rest": adam(0)},
-            {"gate": "gate", "modules": "rest", "noise": "rest"},
-        )
+        if not self.by_part:
+            return adam(self.learning_rate)
+        parts = {
+            "gate": adam(self.learning_rate, _GATE_WEIGHT_DECAY),
+            "modules": adam(self.learning_rate),
+            "noise": adam(_NOISE_SPEED * self.learning_rate),
+        }
+        return optax.partition(parts, {name: name for name in parts})
 
 
 PAPER = Recipe(
@@ -86,7 +92,7 @@ PAPER = Recipe(
     temperature=1.0,
     learning_rate=3e-4,
     decay=False,
-    gate_weight_decay=0.0,
+    by_part=False,
     sticky=0.0,
     curriculum=0.0,
     first_switch_cost=0.0,

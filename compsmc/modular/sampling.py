@@ -37,7 +37,9 @@ def _draw(config: Config, params: Params, keys: Array, inputs: Array) -> tuple[A
     # The drawn y is part of the state, because modules with feedback see it at the next step.
     def step(key: Array, params: Params, state: tuple[Hidden, Array], cue: Cue) -> Any:
         choice_key, noise_key = jax.random.split(key)
-        hidden = draw_child(config, None, choice_key, params, state[0], cue._replace(previous=state[1]))
+        hidden = draw_child(
+            config, None, choice_key, params, state[0], cue._replace(previous=state[1])
+        )
         noise = jax.random.normal(noise_key, hidden.mean.shape, hidden.mean.dtype)
         return hidden, hidden.mean + jnp.sqrt(variance(config, params, cue)) * noise
 
@@ -87,7 +89,9 @@ def sample(
     keys = jax.random.split(jax.random.key(checked_seed(seed)), len(drives))
     samples = {}
     for length, members in by_padded_length(np.array([len(drive) for drive in drives])):
-        batch = np.stack([np.pad(drives[i], ((0, length - len(drives[i])), (0, 0))) for i in members])
+        batch = np.stack(
+            [np.pad(drives[i], ((0, length - len(drives[i])), (0, 0))) for i in members]
+        )
         drawn = jax.device_get(_draw(model.config, model.params, keys[members], batch))
         for index, ys, path in zip(members, *drawn, strict=True):
             steps = len(drives[index])

@@ -78,7 +78,9 @@ def save(model: FittedModel, path: str | os.PathLike[str]) -> None:
     try:
         _assemble(model.config, arrays)
     except ValueError as error:
-        raise ValueError(f"This model would not load again, so it was not saved: {error}.") from None
+        raise ValueError(
+            f"This model would not load again, so it was not saved: {error}."
+        ) from None
     config = {
         name: _describe_cell(value) if name in _CELL_FIELDS else np.asarray(value).item()
         for name, value in vars(model.config).items()

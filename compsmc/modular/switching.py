@@ -4,7 +4,7 @@ Gradient descent on the recurrent model easily settles with two operations in on
 regressions of y_t on (y_{t-1}, x_t) is cheap enough to restart, and to try splits and merges.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -84,7 +84,7 @@ def _forward_backward(
     peaks = log_densities.max(axis=-1, keepdims=True)
     densities = jnp.exp(log_densities - peaks)
 
-    def forward(predicted: Array, density: Array) -> tuple[Array, tuple[Array, Array]]:
+    def forward(predicted: Array, density: Array) -> tuple[Array, Any]:
         total = (predicted * density).sum(axis=-1, keepdims=True)
         filtered = predicted * density / total
         return filtered @ transitions, (filtered, total)
@@ -199,7 +199,10 @@ def guess_labels(
         problem = _with_curves(rng, problem)
         curved = _improve(problem, best.posterior)
         # Schwarz's criterion, for whether the operations really are nonlinear.
-        if steps * (curved.score - best.score) > number * _CURVES * ys.shape[-1] * np.log(steps) / 2:
+        if (
+            steps * (curved.score - best.score)
+            > number * _CURVES * ys.shape[-1] * np.log(steps) / 2
+        ):
             best = _search(rng, problem, block, [curved])
     labels = np.asarray(best.posterior).argmax(axis=-1).T.astype(np.int32)
     labels[:, 0] = labels[:, min(1, real.shape[1] - 1)]  # the first step has no past to regress on

@@ -1,1 +1,1 @@
-"""Measurements of the filter: its speed beside other libraries, and its gradient estimators."""
+"""Measurements that belong to no paper: the filter's speed and gradients, and `fit` elsewhere."""

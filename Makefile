@@ -1,0 +1,54 @@
+PYTHON ?= python3
+VENV ?= .venv
+CONSTRAINTS ?= constraints/default.txt
+
+BIN := $(VENV)/bin
+READY := $(VENV)/installed
+OPTIONS = $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") \
+	$(if $(RECIPE),--recipe $(RECIPE)) $(if $(STEPS),--steps $(STEPS)) $(if $(REDRAW),--redraw)
+
+.DEFAULT_GOAL := help
+.PHONY: help install rule-experiment benchmark benchmark-gradients benchmark-fit \
+	test test-quick lint format
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-21s %s\n", $$1, $$2 }' Makefile
+	@echo
+	@echo "  Experiments take SEEDS=0,1,2, OUT=folder and REDRAW=1."
+	@echo "  rule-experiment also takes RECIPE=paper and STEPS=100."
+
+install: $(READY) ## Make the environment (the other targets do so when they need it)
+
+$(READY): pyproject.toml $(CONSTRAINTS)
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("compsmc needs Python 3.11 or later: try make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -c $(CONSTRAINTS) -e '.[test,lint]'
+	@touch $@
+
+rule-experiment: $(READY) ## Reproduce Figure 2: rule learning and one-shot inference
+	$(BIN)/compsmc experiment rule $(OPTIONS)
+
+benchmark: $(READY) ## Time the filter beside particles, cuthbert, smcx and smcjax
+	$(BIN)/compsmc experiment speed-benchmark $(OPTIONS)
+
+benchmark-gradients: $(READY) ## Measure each gradient estimator's bias and spread
+	$(BIN)/compsmc experiment gradient-benchmark $(OPTIONS)
+
+benchmark-fit: $(READY) ## Run compsmc.fit on tasks that are not the paper's
+	$(BIN)/compsmc experiment fit-benchmark $(OPTIONS)
+
+test: $(READY) ## Run every test, and the examples in the docs
+	$(BIN)/pytest -n 2
+
+test-quick: $(READY) ## Run the tests that are not marked slow
+	$(BIN)/pytest -n 2 -m 'not slow'
+
+lint: $(READY) ## Check style, types and the layers of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY) ## Format the code, and mend what ruff can
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .

@@ -1,0 +1,131 @@
+"""What all experiments share: metrics.json, claims, tables and figure files.
+
+An experiment is a module with:
+
+- `Config`, a frozen dataclass whose fields the command line may set;
+- `run(config, out) -> (metrics, figure_data)`, both fit for JSON, with `claims` in `metrics`;
+- `table(metrics) -> str` and `draw(metrics, figure_data) -> {name: Figure}`;
+- optionally `limits(config) -> {"wall_seconds": ..., "peak_gigabytes": ...}`, as further claims.
+"""
+
+import dataclasses
+import importlib.metadata
+import json
+import operator
+import os
+import platform
+import resource
+import shutil
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import jax
+import matplotlib
+
+from compsmc.training.files import atomically, write_json
+
+Record: TypeAlias = dict[str, Any]
+
+CHECKPOINTS = "compsmc-checkpoints"  # removed after a whole run, so the name must be ours alone
+_RELATIONS = {">=": operator.ge, "<=": operator.le}
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,
+}
+
+
+def claim(name: str, value: float, relation: str, target: float) -> Record:
+    """Returns the record of whether `value` stands in `relation` to `target`."""
+    holds = bool(_RELATIONS[relation](value, target))
+    return {"name": name, "value": value, "relation": relation, "target": target, "holds": holds}
+
+
+def markdown(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Returns `rows` as a table, with the first row's keys for its columns."""
+
+    def text(value: Any) -> str:
+        return f"{value:.4g}" if isinstance(value, float) else "-" if value is None else str(value)
+
+    cells = [list(rows[0]), *([text(row.get(name)) for name in rows[0]] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
+
+
+def _device() -> Record:
+    device = jax.devices()[0]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return {"kind": device.device_kind, "count": jax.device_count(), "cpu_cores": cores}
+
+
+def run(experiment: ModuleType, options: Record, out: Path, began: float) -> None:
+    """Runs `experiment` and writes its results. `began` is when the command started."""
+    fields = {field.name for field in dataclasses.fields(experiment.Config)}
+    if unknown := sorted(options.keys() - fields):
+        raise ValueError(f"This experiment takes no --{unknown[0]}.")
+    config = experiment.Config(**options)
+    out.mkdir(parents=True, exist_ok=True)
+    resumed = (out / CHECKPOINTS).exists()
+    metrics, figure_data = experiment.run(config, out)
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    costs = {
+        "wall_seconds": time.monotonic() - began,
+        "peak_gigabytes": peak * (1 if sys.platform == "darwin" else 1024) / 1e9,
+    }
+    if hasattr(experiment, "limits") and not resumed:
+        limits = experiment.limits(config)
+        metrics["claims"] += [claim(name, costs[name], "<=", limits[name]) for name in limits]
+    packages = ("compsmc", "jax", "jaxlib", "flax", "optax", "numpy")
+    versions = {name: importlib.metadata.version(name) for name in packages}
+    about = {
+        "experiment": experiment.__name__,
+        "config": dataclasses.asdict(config) | metrics.pop("config", {}),
+        "versions": {"python": platform.python_version(), **versions},
+        "device": _device(),
+        "resumed": resumed,
+    }
+    write_json(out / "figure_data.json", figure_data)
+    write_json(out / "metrics.json", about | costs | metrics)
+    if (out / CHECKPOINTS).exists():
+        shutil.rmtree(out / CHECKPOINTS)
+
+
+def report(experiment: ModuleType, out: Path) -> str:
+    """Draws the figures of the run stored in `out`, and returns what to print."""
+    records = []
+    for path in (out / "metrics.json", out / "figure_data.json"):
+        try:
+            records.append(json.loads(path.read_text(encoding="utf-8")))
+        except (FileNotFoundError, ValueError) as error:
+            raise ValueError(f"{path} is missing or damaged: run the experiment again.") from error
+    metrics, figure_data = records
+    if metrics.get("experiment") != experiment.__name__:
+        raise ValueError(f"{out} holds the results of another experiment.")
+
+    with matplotlib.rc_context(_STYLE):
+        figures = experiment.draw(metrics, figure_data)
+        for name, figure in figures.items():
+            for suffix in ("png", "pdf"):
+                with atomically(out / f"{name}.{suffix}") as temporary:
+                    figure.savefig(temporary, dpi=150)
+    claims = [
+        {
+            "claim": record["name"],
+            "value": record["value"],
+            "target": f"{record['relation']} {record['target']:g}",
+            "holds": "yes" if record["holds"] else "NO",
+        }
+        for record in metrics["claims"]
+    ]
+    tables = f"{markdown(claims)}\n\n{experiment.table(metrics)}\n"
+    with atomically(out / "table.md") as temporary:
+        temporary.write_text(tables, encoding="utf-8")
+    return f"\n{tables}\nFigures in {out}, as PNG and PDF: {', '.join(figures)}"

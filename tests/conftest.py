@@ -1,0 +1,52 @@
+import contextlib
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import matplotlib
+import pytest
+
+matplotlib.use("Agg")
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def reference_data():
+    """Returns a function from a file's name to its path under COMPSMC_DATA/reference."""
+
+    def find(name):
+        path = Path(os.environ.get("COMPSMC_DATA", ""), "reference", name)
+        if not path.is_file():
+            pytest.skip(f"needs reference/{name} in the folder that COMPSMC_DATA names")
+        return path
+
+    return find
+
+
+@pytest.fixture
+def float64():
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", before)
+
+
+@pytest.fixture
+def no_compilation():
+    """Returns a context manager that fails if XLA compiles anything inside it."""
+    events = []
+    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+
+    @contextlib.contextmanager
+    def watch():
+        jax.jit(lambda x: x + 1)(0)
+        assert any("backend_compile" in name for name in events), "compilation goes unseen"
+        events.clear()
+        yield
+        assert not [name for name in events if "backend_compile" in name]
+
+    return watch

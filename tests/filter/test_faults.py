@@ -1,0 +1,145 @@
+"""Awkward data and awkward models."""
+
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from compsmc import filter as smc
+from tests.filter.models import HMM, HMM_PARAMS, KEY, WALK
+
+BOXED = dataclasses.replace(
+    WALK, log_obs=lambda scale, x, y, u: jnp.where(jnp.abs(y - x) < 5, -((y - x) ** 2), -jnp.inf)
+)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("gradient", ["stop_gradient", "soft"])
+def test_a_nan_weight_is_counted_and_never_chosen(bad, gradient):
+    model = smc.Model(
+        init=lambda key, values, u: values[jax.random.randint(key, (), 0, 3)],
+        step=lambda key, values, x, u: x,
+        log_obs=lambda values, x, y, u: x,
+    )
+    options = {"ess_threshold": 1, "history": True, "gradient": gradient}
+    out = smc.run(KEY, model, jnp.array([0, bad, 0]), np.zeros(2), 30, **options)
+    broken = ~np.isfinite(out.history.particles[0])
+    assert out.nan_count.tolist() == [broken.sum(), 0]
+    assert broken.any()
+    assert not broken[out.history.ancestors[1]].any()
+    assert out.increments[0] == pytest.approx(np.log(1 - broken.mean()))
+    assert out.mean.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"ess_threshold": 1}, {"gradient": "soft"}, {"method": "auxiliary"}], ids=str
+)
+def test_an_impossible_observation_is_reported_and_spoils_nothing_else(options):
+    model = dataclasses.replace(BOXED, look_ahead=BOXED.log_obs)
+
+    def estimate(scale, ys):
+        out = smc.run(KEY, model, scale, ys, 100, **options)
+        return out.log_likelihood, (out.failed_at, out.increments, out.ess, out.mean)
+
+    batch = jax.jit(jax.vmap(jax.value_and_grad(estimate, has_aux=True), (None, 0)))
+    clean = np.float32([[0, 1, 0, 1, 0]] * 3)
+    dirty = clean.copy()
+    dirty[1, [2, 4]] = dirty[2, 0] = 1e3
+    (value, (failed_at, increments, *_)), _ = found = batch(1.0, dirty)
+    assert value[1:].tolist() == [-np.inf] * 2
+    assert failed_at.tolist() == [-1, 2, 0]
+    np.testing.assert_array_equal(np.isneginf(increments), dirty > 5)
+    assert not any(np.isnan(leaf).any() for leaf in jax.tree.leaves(found))
+    chex.assert_trees_all_equal(
+        *(jax.tree.map(lambda x: x[0], r) for r in (found, batch(1.0, clean)))
+    )
+
+
+@pytest.mark.parametrize("method", ["expand", "guided"])
+def test_an_impossible_observation_among_discrete_choices(method):
+    out = smc.run(KEY, HMM, HMM_PARAMS, [0.0, np.inf, 1.0], 5, method=method)
+    assert (out.log_likelihood, out.failed_at) == (-np.inf, 1)
+    assert np.isfinite(out.increments[2])
+
+
+def test_unobserved_steps_add_exactly_nothing():
+    out = smc.run(KEY, WALK, 1.0, [np.nan, np.nan, 1.0], 100_000)
+    assert out.increments[:2].tolist() == [0, 0]
+    assert out.log_likelihood == pytest.approx(stats.norm.logpdf(1, scale=2), abs=0.01)
+    masked = np.ma.array([5.0, 5.0, 1.0], mask=[True, True, False])
+    assert smc.run(KEY, WALK, 1.0, masked, 100_000).log_likelihood == out.log_likelihood
+    flagged = smc.run(KEY, WALK, 1.0, masked.data, 100_000, observed=[False, False, True])
+    np.testing.assert_allclose(flagged.increments, out.increments, rtol=1e-6)
+
+
+def test_a_density_that_knows_nothing_of_nan_still_gets_finite_gradients():
+    def total(scale, series):
+        # The parameter comes in through a closure, where no mask on the arguments would reach it.
+        model = dataclasses.replace(
+            WALK, log_obs=lambda _, x, y, u: -((jnp.log(y) - x * scale) ** 2)
+        )
+        return jax.vmap(lambda ys: smc.run(KEY, model, 1.0, ys, 50).log_likelihood)(series).sum()
+
+    slope = jax.grad(total)(0.7, np.array([[np.nan, 2.0, 1.0], [1.0, np.nan, np.nan]]))
+    assert np.isfinite(slope)
+    assert slope != 0
+
+
+def test_only_the_observed_entries_of_a_step_are_scored():
+    partial = smc.run(KEY, WALK, 1.0, [[1.0, np.nan]], 100)
+    assert partial.log_likelihood == pytest.approx(
+        smc.run(KEY, WALK, 1.0, [1.0], 100).log_likelihood
+    )
+
+
+def test_a_long_float32_series_is_summed_accurately():
+    _, ys = smc.simulate(KEY, WALK, 0.1, 100_000)
+    out = smc.run(KEY, WALK, 0.1, ys, 16)
+    assert out.log_likelihood.dtype == np.float32
+    assert float(out.log_likelihood) == pytest.approx(np.sum(np.float64(out.increments)), rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "message"),
+    [
+        ({"log_obs": lambda p, x, y, u: jnp.zeros(2)}, {}, r"`log_obs`.*\(\).*\(2,\)"),
+        ({"log_obs": lambda p, x, y, u: None}, {}, "`log_obs`.*NoneType"),
+        ({"step": lambda key, p, x, u: (x, x)}, {}, r"`step`.*float32\[\] into \("),
+        ({"step": lambda key, p, x, u: x[None]}, {}, r"`step`.*float32\[1\]"),
+        ({"init": lambda key, p, u: 0}, {}, "`step`.*int32.*float32"),
+        ({"init": lambda key, p, u: None}, {}, "`init` must return a state"),
+        ({"log_step": lambda p, a, b, u: jnp.zeros(3)}, {}, r"`log_step`.*\(3,\)"),
+        ({"expand": lambda p, x, u: (jnp.ones(2), jnp.ones(3))}, {"method": "expand"}, "`expand`"),
+        ({"expand": lambda p, x, u: x}, {"method": "expand"}, "`expand` must return the pair"),
+        ({"step": 3}, {}, "Model.step must be a function"),
+        ({}, {"inputs": np.zeros((4, 2))}, r"`ys` has shape \(3,\).*`inputs` has shape \(4, 2\)"),
+        ({}, {"observed": np.ones(2, bool)}, r"`observed` has shape \(2,\)"),
+        ({}, {"observed": np.ones((3, 2), bool)}, "`observed` needs one flag a step"),
+        ({}, {"ys": {"a": np.ones(3), "b": np.ones(2)}}, r"`ys\['b'\]` has shape \(2,\)"),
+        ({}, {"ys": np.zeros(0)}, r"`ys` has shape \(0,\)"),
+        ({}, {"ys": None}, "`ys` holds no array"),
+        ({}, {"num_particles": 0}, "`num_particles` must be at least 1"),
+        ({}, {"num_particles": 1e3}, "`num_particles` must be an integer"),
+        ({}, {"num_particles": 10**9}, "`num_particles` can be at most"),
+        ({}, {"ess_threshold": 500}, "`ess_threshold`"),
+        ({}, {"resample": "best"}, "`resample` must be one of"),
+        ({}, {"resample": lambda key, weights: weights}, "`resample` must return integers"),
+        ({}, {"gradient": "exact"}, "`gradient` must be one of"),
+        ({}, {"method": "guided"}, "needs the function `propose`"),
+        ({}, {"method": "auxiliary"}, "needs the function `look_ahead`"),
+        ({}, {"method": "expand"}, "needs the function `expand`"),
+    ],
+)
+def test_mistakes_are_named(changes, options, message):
+    arguments = {"ys": np.zeros(3), "num_particles": 4} | options
+    with pytest.raises((TypeError, ValueError), match=message):
+        smc.run(KEY, dataclasses.replace(WALK, **changes), 1.0, **arguments)
+
+
+def test_optimal_transport_refuses_discrete_states():
+    with pytest.raises(ValueError, match="floating-point states"):
+        smc.run(KEY, HMM, HMM_PARAMS, np.zeros(2), 4, gradient="optimal_transport")

@@ -1,0 +1,84 @@
+import chex
+import numpy as np
+import pytest
+from scipy.stats import ortho_group
+
+import compsmc
+from compsmc.data import rules
+from compsmc.experiments import scoring
+from compsmc.modular.switching import guess_labels
+
+
+def rotations(count, squash=None):
+    rng = np.random.default_rng(0)
+    operations, durations = ortho_group.rvs(3, size=3, random_state=rng), np.array([2, 3, 4])
+    return [
+        rules.episodes(rng, rng.choice(tasks, count), operations, durations, squash)
+        for tasks in rules.split_tasks(rng, 3)
+    ]
+
+
+def accuracy(paths, data):
+    return scoring.path_accuracy(paths, data.paths, scoring.matching_by_paths(paths, data.paths, 3))
+
+
+@pytest.mark.slow
+def test_fit_recovers_the_modules_and_repeats_itself(tmp_path):
+    training, test = rotations(300)
+
+    def fit(**options):
+        ys = [
+            50 + 20 * episode[:n] for episode, n in zip(training.ys, training.lengths, strict=True)
+        ]
+        inputs = [x[: len(y)] for x, y in zip(training.inputs, ys, strict=True)]
+        return compsmc.fit(
+            ys, inputs=inputs, num_modules=3, segment_length=3, num_steps=600, **options
+        )
+
+    model = fit(checkpoint_dir=tmp_path / "run")
+    compsmc.save(model, tmp_path / "model")
+    ys, loaded = 50 + 20 * test.ys, compsmc.load(tmp_path / "model")
+    results = compsmc.infer(loaded, ys, inputs=test.inputs, lengths=test.lengths)
+    assert accuracy([result.path for result in results], test) > 0.98
+    assert scoring.normalised_error([(r.prediction - 50) / 20 for r in results], test.ys) < 0.01
+    chex.assert_trees_all_equal(fit().params, model.params)
+    chex.assert_trees_all_equal(fit(checkpoint_dir=tmp_path / "run").params, model.params)
+    with pytest.raises(ValueError, match="checkpoint of another run"):
+        fit(checkpoint_dir=tmp_path / "run", seed=1)
+
+
+@pytest.mark.parametrize("squash", [None, pytest.param(np.abs, marks=pytest.mark.slow)])
+def test_the_first_guess_finds_the_operations(squash):
+    data, _ = rotations(500, squash)
+    ys, inputs = np.float32(data.ys / np.nanstd(data.ys)), np.float32(data.inputs)
+    labels = guess_labels(np.random.default_rng(0), ys, inputs, data.paths >= 0, 3, 3)
+    assert accuracy([row[:n] for row, n in zip(labels, data.lengths, strict=True)], data) > 0.97
+
+
+@pytest.mark.slow
+def test_awkward_data_give_a_finite_model():
+    rng = np.random.default_rng(0)
+    ys = [rng.standard_normal((length, 4)).cumsum(axis=0) for length in (205, 1, 40)]
+    for episode in ys:
+        episode[rng.random(episode.shape) < 0.2] = np.nan
+        episode[:, 2], episode[:, 3] = 0.1, np.nan
+    model = compsmc.fit(ys, num_modules=2, segment_length=20, num_steps=30, progress=False)
+    chex.assert_tree_all_finite(model.params)
+    (result,) = compsmc.infer(model, ys[:1], num_particles=8)
+    assert np.isfinite(result.log_likelihood)
+    np.testing.assert_allclose(result.smoothed.sum(axis=1), 1, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ys": [np.full((3, 2), np.nan)]}, "every value is NaN"),
+        ({"num_modules": 0}, "`num_modules` must be from 1"),
+        ({"num_modules": 2.5}, "`num_modules` must be an integer"),
+        ({"segment_length": 0}, "`segment_length`"),
+        ({"seed": -1}, "`seed`"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        compsmc.fit(**{"ys": [np.ones((3, 2))], "num_modules": 2} | options)

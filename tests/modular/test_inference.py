@@ -1,0 +1,111 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import logsumexp, softmax
+
+import compsmc
+from compsmc.modular.fitted import Scaling
+from tests.modular.tiny import CONFIG, INPUTS, PATHS, YS, enumerate_paths, random_model
+
+MODEL = random_model()
+
+
+def infer_one(model=MODEL, ys=YS, inputs=INPUTS, **options):
+    return compsmc.infer(model, [ys], inputs=[inputs], **options)[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "tolerance"), [({}, 1e-5), ({"method": "bootstrap", "num_particles": 20_000}, 0.03)]
+)
+def test_every_field_equals_enumeration(options, tolerance):
+    joint, means = jax.device_get(enumerate_paths(MODEL.params))
+    modules, best = np.eye(3)[PATHS], joint[:, -1].argmax()
+    result = infer_one(**options)
+    np.testing.assert_array_equal(result.path, PATHS[best])
+    np.testing.assert_allclose(result.prediction, means[best], atol=1e-5)
+    filtered = np.einsum("pt,ptn->tn", softmax(joint, axis=0), modules)
+    smoothed = np.einsum("p,ptn->tn", softmax(joint[:, -1]), modules)
+    np.testing.assert_allclose(result.filtered, filtered, atol=tolerance)
+    np.testing.assert_allclose(result.smoothed, smoothed, atol=tolerance)
+    assert result.log_likelihood == pytest.approx(logsumexp(joint[:, -1]), abs=tolerance)
+
+
+def test_the_path_is_the_most_probable_even_when_the_hypotheses_do_not_fit():
+    episodes = np.float32(np.random.default_rng(0).standard_normal((20, 4, 2)))
+    results = compsmc.infer(MODEL, episodes, inputs=[INPUTS] * 20, num_particles=12)
+    for ys, result in zip(episodes, results, strict=True):
+        best = enumerate_paths(MODEL.params, ys)[0][:, -1].argmax()
+        np.testing.assert_array_equal(result.path, PATHS[best])
+
+
+def test_an_episodes_result_ignores_its_company_and_its_padding():
+    rng = np.random.default_rng(0)
+    ys, inputs, lengths = rng.normal(size=(3, 16, 2)), rng.normal(size=(3, 16, 1)), [16, 1, 9]
+    alone = infer_one(ys=ys[2, :9], inputs=inputs[2, :9])
+    ys[2, 9:], inputs[2, 9:] = np.inf, np.nan
+    results = compsmc.infer(MODEL, ys, inputs=inputs, lengths=lengths)
+    assert [len(result.path) for result in results] == lengths
+    for name, value in vars(alone).items():
+        np.testing.assert_allclose(getattr(results[2], name), value, atol=1e-5)
+
+
+def test_results_are_in_the_datas_units():
+    scaling = Scaling(np.array([1e9, -3.0]), np.array([10.0, 0.5]))
+    scaled = infer_one(dataclasses.replace(MODEL, output_scaling=scaling), scaling.undo(YS))
+    plain = infer_one()
+    np.testing.assert_allclose(scaling.apply(scaled.prediction), plain.prediction, atol=1e-5)
+    stretch = 3 * np.log(10) + 2 * np.log(0.5)
+    assert scaled.log_likelihood == pytest.approx(plain.log_likelihood - stretch, abs=1e-4)
+
+
+def test_with_feedback_predictions_are_one_step_ahead():
+    model = random_model(dataclasses.replace(CONFIG, num_modules=1, feedback=True))
+    changed = YS.copy()
+    changed[2, 0] += 1
+    before, after = (infer_one(model, ys, num_particles=1).prediction for ys in (YS, changed))
+    np.testing.assert_array_equal(before[:3], after[:3])
+    assert np.abs(before[3] - after[3]).max() > 1e-3
+
+
+def test_later_steps_leave_earlier_filtered_probabilities_alone():
+    ys, inputs = np.random.default_rng(0).normal(size=(16, 2)), np.zeros((16, 1))
+    whole, start = infer_one(ys=ys, inputs=inputs), infer_one(ys=ys[:10], inputs=inputs[:10])
+    np.testing.assert_array_equal(whole.filtered[:10], start.filtered)
+
+
+def test_samples_follow_the_models_law():
+    samples = compsmc.sample(MODEL, inputs=[INPUTS] * 10_000)
+    log_prior, means = jax.device_get(enumerate_paths(MODEL.params, np.full_like(YS, np.nan)))
+    drawn = np.ravel_multi_index(np.transpose([sample.path for sample in samples]), (3,) * 4)
+    shares = np.bincount(drawn, minlength=81) / len(drawn)
+    np.testing.assert_allclose(shares, np.exp(log_prior[:, -1]), atol=0.015)
+    noise = np.stack([sample.ys for sample in samples]) - means[drawn]
+    assert noise.std() == pytest.approx(np.exp(MODEL.params["noise"]["log_scale"]), rel=0.02)
+
+
+def test_a_model_with_feedback_hears_its_own_samples():
+    model = random_model(dataclasses.replace(CONFIG, num_modules=1, input_size=0, feedback=True))
+    long, short = compsmc.sample(model, lengths=[1000, 1])
+    (result,) = compsmc.infer(model, [long.ys], num_particles=1)
+    assert short.ys.shape == (1, 2)
+    sigma = np.exp(model.params["noise"]["log_scale"])
+    assert np.std(long.ys - result.prediction) == pytest.approx(sigma, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: infer_one(ys=np.zeros((4, 3))), "`ys` has 3 columns, but the model takes 2"),
+        (lambda: compsmc.infer(MODEL, [YS]), "`inputs` has no columns, but the model takes 1"),
+        (lambda: infer_one(ys=np.full((4, 2), 1e25)), r"step 0 of `ys\[0\]` impossible"),
+        (lambda: infer_one(num_particles=2**25), "steps times particles"),
+        (lambda: infer_one("model.safetensors"), "`model` must come from `fit` or `load`"),
+        (lambda: compsmc.sample(MODEL), "`sample` needs `inputs`"),
+        (lambda: compsmc.sample(MODEL, lengths=[3]), "`inputs` has no columns"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()

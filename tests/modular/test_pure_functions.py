@@ -1,0 +1,137 @@
+import dataclasses
+
+import chex
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+import pytest
+
+from compsmc import modular
+from tests.filter.models import assert_mean, assert_unbiased, over_keys
+from tests.modular.tiny import (
+    CONFIG,
+    INPUTS,
+    KEY,
+    PATHS,
+    YS,
+    enumerate_paths,
+    exact_log_likelihood,
+    random_params,
+)
+
+PARAMS = random_params()
+FEEDBACK = dataclasses.replace(CONFIG, feedback=True, noise="diagonal")
+
+
+def value_and_gradient(config, params, ys, inputs, key=KEY, **options):
+    estimate = jax.value_and_grad(
+        lambda p: modular.log_likelihood(key, config, p, ys, inputs, **options)
+    )
+    return jax.jit(estimate)(params)
+
+
+def test_likelihood_and_gradient_equal_enumeration():
+    found = value_and_gradient(CONFIG, PARAMS, YS, INPUTS, num_particles=27)
+    chex.assert_trees_all_close(found, jax.value_and_grad(exact_log_likelihood)(PARAMS), atol=2e-5)
+
+
+@pytest.mark.parametrize("method", ["expand", pytest.param("guided", marks=pytest.mark.slow)])
+def test_few_particles_give_an_unbiased_likelihood_and_its_gradient(method):
+    values, gradients = over_keys(
+        lambda key: value_and_gradient(
+            CONFIG, PARAMS, YS, INPUTS, key, num_particles=2, method=method
+        ),
+        10_000,
+    )
+    exact, exact_gradient = jax.value_and_grad(exact_log_likelihood)(PARAMS)
+    assert_unbiased(values, exact, precision=0.02)
+    # It is the gradient of the estimate itself, not of its logarithm, that has no bias.
+    weighted = np.exp(values - exact)[:, None] * gradients["gate"]["readout"]["bias"]
+    assert_mean(weighted, exact_gradient["gate"]["readout"]["bias"])
+
+
+@pytest.mark.parametrize("temperature", [None, 0.01])
+def test_the_papers_bootstrap_filter_has_the_same_limit(temperature):
+    options = {"num_particles": 250, "method": "bootstrap", "temperature": temperature}
+    values = over_keys(
+        lambda k: modular.log_likelihood(k, CONFIG, PARAMS, YS, INPUTS, **options), 100
+    )
+    assert_unbiased(values, exact_log_likelihood(PARAMS), precision=0.02)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, pytest.param({"method": "bootstrap", "temperature": 1.0}, marks=pytest.mark.slow)],
+    ids=str,
+)
+def test_padding_changes_neither_likelihood_nor_gradient(options):
+    # Unstable linear modules would overflow if they went on running through the padding.
+    config = dataclasses.replace(FEEDBACK, module_cell=modular.Elman(4, "identity"))
+    params, options = random_params(config, scale=1.0), {"num_particles": 3, **options}
+    padded = (np.pad(x, ((0, 300), (0, 0)), constant_values=np.nan) for x in (YS, INPUTS))
+    plain = value_and_gradient(config, params, YS, INPUTS, **options)
+    chex.assert_tree_all_finite(plain)
+    assert np.abs(plain[1]["gate"]["readout"]["bias"]).max() > 0
+    chex.assert_trees_all_close(
+        value_and_gradient(config, params, *padded, **options), plain, rtol=1e-4, atol=1e-4
+    )
+
+
+def test_generate_follows_the_path():
+    found = jax.jit(jax.vmap(lambda path: modular.generate(CONFIG, PARAMS, path, INPUTS)))(PATHS)
+    np.testing.assert_allclose(found, enumerate_paths(PARAMS)[1], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "cell", [nn.GRUCell(8), pytest.param(nn.LSTMCell(8), marks=pytest.mark.slow)]
+)
+def test_a_users_cell_trains_in_a_users_loop(cell):
+    config = modular.Config(num_modules=2, output_size=1, module_cell=cell, gate_cell=nn.GRUCell(4))
+    rng = np.random.default_rng(0)
+    levels = np.repeat(rng.choice([-1.0, 1.0], (16, 3, 1)), 2, axis=1)
+    ys = np.float32(levels + 0.1 * rng.standard_normal(levels.shape))
+    optimizer = optax.adam(0.03)
+
+    def loss(params, key):
+        def one(key, episode):
+            return modular.log_likelihood(key, config, params, episode, None, num_particles=4)
+
+        return -jax.vmap(one)(jax.random.split(key, len(ys)), ys).mean()
+
+    @jax.jit
+    def step(params, state, key):
+        updates, state = optimizer.update(jax.grad(loss)(params, key), state)
+        return optax.apply_updates(params, updates), state
+
+    params = modular.init(KEY, config)
+    state = optimizer.init(params)
+    for key in jax.random.split(KEY, 250):
+        params, state = step(params, state, key)
+    found = [modular.generate(config, params, np.array([z, z]), None)[1, 0] for z in (0, 1)]
+    np.testing.assert_allclose(sorted(found), [-1, 1], atol=0.15)
+
+
+def test_the_initial_weights_are_the_papers():
+    params = modular.init(KEY, modular.Config(num_modules=6, output_size=6, input_size=6))
+    cell = params["modules"]["cell"]
+    np.testing.assert_allclose(
+        cell["recurrent"][0] @ cell["recurrent"][0].T, 1e-4 * np.eye(32), atol=1e-9
+    )
+    assert np.abs(cell["input"]).max() == pytest.approx(0.01 * np.sqrt(6 / 38), rel=0.02)
+    assert not cell["bias"].any()
+    assert not np.array_equal(cell["input"][0], cell["input"][1])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: modular.log_likelihood(KEY, CONFIG, PARAMS, YS[:, :1], INPUTS), r"`ys`.*\[T, 2\]"),
+        (lambda: modular.log_likelihood(KEY, CONFIG, PARAMS, YS, None), r"`inputs`.*\(4, 1\)"),
+        (lambda: modular.generate(CONFIG, PARAMS, [0, 1, 3, 0], INPUTS), "from 0 to 2"),
+        (lambda: modular.Config(num_modules=0, output_size=1), "`num_modules`"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

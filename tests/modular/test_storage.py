@@ -1,0 +1,102 @@
+import dataclasses
+import json
+import pickle
+from pathlib import Path
+
+import chex
+import flax.linen as nn
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import compsmc
+from compsmc.modular.fitted import Scaling
+from compsmc.training.files import read_arrays, write_arrays
+from tests.modular.tiny import CONFIG, INPUTS, YS, random_model
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.fixture
+def path(tmp_path):
+    compsmc.save(random_model(), tmp_path / "model")
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"feedback": True, "noise": "diagonal", "input_size": 0, "num_modules": np.int64(2)},
+        {"module_cell": nn.LSTMCell(3), "gate_cell": nn.GRUCell(2)},
+    ],
+)
+def test_a_model_comes_back_whole(path, changes):
+    model = random_model(dataclasses.replace(CONFIG, **changes))
+    model = dataclasses.replace(model, output_scaling=Scaling(np.array([1e9 + 0.1, 2]), np.ones(2)))
+    readout = model.params["modules"]["readout"]
+    readout["kernel"] = np.asfortranarray(readout["kernel"])
+    compsmc.save(model, str(path))
+    loaded = compsmc.load(str(path))
+    assert loaded.config == model.config
+    chex.assert_trees_all_equal(loaded.params, model.params)
+    np.testing.assert_array_equal(loaded.output_scaling, model.output_scaling)
+
+
+def test_a_file_of_format_version_1_still_means_the_same():
+    expected = json.loads((STORED / "version1.json").read_text())
+    (result,) = compsmc.infer(compsmc.load(STORED / "version1.safetensors"), [YS], inputs=[INPUTS])
+    for name, value in expected.items():
+        np.testing.assert_allclose(getattr(result, name), value, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[: len(data) // 2],
+        lambda data: data[:-1],
+        lambda data: data[:-5] + bytes([data[-5] ^ 1]) + data[-4:],
+        lambda data: data.replace(b"tanh", b"relu"),
+        lambda data: pickle.dumps({"weights": [1.0]}),
+        lambda data: safetensors.numpy.save({"weights": np.ones(3)}),
+    ],
+)
+def test_a_damaged_or_foreign_file_is_named(path, damage):
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(ValueError, match="model is damaged, or is not a compsmc model file"):
+        compsmc.load(path)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda a, r: r.update(format_version=2), "format version 2.*Upgrade"),
+        (
+            lambda a, r: r["config"]["gate_cell"].update(type="this.Cell"),
+            "unknown cell 'this.Cell'",
+        ),
+        (lambda a, r: r["config"]["gate_cell"].update(activation="os.abort"), "`activation`"),
+        (lambda a, r: r["config"].update(num_modules=4), "has shape"),
+        (lambda a, r: r.pop("config"), "lacks 'config'"),
+        (lambda a, r: a.pop("params/gate/start"), "params/gate/start"),
+    ],
+)
+def test_a_well_formed_file_with_wrong_contents_is_refused(path, edit, message):
+    arrays, record = read_arrays(path)
+    edit(arrays, record)
+    write_arrays(path, arrays, record)
+    with pytest.raises(ValueError, match=message):
+        compsmc.load(path)
+
+
+def test_a_refused_save_leaves_the_old_file(path):
+    before = path.read_bytes()
+    custom = random_model(dataclasses.replace(CONFIG, gate_cell=nn.GRUCell(2, gate_fn=nn.relu)))
+    with pytest.raises(ValueError, match="cannot describe this GRUCell"):
+        compsmc.save(custom, path)
+    broken = random_model()
+    broken.params["noise"]["log_scale"] = np.float32("nan")
+    with pytest.raises(ValueError, match="log_scale does not hold finite"):
+        compsmc.save(broken, path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]

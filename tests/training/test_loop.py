@@ -1,0 +1,90 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+import compsmc
+from compsmc.training.steps import loss_and_gradient
+from tests.training import toy
+
+
+@pytest.fixture(scope="module")
+def unbroken():
+    return toy.train()
+
+
+def script(*arguments, **environment):
+    command = [sys.executable, toy.__file__, *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+def assert_resumes(folder, unbroken):
+    calls = []
+    params, log = toy.train(checkpoint_dir=folder, monitor=lambda p: calls.append(p) or {})
+    assert 0 < len(calls) < len(log)
+    chex.assert_trees_all_equal(params, unbroken[0])
+    assert log == unbroken[1]
+
+
+def test_training_converges_and_shows_progress(capsys):
+    params, log = toy.train(label="toy")
+    np.testing.assert_allclose(params["centre"], toy.DATA.mean(axis=0), atol=0.25)
+    assert [entry["step"] for entry in log] == list(range(4, 201, 4))
+    assert np.mean([e["loss"] for e in log[-10:]]) == pytest.approx(toy.DATA.var(0).sum(), rel=0.2)
+    assert "toy: 100%" in capsys.readouterr().err
+
+
+def test_a_batch_taken_in_uneven_parts_has_the_plain_gradient():
+    objective, key = toy.Centre(batch_size=131), jax.random.key(0)
+
+    def mean_loss(params):
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, np.arange(131))
+        return jax.vmap(lambda key: objective.loss(params, key, 0, toy.DATA))(keys).mean()
+
+    found = jax.jit(loss_and_gradient, static_argnums=0)(objective, toy.START, key, 0, toy.DATA)
+    chex.assert_trees_all_close(found, jax.value_and_grad(mean_loss)(toy.START), rtol=1e-5)
+
+
+def test_resuming_after_ctrl_c(tmp_path, unbroken):
+    with pytest.raises(KeyboardInterrupt):
+        toy.train(checkpoint_dir=tmp_path, monitor=toy.on_call(9, lambda: signal.raise_signal(2)))
+    assert_resumes(tmp_path, unbroken)
+
+
+@pytest.mark.slow
+def test_resuming_after_a_kill(tmp_path, unbroken):
+    assert script("kill", tmp_path).returncode == -signal.SIGKILL
+    assert_resumes(tmp_path, unbroken)
+
+
+@pytest.mark.slow
+def test_the_number_of_devices_changes_no_result(tmp_path, unbroken):
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=3", "JAX_PLATFORMS": "cpu"}
+    devices, *centre = map(float, script("whole", tmp_path, **flags).stdout.split())
+    assert devices == 3
+    np.testing.assert_allclose(centre, unbroken[0]["centre"], rtol=1e-5)
+
+
+def test_a_non_finite_loss_keeps_the_last_good_parameters(tmp_path):
+    for _ in range(2):  # the second time from the checkpoint
+        with pytest.raises(
+            compsmc.TrainingDiverged, match=r"not finite at step 2\d of 200"
+        ) as info:
+            toy.train(toy.Centre(cliff=1.0), checkpoint_dir=tmp_path)
+        assert 0.9 < info.value.last_good["centre"][0] < 1
+
+
+def test_a_foreign_or_damaged_checkpoint_is_refused(tmp_path):
+    toy.train(checkpoint_dir=tmp_path)
+    with pytest.raises(ValueError, match="checkpoint of another run"):
+        toy.train(toy.Centre(batch_size=8), checkpoint_dir=tmp_path)
+    shutil.rmtree(next(Path(tmp_path).glob("*/arrays")))
+    with pytest.raises(ValueError, match="is damaged"):
+        toy.train(checkpoint_dir=tmp_path)
