@@ -115,7 +115,7 @@ def report(experiment: ModuleType, out: Path) -> str:
         for name, figure in figures.items():
             for suffix in ("png", "pdf"):
                 with atomically(out / f"{name}.{suffix}") as temporary:
-                    figure.savefig(temporary, dpi=150)
+                    figure.savefig(temporary, dpi=150, bbox_inches="tight")
     claims = [
         {
             "claim": record["name"],

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -131,7 +132,9 @@ def _test(
         "long_sparse": (long, rules.sparsify(rng, long)),
     }
     for name, (truth, shown) in cases.items():
-        results = _infer(params, shown, **options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "After a gap")  # the accuracy counts those episodes
+            results = _infer(params, shown, **options)
         paths = [result.path for result in results]
         figures[f"{name}_accuracy"] = scoring.path_accuracy(paths, truth.paths, matching)
         figures[f"{name}_nmse"] = scoring.normalised_error(

@@ -30,7 +30,7 @@ def as_arrays(tree: PyTree) -> PyTree:
     """Makes every leaf an array. A list of numbers is one array, and a masked entry is NaN."""
 
     def is_numbers(node: Any) -> bool:
-        return isinstance(node, list) and all(np.isscalar(x) for x in jax.tree.leaves(node))
+        return isinstance(node, list) and all(np.isscalar(x) or is_numbers(x) for x in node)
 
     def convert(leaf: Any) -> Any:
         if isinstance(leaf, np.ma.MaskedArray):

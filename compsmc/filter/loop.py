@@ -74,7 +74,7 @@ def _weigh(
     predicted = (inherited + moved.log_prior).astype(state._total.dtype)
     log_weights = (predicted + moved.log_evidence).astype(predicted.dtype)
     valid = log_weights < jnp.inf
-    nan_count = jnp.sum(~valid & (inherited > -jnp.inf), dtype=jnp.int32)
+    nan_count = moved.nan_count + jnp.sum(~valid & (inherited > -jnp.inf), dtype=jnp.int32)
     log_weights = jnp.where(valid, log_weights, -jnp.inf)
 
     weights, log_total = normalise(log_weights)

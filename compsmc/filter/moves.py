@@ -28,11 +28,13 @@ class Moved(NamedTuple):
         particles: [M, ...]
         log_prior: [M] what the move adds to the parent's log-weight, observed or not.
         log_evidence: [M] what the observation adds.
+        nan_count: [] how many candidates the move itself dropped for a weight of NaN or +inf.
     """
 
     particles: PyTree
     log_prior: Array
     log_evidence: Array
+    nan_count: Array | int = 0
 
 
 def score(
@@ -151,15 +153,16 @@ class _Mover:
     def best_guided(self, name: str, expand: Callable[..., PyTree]) -> Moved:
         """Draws one child a parent from its posterior: the locally optimal proposal."""
         number = self.settings.num_particles
-        children, log_prior, log_evidence = self.all_children(name, expand)
+        children, log_prior, log_evidence, _ = self.all_children(name, expand)
         joint = (log_prior + log_evidence).reshape(number if self.parents else 1, -1)
+        nan_count = jnp.sum(~(joint < jnp.inf), dtype=jnp.int32)
         joint = jnp.where(joint < jnp.inf, joint, -jnp.inf)
         rows = jnp.arange(number) % joint.shape[0]
         chosen = rows * joint.shape[1] + self.for_each(jax.random.categorical, joint[rows])
         log_total = normalise(joint)[1][rows]
         if self.settings.gradient.uses_densities:
             log_total = lax.stop_gradient(log_total) + gradient_only(joint.reshape(-1)[chosen])
-        return Moved(take(children, chosen), jnp.zeros_like(log_total), log_total)
+        return Moved(take(children, chosen), jnp.zeros_like(log_total), log_total, nan_count)
 
 
 def move(

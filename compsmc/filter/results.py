@@ -91,7 +91,8 @@ class Result:
         mean: [T, ...] the filtered mean of each floating-point leaf; other leaves are None.
         summary: [T, ...] what `summary` returned at each step, or None.
         failed_at: [] the first step at which every particle was impossible, else -1. The
-            log-likelihood is then -inf, and the filter goes on as if that step were unobserved.
+            log-likelihood is then -inf. That step has no weights, so its mean is 0, and the
+            filter goes on as if it were unobserved.
             Try more particles, a guided filter, or heavier tails in `log_obs`.
         nan_count: [T] how many log-weights were NaN or +inf, and so counted as impossible.
         state: the filter after the last step, from which `update` can go on.

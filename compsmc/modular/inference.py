@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -21,7 +22,8 @@ from compsmc.modular.paths import follow, log_joint
 MAX_PARTICLE_STEPS = 2**26
 _LAG = 32
 _WIDTHS = (256, 1024, 4096)
-_LOST = 5.0
+_LOST_DEVIATIONS = 5.0
+_LOST_NATS = 10.0
 _CHILD_STEPS_AT_ONCE = 2**18
 
 
@@ -58,8 +60,8 @@ class _Found(NamedTuple):
 
     Attributes:
         failed_at: [] as the filter reports it.
-        misfit: [] the path's largest root-mean-square error just after a gap, in standard
-            deviations.
+        lost: [] whether a gap seems to have outgrown the hypotheses: just after it, the best path
+            misses the observation, or the filter explains it far worse than the beam does.
     """
 
     path: Any
@@ -68,7 +70,7 @@ class _Found(NamedTuple):
     means: Any
     log_likelihood: Any
     failed_at: Any
-    misfit: Any
+    lost: Any
 
 
 @functools.partial(jax.jit, static_argnames=("config", "method", "num_particles"))
@@ -90,10 +92,11 @@ def _infer_batch(
         count = functools.partial(jnp.bincount, length=config.num_modules)
         # Unbiased selection changes the weights, so they rank whole paths only in a beam.
         if method == "expand":
-            lines = smc.genealogy(run(method="beam"))
+            searched = run(method="beam")
+            lines = smc.genealogy(searched)
             ranks = lines.log_weights[-1]
         else:
-            lines = smc.genealogy(out)
+            searched, lines = out, smc.genealogy(out)
             ranks = jax.vmap(lambda path: log_joint(config, params, path, ys, cues), 1)(
                 lines.particles
             )
@@ -101,6 +104,7 @@ def _infer_batch(
         means = follow(config, params, path, ys, cues).means
         variances = jax.vmap(functools.partial(variance, config, params))(cues)
         squares = jnp.nanmean((ys - means) ** 2 / variances.reshape(len(ys), -1), axis=1)
+        behind = searched.increments - out.increments
         return _Found(
             path=path,
             filtered=out.summary,
@@ -108,7 +112,9 @@ def _infer_batch(
             means=means,
             log_likelihood=out.log_likelihood,
             failed_at=out.failed_at,
-            misfit=jnp.sqrt(jnp.where(cues.gap > 0, jnp.nan_to_num(squares), 0).max()),
+            lost=jnp.any(
+                (cues.gap > 0) & ((squares > _LOST_DEVIATIONS**2) | (behind > _LOST_NATS))
+            ),
         )
 
     return jax.vmap(one)(*batch)
@@ -164,8 +170,8 @@ def infer(
         lengths: [B] the number of real steps of each episode, if they are padded.
         seed: an episode's result depends on it, but not on the other episodes.
         num_particles: how many hypotheses to keep. By default 256, and then 1,024 and 4,096 for
-            an episode whose best path misses an observation after a gap by 5 standard
-            deviations, which shows that the gap's hypotheses did not fit.
+            an episode in which a gap's hypotheses did not fit. A warning names any episode that
+            even the widest search does not explain.
         method: "expand" keeps distinct hypotheses, and finds the path by beam search.
             "bootstrap" is the paper's filter, with the most probable of its last particles' paths.
 
@@ -192,7 +198,7 @@ def infer(
     for width in widths:
         wanted = wanted[episodes.lengths[wanted] <= MAX_PARTICLE_STEPS // width]
         results.update(_search(model, key, episodes, wanted, method, width))
-        wanted = wanted[np.array([results[index].misfit > _LOST for index in wanted], bool)]
+        wanted = wanted[np.array([results[index].lost for index in wanted], bool)]
 
     for index, found in results.items():
         if found.failed_at >= 0:
@@ -200,6 +206,15 @@ def infer(
                 f"The model finds step {found.failed_at} of `ys[{index}]` impossible: its numbers "
                 "overflowed. Check that the episode is in the units of the training data."
             )
+    unsure = sorted(index for index, found in results.items() if found.lost)
+    if unsure and num_particles is None:
+        warnings.warn(
+            f"After a gap, the model could not explain {len(unsure)} of {len(results)} episodes, "
+            f"first `ys[{unsure[0]}]`. Either the gap needs a larger `num_particles`, or the "
+            "episode is unlike the training data.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     return [
         Inference(
             path=found.path,

@@ -42,7 +42,7 @@ class Recipe:
             feedback also learns to run through gaps.
     """
 
-    num_steps: int = 2000
+    num_steps: int = 1500
     batch_size: int = 32
     num_particles: int = 6
     method: str = "expand"

@@ -66,6 +66,14 @@ def test_an_impossible_observation_among_discrete_choices(method):
     assert np.isfinite(out.increments[2])
 
 
+@pytest.mark.parametrize("method", ["expand", "guided"])
+def test_a_nan_child_is_counted_and_never_chosen(method):
+    params = HMM_PARAMS | {"means": np.float32([0, np.nan, 0])}
+    out = smc.run(KEY, HMM, params, [0.0], 2, method=method)
+    assert out.nan_count.tolist() == [1]
+    assert 1 not in out.state.particles
+
+
 def test_unobserved_steps_add_exactly_nothing():
     out = smc.run(KEY, WALK, 1.0, [np.nan, np.nan, 1.0], 100_000)
     assert out.increments[:2].tolist() == [0, 0]

@@ -6,8 +6,17 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import compsmc
+from compsmc import modular
 from compsmc.modular.fitted import Scaling
-from tests.modular.tiny import CONFIG, INPUTS, PATHS, YS, enumerate_paths, random_model
+from tests.modular.tiny import (
+    CONFIG,
+    INPUTS,
+    PATHS,
+    YS,
+    enumerate_paths,
+    random_model,
+    random_params,
+)
 
 MODEL = random_model()
 
@@ -73,6 +82,25 @@ def test_later_steps_leave_earlier_filtered_probabilities_alone():
     ys, inputs = np.random.default_rng(0).normal(size=(16, 2)), np.zeros((16, 1))
     whole, start = infer_one(ys=ys, inputs=inputs), infer_one(ys=ys[:10], inputs=inputs[:10])
     np.testing.assert_array_equal(whole.filtered[:10], start.filtered)
+
+
+@pytest.mark.slow
+def test_the_search_widens_until_a_gaps_hypotheses_fit():
+    # Each module appends its own binary digit, so the last y tells the 1,024 paths apart.
+    cell = modular.Elman(1, "identity")
+    config = modular.Config(num_modules=2, output_size=1, module_cell=cell, gate_cell=cell)
+    params = random_params(config, scale=0)
+    params["modules"]["cell"]["recurrent"] += 2
+    params["modules"]["cell"]["bias"][1] = params["modules"]["readout"]["kernel"][:] = 1
+    params["noise"]["log_scale"] = np.float32(-4)
+    model = compsmc.FittedModel(config, params)
+    ys = np.full((5, 10, 1), np.nan)
+    ys[:, -1, 0] = numbers = [5, 300, 601, 1022, 0.5]
+    with pytest.warns(RuntimeWarning, match=r"1 of 5 episodes, first `ys\[4\]`"):
+        results = compsmc.infer(model, ys)
+    for number, result in zip(numbers[:4], results, strict=False):
+        assert "".join(map(str, result.path)) == f"{number:010b}"
+        np.testing.assert_allclose(result.smoothed[:, 1], result.path, atol=1e-5)
 
 
 def test_samples_follow_the_models_law():

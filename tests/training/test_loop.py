@@ -54,7 +54,10 @@ def test_a_batch_taken_in_uneven_parts_has_the_plain_gradient():
 
 def test_resuming_after_ctrl_c(tmp_path, unbroken):
     with pytest.raises(KeyboardInterrupt):
-        toy.train(checkpoint_dir=tmp_path, monitor=toy.on_call(9, lambda: signal.default_int_handler(signal.SIGINT, None)))
+        toy.train(
+            checkpoint_dir=tmp_path,
+            monitor=toy.on_call(9, lambda: signal.default_int_handler(signal.SIGINT, None)),
+        )
     assert_resumes(tmp_path, unbroken)
 
 
