@@ -156,7 +156,8 @@ def draw(metrics: Record, data: Record) -> dict[str, Figure]:
         rows = [row for row in metrics["measurements"] if row["work"] == title]
         rows.sort(key=lambda row: -row["ms"])
         names = [
-            row["library"] + ("" if row.get("gradient_right", True) else " (wrong)") for row in rows
+            row["library"] + ("" if row.get("gradient_right", True) else " (biased)")
+            for row in rows
         ]
         costs = [row["ns_per_particle_step"] for row in rows]
         bars = axes.barh(names, costs, color=[colours.get(name, "0.55") for name in names])

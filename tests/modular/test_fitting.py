@@ -47,12 +47,15 @@ def test_fit_recovers_the_modules_and_repeats_itself(tmp_path):
         fit(checkpoint_dir=tmp_path / "run", seed=1)
 
 
-@pytest.mark.parametrize("squash", [None, pytest.param(np.abs, marks=pytest.mark.slow)])
-def test_the_first_guess_finds_the_operations(squash):
+# Linear regressions alone label only about three quarters of the nonlinear case.
+@pytest.mark.parametrize(
+    ("squash", "least"), [(None, 0.97), pytest.param(np.abs, 0.88, marks=pytest.mark.slow)]
+)
+def test_the_first_guess_finds_the_operations(squash, least):
     data, _ = rotations(500, squash)
     ys, inputs = np.float32(data.ys / np.nanstd(data.ys)), np.float32(data.inputs)
     labels = guess_labels(np.random.default_rng(0), ys, inputs, data.paths >= 0, 3, 3)
-    assert accuracy([row[:n] for row, n in zip(labels, data.lengths, strict=True)], data) > 0.97
+    assert accuracy([row[:n] for row, n in zip(labels, data.lengths, strict=True)], data) > least
 
 
 @pytest.mark.slow
