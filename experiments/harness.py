@@ -26,11 +26,11 @@ from typing import Any, TypeAlias
 import jax
 import matplotlib
 
+from compsmc.training.checkpoints import fingerprint
 from compsmc.training.files import atomically, write_json
 
 Record: TypeAlias = dict[str, Any]
 
-CHECKPOINTS = "compsmc-checkpoints"  # removed after a whole run, so the name must be ours alone
 _RELATIONS = {">=": operator.ge, "<=": operator.le}
 _STYLE: Any = {
     "font.size": 9,
@@ -59,6 +59,11 @@ def markdown(rows: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
 
 
+def checkpoint_dir(config: Any, out: Path) -> Path:
+    """Returns a folder for this config alone, so that ending one run deletes no other's."""
+    return out / f"checkpoints-{fingerprint(repr(config), ())[:8]}"
+
+
 def _device() -> Record:
     device = jax.devices()[0]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -72,7 +77,8 @@ def run(experiment: ModuleType, options: Record, out: Path, began: float) -> Non
         raise ValueError(f"This experiment takes no --{unknown[0]}.")
     config = experiment.Config(**options)
     out.mkdir(parents=True, exist_ok=True)
-    resumed = (out / CHECKPOINTS).exists()
+    checkpoints = checkpoint_dir(config, out)
+    resumed = checkpoints.exists()
     metrics, figure_data = experiment.run(config, out)
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -94,8 +100,8 @@ def run(experiment: ModuleType, options: Record, out: Path, began: float) -> Non
     }
     write_json(out / "figure_data.json", figure_data)
     write_json(out / "metrics.json", about | costs | metrics)
-    if (out / CHECKPOINTS).exists():
-        shutil.rmtree(out / CHECKPOINTS)
+    if checkpoints.exists():
+        shutil.rmtree(checkpoints)
 
 
 def report(experiment: ModuleType, out: Path) -> str:

@@ -23,7 +23,7 @@ from compsmc.training.checkpoints import Log
 from compsmc.training.loop import train
 
 from . import scoring
-from .harness import CHECKPOINTS, Record, claim, markdown
+from .harness import Record, checkpoint_dir, claim, markdown
 from .rule_figures import draw
 
 __all__ = ["Config", "draw", "limits", "run", "table"]
@@ -109,7 +109,7 @@ def _learn(
             model.params,
             in_model_units(model, gather(data.ys, data.inputs, data.lengths)),
             monitor=functools.partial(_monitor, rules.Labelled(*(x[:32] for x in data))),
-            checkpoint_dir=out / CHECKPOINTS / f"{config.recipe}-{recipe.num_steps}-seed{seed}",
+            checkpoint_dir=checkpoint_dir(config, out) / f"seed{seed}",
             label=f"seed {seed}",
         )
     except compsmc.TrainingDiverged as error:

@@ -62,7 +62,7 @@ def _regress(problem: _Problem, posterior: Array) -> tuple[Array, Array]:
     """The M step. Returns log-densities [T, B, N] and log-variances [N, D]."""
     features, targets, usable = problem.features, problem.targets, problem.usable
     # Every module sees a little of every step, so none can collapse on a few.
-    share = _PSEUDO_STEPS / jnp.maximum(usable.sum(), 1)
+    share = _PSEUDO_STEPS / jnp.maximum(usable.sum(dtype=targets.dtype), 1)
 
     def one(weights: Array) -> tuple[Array, Array]:
         weights = ((weights + share) * usable)[..., None]
@@ -114,7 +114,7 @@ def _improve(problem: _Problem, posterior: Array) -> _Solution:
         wins = jnp.arange(number) == log_densities.argmax(axis=-1, keepdims=True)
         second = jnp.where(wins, -jnp.inf, log_densities).max(axis=-1, keepdims=True)
         return _Solution(
-            score=total / jnp.maximum(problem.usable.sum(), 1),
+            score=total / jnp.maximum(problem.usable.sum(dtype=total.dtype), 1),
             posterior=posterior,
             transitions=counts / counts.sum(axis=1, keepdims=True),
             spread=log_variances.mean(axis=1),

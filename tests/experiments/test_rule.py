@@ -18,6 +18,8 @@ def run(out, **options):
 
 @pytest.mark.slow
 def test_a_short_run_recovers_the_shifts_and_can_be_redrawn(tmp_path, capsys):
+    another_run = harness.checkpoint_dir(rule.Config(recipe="paper"), tmp_path)
+    another_run.mkdir()
     metrics = run(tmp_path, steps=700)
     (seed,) = metrics["seeds"]
     assert seed["module_accuracy"] > 0.99
@@ -25,7 +27,7 @@ def test_a_short_run_recovers_the_shifts_and_can_be_redrawn(tmp_path, capsys):
     assert seed["dense_accuracy"] > 0.99
     assert [claim["value"] for claim in metrics["claims"]] == [seed[name] for name in rule._BARS]
     assert compsmc.load(tmp_path / "seed7.safetensors").config.feedback is False
-    assert not (tmp_path / harness.CHECKPOINTS).exists()
+    assert list(tmp_path.glob("checkpoints*")) == [another_run]
 
     assert main(["experiment", "rule", "--redraw", "--out", str(tmp_path)]) == 0
     assert "long_sparse_accuracy" in capsys.readouterr().out

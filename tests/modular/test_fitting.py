@@ -59,7 +59,7 @@ def test_the_first_guess_finds_the_operations(squash, least):
 
 
 @pytest.mark.slow
-def test_awkward_data_give_a_finite_model():
+def test_awkward_data_give_a_finite_model_even_in_64_bit_mode(float64):
     rng = np.random.default_rng(0)
     ys = [rng.standard_normal((length, 4)).cumsum(axis=0) for length in (205, 1, 40)]
     for episode in ys:
