@@ -97,7 +97,12 @@ class SoftResampling:
         uniform = (1 - self.alpha) / possible.sum(dtype=log_weights.dtype)
         mixture = self.alpha * jnp.exp(_log_chances(log_weights, tilt)) + uniform
         log_chances = jnp.where(possible, jnp.log(mixture), -jnp.inf)
-        return _importance_resample(draw, particles, log_weights, log_chances)
+        particles, ratios, ancestors = _importance_resample(
+            draw, particles, log_weights, log_chances
+        )
+        # The published gradient is that of renormalised weights. Their values stay as they are,
+        # which keeps the likelihood unbiased.
+        return particles, ratios - gradient_only(normalise(ratios)[1]), ancestors
 
 
 @dataclasses.dataclass(frozen=True)

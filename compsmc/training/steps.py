@@ -13,7 +13,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 PyTree: TypeAlias = Any
 
-# An accelerator could take more, but this keeps 250 particles an episode under 1 GB on a CPU.
+# An accelerator could take more, but this keeps the paper's 250 particles within 2 GB on a CPU.
 _EPISODES_AT_ONCE = 64
 
 

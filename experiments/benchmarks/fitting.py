@@ -32,9 +32,9 @@ _FAMILIES = [
     _Family("contraction", 5, 4, 6, 12, 0.1),
     _Family("permutation", 7, 5, 3, 5, 0.1),
     _Family("2 tanh(Qy)", 6, 6, 3, 5, 0.05),
-    _Family("|Qy| - 1", 4, 4, 3, 6, 0.05),
+    _Family("abs(Qy) - 1", 4, 4, 3, 6, 0.05),
 ]
-_SQUASHES = {"2 tanh(Qy)": lambda v: 2 * np.tanh(v), "|Qy| - 1": lambda v: np.abs(v) - 1}
+_SQUASHES = {"2 tanh(Qy)": lambda v: 2 * np.tanh(v), "abs(Qy) - 1": lambda v: np.abs(v) - 1}
 
 
 @dataclasses.dataclass(frozen=True)
