@@ -152,7 +152,7 @@ class OptimalTransport:
             ) from error
 
         points = jnp.where(weights[:, None] > 0, points, points[jnp.argmax(weights)])
-        variance = lax.stop_gradient(points.var(axis=0)) * points.shape[1]
+        variance = points.var(axis=0) * points.shape[1]
         scaled = (points - points.mean(axis=0)) / jnp.sqrt(jnp.where(variance > 0, variance, 1))
         with jax.default_matmul_precision("highest"):
             plan = linear.solve(

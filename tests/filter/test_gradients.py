@@ -122,7 +122,7 @@ def test_optimal_transport_is_smooth_and_near_kalman(float64):
     assert_mean(values, kalman(ys, 1e4, 3e3).llf, slack=0.2)
     assert_mean(slopes, kalman_gradient(ys), slack=0.3)
     up, down = (estimate(nile.OFF_PEAK + sign * 1e-5, KEY)[0] for sign in (1, -1))
-    assert (up - down) / 2e-5 == pytest.approx(estimate(nile.OFF_PEAK, KEY)[1].sum(), rel=1e-4)
+    np.testing.assert_allclose(estimate(nile.OFF_PEAK, KEY)[1].sum(), (up - down) / 2e-5, rtol=1e-4)
 
 
 def test_checkpointing_changes_only_the_memory():
