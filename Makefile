@@ -22,7 +22,7 @@ install: $(READY) ## Make the environment (the other targets do so when they nee
 $(READY): pyproject.toml $(CONSTRAINTS)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("compsmc needs Python 3.11 or later: try make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -c $(CONSTRAINTS) -e '.[test,lint]'
+	$(BIN)/python -m pip install --quiet --no-compile -c $(CONSTRAINTS) -e '.[test,lint]'
 	@touch $@
 
 rule-experiment: $(READY) ## Reproduce Figure 2: rule learning and one-shot inference

@@ -145,7 +145,6 @@ class OptimalTransport:
     def _move(self, points: Array, weights: Array) -> Array:
         try:
             from ott.geometry import pointcloud
-            from ott.solvers import linear
         except ImportError as error:
             raise ImportError(
                 "Optimal transport needs ott-jax: install compsmc with its `transport` extra."
@@ -154,17 +153,22 @@ class OptimalTransport:
         points = jnp.where(weights[:, None] > 0, points, points[jnp.argmax(weights)])
         variance = points.var(axis=0) * points.shape[1]
         scaled = (points - points.mean(axis=0)) / jnp.sqrt(jnp.where(variance > 0, variance, 1))
+        # A floor, because the derivative of the logarithm must stay finite.
+        log_weights = jnp.log(jnp.maximum(weights, 1e-12))
+
+        # The iterations are unrolled here. ott-jax 0.6's solver has a wrong gradient for a fixed
+        # number of them, and its implicit gradient does not lower for accelerators.
+        @jax.checkpoint
+        def iterate(potentials: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+            f, g = potentials
+            g = cloud.update_potential(f, g, _equal(log_weights), axis=0)
+            return (cloud.update_potential(f, g, log_weights, axis=1), g), None
+
         with jax.default_matmul_precision("highest"):
-            plan = linear.solve(
-                pointcloud.PointCloud(scaled, epsilon=self.epsilon),
-                # The solver takes the weights' logarithm, whose derivative must stay finite.
-                a=jnp.maximum(weights, 1e-12),
-                min_iterations=self.iterations,
-                max_iterations=self.iterations,
-                inner_iterations=1,
-                # Implicit differentiation does not lower for accelerators.
-                implicit_diff=None,
-            ).matrix
+            cloud = pointcloud.PointCloud(scaled, epsilon=self.epsilon)
+            zeros = jnp.zeros_like(weights)
+            potentials, _ = lax.scan(iterate, (zeros, zeros), length=self.iterations)
+            plan = cloud.transport_from_potentials(*potentials)
             return (plan.T @ points) / plan.sum(axis=0)[:, None]
 
 

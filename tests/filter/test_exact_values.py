@@ -60,11 +60,13 @@ def test_nile_with_and_without_gaps(method, resample):
 
 
 @pytest.mark.parametrize("threshold", [0.1, 0.5, 1])
+@pytest.mark.slow
 def test_every_ess_threshold_has_the_same_limit(threshold):
     (estimates,) = nile_estimates(FULL_NILE, nile.volumes()[None], ess_threshold=threshold)
     assert_unbiased(estimates, NILE_LOG_LIKELIHOOD)
 
 
+@pytest.mark.slow
 def test_any_positive_look_ahead_has_the_same_limit():
     model = dataclasses.replace(nile.MODEL, look_ahead=lambda p, x, y, u: 5 + jnp.sin(x / 30) / 2)
     (estimates,) = nile_estimates(model, nile.volumes()[None], method="auxiliary", ess_threshold=1)
@@ -121,6 +123,7 @@ def test_a_few_particles_are_unbiased_on_a_small_hmm(options):
     assert_unbiased(estimates, forward_algorithm(HMM_PARAMS), precision=0.01)
 
 
+@pytest.mark.slow
 def test_expanding_from_drawn_first_states_is_unbiased():
     model = dataclasses.replace(HMM, expand_init=None)
     estimates = over_keys(

@@ -84,6 +84,7 @@ def test_unobserved_steps_add_exactly_nothing():
     np.testing.assert_allclose(flagged.increments, out.increments, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_density_that_knows_nothing_of_nan_still_gets_finite_gradients():
     def total(scale, series):
         # The parameter comes in through a closure, where no mask on the arguments would reach it.

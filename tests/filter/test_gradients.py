@@ -55,6 +55,7 @@ def test_the_default_gradient_on_nile(model, method):
     assert_mean(draws, nile.OFF_PEAK_GRADIENT)
 
 
+@pytest.mark.slow
 def test_the_naive_gradient_has_the_wrong_sign_on_nile():
     draws = gradients(
         nile.MODEL, nile.OFF_PEAK, nile.volumes(), 500, 50, gradient="naive", ess_threshold=1
@@ -82,11 +83,13 @@ def test_a_discrete_hmms_gradient_is_the_forward_algorithms(method, number):
         assert_mean(draws[name], exact, slack=0.002)
 
 
+@pytest.mark.slow
 def test_without_a_density_a_discrete_draw_has_no_gradient():
     model = dataclasses.replace(HMM, log_init=None, log_step=None)
     assert not gradients(model, HMM_PARAMS, HMM_YS, 50, 2)["next"].any()
 
 
+@pytest.mark.slow
 def test_soft_resampling_passes_on_a_gradient_that_naive_drops():
     # The weights of step 1 alone depend on the parameter, and step 2's increment feels them.
     model = dataclasses.replace(

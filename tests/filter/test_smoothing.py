@@ -37,6 +37,7 @@ def test_fixed_lag_matches_kalman_on_the_series_so_far(result, lag):
     assert_moments(smc.fixed_lag(result, lag), mean, variance, 0.06)
 
 
+@pytest.mark.slow
 def test_backward_sampling_matches_kalman_with_inputs():
     # Known pushes only add their running sum to the level.
     pushes = np.random.default_rng(0).normal(0, 300, len(YS)) * (np.arange(len(YS)) > 0)

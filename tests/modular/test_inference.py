@@ -41,6 +41,7 @@ def test_every_field_equals_enumeration(options, tolerance):
     assert result.log_likelihood == pytest.approx(logsumexp(joint[:, -1]), abs=tolerance)
 
 
+@pytest.mark.slow
 def test_the_path_is_the_most_probable_even_when_the_hypotheses_do_not_fit():
     episodes = np.float32(np.random.default_rng(0).standard_normal((20, 4, 2)))
     results = compsmc.infer(MODEL, episodes, inputs=[INPUTS] * 20, num_particles=12)
@@ -69,6 +70,7 @@ def test_results_are_in_the_datas_units():
     assert scaled.log_likelihood == pytest.approx(plain.log_likelihood - stretch, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_with_feedback_predictions_are_one_step_ahead():
     model = random_model(dataclasses.replace(CONFIG, num_modules=1, feedback=True))
     changed = YS.copy()
@@ -113,6 +115,7 @@ def test_samples_follow_the_models_law():
     assert noise.std() == pytest.approx(np.exp(MODEL.params["noise"]["log_scale"]), rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_model_with_feedback_hears_its_own_samples():
     model = random_model(dataclasses.replace(CONFIG, num_modules=1, input_size=0, feedback=True))
     long, short = compsmc.sample(model, lengths=[1000, 1])

@@ -52,6 +52,7 @@ def test_few_particles_give_an_unbiased_likelihood_and_its_gradient(method):
 
 
 @pytest.mark.parametrize("temperature", [None, 0.01])
+@pytest.mark.slow
 def test_the_papers_bootstrap_filter_has_the_same_limit(temperature):
     options = {"num_particles": 250, "method": "bootstrap", "temperature": temperature}
     values = over_keys(
