@@ -13,6 +13,13 @@ def whole_number(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -
     return operator.index(value)
 
 
+def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    """Checks that the argument `name` is among `choices`."""
+    if value not in choices:
+        listed = ", ".join(map(repr, choices[:-1]))
+        raise ValueError(f"`{name}` must be {listed} or {choices[-1]!r}, not {value!r}.")
+
+
 def checked_seed(seed: Any) -> int:
     """Returns `seed`, having checked that a random key can hold all of it."""
     return whole_number("seed", seed, least=0, most=2**32 - 1)

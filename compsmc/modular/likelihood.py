@@ -1,6 +1,7 @@
 """The modular model as a `compsmc.filter.Model`, and its marginal likelihood."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from compsmc import filter as smc
+from compsmc.modular.arguments import one_of
 from compsmc.modular.network import Config, Cue, Hidden, Params, before_start, children, variance
 
 
@@ -47,7 +49,11 @@ def draw_child(
     if temperature is None:
         choice = jax.random.categorical(key, log_probabilities)
         return jax.tree.map(lambda leaf: leaf[choice], options)
-    mixture = smc.gumbel_softmax(key, log_probabilities, temperature)
+    return _mixed(key, options, log_probabilities, temperature)
+
+
+def _mixed(key: Array, options: Hidden, logits: Array, temperature: float) -> Hidden:
+    mixture = smc.gumbel_softmax(key, logits, temperature)
     return jax.tree.map(lambda x: jnp.tensordot(mixture, x, 1, precision="highest"), options)
 
 
@@ -61,6 +67,26 @@ def state_space_model(config: Config, temperature: float | None = None) -> smc.M
         expand_init=lambda params, cue: children(config, params, before_start(config, params), cue),
         expand=functools.partial(children, config),
         log_obs=functools.partial(log_emission, config),
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _relaxed_guided_model(config: Config, temperature: float) -> smc.Model:
+    """Equations 10 to 14 with a Gumbel-softmax draw. Its input is (cue, y).
+
+    A mixture has no density to weigh by, so the state carries the weight of equation 14.
+    """
+
+    def step(key: Array, params: Params, state: tuple[Hidden, Any], u: tuple[Cue, Array]) -> Any:
+        cue, y = u
+        options, log_gate = children(config, params, state[0], cue)
+        joint = log_gate + jax.vmap(lambda h: log_emission(config, params, h, y, cue))(options)
+        return _mixed(key, options, joint, temperature), jax.nn.logsumexp(joint)
+
+    return smc.Model(
+        init=lambda key, params, u: step(key, params, (before_start(config, params), None), u),
+        step=step,
+        log_obs=lambda params, state, y, u: state[1],
     )
 
 
@@ -87,9 +113,9 @@ def log_likelihood(
         num_particles: K. "expand" is exact while N**T <= K.
         method: "expand"; "guided" (equations 10 to 14); or "bootstrap" (equations 5 to 8). The
             last two resample at every step.
-        temperature: for "bootstrap", mixes the modules by a Gumbel-softmax draw and
-            backpropagates plainly, as the paper does in training. Without it the choices are
-            hard, and the gate gets no gradient.
+        temperature: for those two, mixes the modules by a Gumbel-softmax draw and backpropagates
+            plainly, as the paper does in training. Without it the choices are hard, and under
+            "bootstrap" the gate gets no gradient.
     """
     cues = make_cues(config, ys, inputs)
     return estimate(key, config, params, jnp.asarray(ys), cues, num_particles, method, temperature)
@@ -106,17 +132,20 @@ def estimate(
     temperature: float | None,
 ) -> Array:
     """`log_likelihood`, for cues [T, ...] that training may have steered."""
-    if method not in ("expand", "guided", "bootstrap"):
-        raise ValueError(f"`method` must be 'expand', 'guided' or 'bootstrap', not {method!r}.")
-    if temperature is not None and method != "bootstrap":
-        raise ValueError("`temperature` goes with method='bootstrap'.")
+    one_of("method", method, ("expand", "guided", "bootstrap"))
+    if temperature is not None and method == "expand":
+        raise ValueError("`temperature` goes with method='bootstrap' or 'guided'.")
+    inputs: Any = cues
+    model = state_space_model(config, temperature)
+    if temperature is not None and method == "guided":
+        model, inputs, method = _relaxed_guided_model(config, temperature), (cues, ys), "bootstrap"
     return smc.run(
         key,
-        state_space_model(config, temperature),
+        model,
         params,
         ys,
         num_particles,
-        inputs=cues,
+        inputs=inputs,
         method=method,
         ess_threshold=1,
         gradient="stop_gradient" if temperature is None else "naive",

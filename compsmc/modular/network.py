@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from compsmc.modular.arguments import whole_number
+from compsmc.modular.arguments import one_of, whole_number
 from compsmc.modular.cells import Elman, xavier
 
 PyTree: TypeAlias = Any
@@ -31,9 +31,16 @@ class Config:
         gate_cell: any Flax recurrent cell. It sees the input and the previous choice.
         feedback: whether modules also see the previous y, or their own prediction where that is
             missing. In the paper they do not.
+        reset: whether a module starts from the initial state whenever it is switched to, as in the
+            paper's motor task.
+        own_readouts: whether each module has a readout of its own.
+        transitions: "learned" leaves the choice to the gate. With "durations" the gate says only
+            when to switch, and all other modules are equally likely to follow. "uniform" is the
+            paper's control without a gate.
         noise: "scalar" is the paper's one standard deviation. "diagonal" has one for each column,
             another for the first step, and a variance that grows with the steps since the last
-            observation. Neither falls below 0.001.
+            observation (unless modules reset and see no y, so that errors cannot build up).
+            Neither falls below 0.001.
         init_scale: the gain of the readouts' initial weights.
     """
 
@@ -43,6 +50,9 @@ class Config:
     module_cell: nn.RNNCellBase = Elman(activation="identity")  # noqa: RUF009
     gate_cell: nn.RNNCellBase = Elman(activation="tanh")  # noqa: RUF009
     feedback: bool = False
+    reset: bool = False
+    own_readouts: bool = False
+    transitions: str = "learned"
     noise: str = "scalar"
     init_scale: float = 0.01
 
@@ -50,8 +60,8 @@ class Config:
         whole_number("num_modules", self.num_modules, most=MAX_MODULES)
         whole_number("output_size", self.output_size)
         whole_number("input_size", self.input_size, least=0)
-        if self.noise not in ("scalar", "diagonal"):
-            raise ValueError(f"`noise` must be 'scalar' or 'diagonal', not {self.noise!r}.")
+        one_of("transitions", self.transitions, ("learned", "durations", "uniform"))
+        one_of("noise", self.noise, ("scalar", "diagonal"))
 
 
 class Hidden(NamedTuple):
@@ -102,6 +112,10 @@ class Cue(NamedTuple):
     steering: Steering | None = None
 
 
+def _copies(tree: PyTree, number: int) -> PyTree:
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (number, *leaf.shape)), tree)
+
+
 @functools.partial(jax.jit, static_argnames="config")
 def init(key: Array, config: Config) -> Params:
     """Returns initial parameters: a nested dictionary, whose modules are stacked on axis 0."""
@@ -127,6 +141,8 @@ def init(key: Array, config: Config) -> Params:
     if config.noise == "diagonal":
         noise |= {"log_first": jnp.zeros(size), "log_growth": jnp.zeros(size)}
     modules = network(module_key, config.module_cell, width, number, size)
+    if config.own_readouts:
+        modules["readout"] = _copies(modules["readout"], number)
     return {"gate": gate, "modules": modules, "noise": noise}
 
 
@@ -141,6 +157,15 @@ def before_start(config: Config, params: Params) -> Hidden:
 
 def _read_out(readout: Params, features: PyTree) -> Array:
     return features @ readout["kernel"] + readout["bias"]
+
+
+def _log_transitions(config: Config, logits: Array, previous: Array) -> Array:
+    """Returns [N] the next module's log-probabilities, after the choice `previous` [N]."""
+    if config.transitions == "learned" or config.num_modules == 1:
+        return jax.nn.log_softmax(logits)
+    if config.transitions == "uniform":
+        return jax.nn.log_softmax(jnp.zeros_like(logits))
+    return jax.nn.log_softmax(previous * logits)
 
 
 def _steered(log_gate: Array, previous: Array, steering: Steering | None) -> Array:
@@ -160,25 +185,28 @@ def children(config: Config, params: Params, hidden: Hidden, cue: Cue) -> tuple[
     if x.size == 0:
         x = jnp.zeros(1, x.dtype)  # Flax cannot initialise weights for no input at all
 
+    def run_module(weights: Params, stays: Array) -> PyTree:
+        state = hidden.module
+        if config.reset:
+            state = jax.tree.map(lambda a, b: stays * a + (1 - stays) * b, state, modules["start"])
+        return config.module_cell.apply({"params": weights}, state, x)
+
     # A small standard deviation magnifies the rounding of an accelerator's default products.
     with jax.default_matmul_precision("highest"):
         gate_state, features = config.gate_cell.apply(
             {"params": gate["cell"]}, hidden.gate, jnp.concatenate([cue.x, hidden.choice])
         )
         logits = _read_out(gate["readout"], features)
-        module_states, features = jax.vmap(
-            lambda weights: config.module_cell.apply({"params": weights}, hidden.module, x)
-        )(modules["cell"])
-        means = _read_out(modules["readout"], features)
-
-    def copies(tree: PyTree) -> PyTree:
-        return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (number, *leaf.shape)), tree)
+        module_states, features = jax.vmap(run_module)(modules["cell"], hidden.choice)
+        read_out = jax.vmap(_read_out) if config.own_readouts else _read_out
+        means = read_out(modules["readout"], features)
 
     # Padding has one outcome and moves nothing, so it can neither branch nor overflow.
     choices = jnp.eye(number, dtype=logits.dtype)
-    moved = (copies(gate_state), module_states, means)
+    moved = (_copies(gate_state, number), module_states, means)
     kept = jax.tree.map(lambda new, old: jnp.where(cue.live, new, old), moved, tuple(hidden[1:]))
-    log_gate = _steered(jax.nn.log_softmax(logits), hidden.choice, cue.steering)
+    log_gate = _log_transitions(config, logits, hidden.choice)
+    log_gate = _steered(log_gate, hidden.choice, cue.steering)
     return Hidden(choices, *kept), jnp.where(cue.live, log_gate, jnp.log(choices[0]))
 
 
@@ -187,5 +215,7 @@ def variance(config: Config, params: Params, cue: Cue) -> Array:
     parts = {name: jnp.exp(2 * value) for name, value in params["noise"].items()}
     total = parts["log_scale"]
     if config.noise == "diagonal":
-        total = jnp.where(cue.gap < 0, parts["log_first"], total + cue.gap * parts["log_growth"])
+        if config.feedback or not config.reset:
+            total += cue.gap * parts["log_growth"]
+        total = jnp.where(cue.gap < 0, parts["log_first"], total)
     return total + _NOISE_FLOOR**2

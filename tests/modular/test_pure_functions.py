@@ -51,10 +51,12 @@ def test_few_particles_give_an_unbiased_likelihood_and_its_gradient(method):
     assert_mean(weighted, exact_gradient["gate"]["readout"]["bias"])
 
 
-@pytest.mark.parametrize("temperature", [None, 0.01])
+@pytest.mark.parametrize(
+    ("method", "temperature"), [("bootstrap", None), ("bootstrap", 0.01), ("guided", 0.01)]
+)
 @pytest.mark.slow
-def test_the_papers_bootstrap_filter_has_the_same_limit(temperature):
-    options = {"num_particles": 250, "method": "bootstrap", "temperature": temperature}
+def test_the_papers_filters_have_the_same_limit(method, temperature):
+    options = {"num_particles": 250, "method": method, "temperature": temperature}
     values = over_keys(
         lambda k: modular.log_likelihood(k, CONFIG, PARAMS, YS, INPUTS, **options), 100
     )
@@ -82,6 +84,16 @@ def test_padding_changes_neither_likelihood_nor_gradient(options):
 def test_generate_follows_the_path():
     found = jax.jit(jax.vmap(lambda path: modular.generate(CONFIG, PARAMS, path, INPUTS)))(PATHS)
     np.testing.assert_allclose(found, enumerate_paths(PARAMS)[1], atol=1e-5)
+
+
+def test_a_module_that_resets_ignores_what_came_before_and_has_its_own_readout():
+    config = dataclasses.replace(CONFIG, reset=True, own_readouts=True)
+    params = random_params(config)
+    found = modular.generate(config, params, [0, 0, 2, 2], INPUTS)
+    own = jax.tree.map(lambda stack: stack[2], params["modules"]["readout"])
+    shared = params | {"modules": params["modules"] | {"readout": own}}
+    alone = modular.generate(CONFIG, shared, [2, 2, 0, 0], np.roll(INPUTS, 2, axis=0))
+    np.testing.assert_allclose(found[2:], alone[:2], atol=1e-6)
 
 
 @pytest.mark.parametrize(
