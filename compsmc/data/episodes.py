@@ -135,6 +135,13 @@ def cut(episodes: Episodes, longest: int) -> Episodes:
     )
 
 
+def with_spare_rows(episodes: Episodes) -> Episodes:
+    """Pads small data to a power of 2 rows, so that sets of like size share compiled code."""
+    rows = len(episodes.ys)
+    spare = ((0, 2 ** (rows - 1).bit_length() - rows if rows < 2**20 else 0), (0, 0))
+    return episodes._replace(ys=np.pad(episodes.ys, spare), inputs=np.pad(episodes.inputs, spare))
+
+
 def by_padded_length(lengths: np.ndarray) -> list[tuple[int, np.ndarray]]:
     """Groups the places of `lengths` [B] by the next power of 2, so that few shapes compile."""
     rounded = 2 ** np.ceil(np.log2(np.maximum(lengths, 16))).astype(int)

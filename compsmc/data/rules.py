@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +15,13 @@ class Labelled(NamedTuple):
 
     Attributes:
         ys: [B, T, D] outputs, NaN in the padding.
-        inputs: [B, T, D] inputs.
+        inputs: [B, T, D] inputs, or None.
         paths: [B, T] the true operation of each step, -1 in the padding. For evaluation only.
         lengths: [B]
     """
 
     ys: np.ndarray
-    inputs: np.ndarray
+    inputs: Any
     paths: np.ndarray
     lengths: np.ndarray
 
@@ -66,19 +66,34 @@ def episodes(
     The defaults give the paper's task. Otherwise y_t = squash(y_{t-1} @ operations[s]) + x_t, for
     `operations` [N, D, D] that last `durations` [N].
     """
-    operations = shifts() if operations is None else operations
+    return along(rng, unroll(tasks, durations)[0], operations, squash)
+
+
+def unroll(tasks: np.ndarray, durations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each step's operation [B, T], -1 in the padding, and the steps since it began."""
     ends = np.cumsum(durations[tasks], axis=1)
     steps = np.arange(durations.max() * tasks.shape[1])
     segment = (steps[:, None] >= ends[:, None, :-1]).sum(axis=-1)
     real = steps < ends[:, -1:]
-    paths = np.take_along_axis(tasks, segment, axis=1)
+    ages = steps - np.take_along_axis(ends - durations[tasks], segment, axis=1)
+    return np.where(real, np.take_along_axis(tasks, segment, axis=1), -1), ages * real
+
+
+def along(
+    rng: np.random.Generator,
+    paths: np.ndarray,
+    operations: np.ndarray | None = None,
+    squash: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Labelled:
+    """Returns one episode for each of `paths` [B, T], which are -1 in the padding."""
+    operations = shifts() if operations is None else operations
     inputs = rng.standard_normal((*paths.shape, operations.shape[-1]))
     ys = inputs.copy()
-    for t in steps[1:]:
+    for t in range(1, paths.shape[1]):
         moved = np.einsum("bi,bij->bj", ys[:, t - 1], operations[paths[:, t]])
         ys[:, t] += squash(moved) if squash else moved
-    ys[~real] = np.nan
-    return Labelled(ys, inputs, np.where(real, paths, -1), ends[:, -1])
+    ys[paths < 0] = np.nan
+    return Labelled(ys, inputs, paths, (paths >= 0).sum(axis=1))
 
 
 def sparsify(rng: np.random.Generator, data: Labelled, probability: float = 0.25) -> Labelled:
