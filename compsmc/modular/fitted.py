@@ -46,12 +46,14 @@ class FittedModel:
         params: for the functions of `compsmc.modular`, which work in the model's units.
         output_scaling: of `ys`, or None for none.
         input_scaling: of `inputs`, or None for none.
+        reference: [R, 3] how well familiar episodes are explained, from `calibrate`; or None.
     """
 
     config: Config
     params: Params = dataclasses.field(repr=False)
     output_scaling: Scaling | None = dataclasses.field(default=None, repr=False)
     input_scaling: Scaling | None = dataclasses.field(default=None, repr=False)
+    reference: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
 
 def scalings(model: FittedModel) -> tuple[Scaling, Scaling]:

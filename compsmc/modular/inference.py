@@ -13,10 +13,11 @@ from jax import Array
 
 from compsmc import filter as smc
 from compsmc.data.episodes import Episodes, by_padded_length, gather, padded
-from compsmc.modular.arguments import checked_seed, whole_number
+from compsmc.modular.arguments import checked_seed, one_of, whole_number
 from compsmc.modular.fitted import FittedModel, in_model_units, scalings
 from compsmc.modular.likelihood import make_cues, state_space_model
-from compsmc.modular.network import Config, Hidden, Params, variance
+from compsmc.modular.network import Config, Cue, Hidden, Params, variance
+from compsmc.modular.novelty import novelty, standing
 from compsmc.modular.paths import follow, log_joint
 
 MAX_PARTICLE_STEPS = 2**26
@@ -24,6 +25,7 @@ _LAG = 32
 _WIDTHS = (256, 1024, 4096)
 _LOST_DEVIATIONS = 5.0
 _LOST_NATS = 10.0
+_TIED_NATS = 0.02
 _CHILD_STEPS_AT_ONCE = 2**18
 
 
@@ -38,6 +40,9 @@ class Inference:
         prediction: [T, D] the outputs along `path`, in the data's units; one step ahead if the
             modules see y.
         log_likelihood: log p(ys | inputs), in the data's units.
+        novelty: the share of familiar episodes, of like length and feedback, that the model
+            explains better. It is uniform from 0 to 1 on familiar episodes, so one in a hundred of
+            them passes 0.99. NaN if nothing was observed, or the model was never calibrated.
     """
 
     path: np.ndarray
@@ -45,6 +50,7 @@ class Inference:
     smoothed: np.ndarray
     prediction: np.ndarray
     log_likelihood: float
+    novelty: float
 
 
 def _module(hidden: Hidden) -> Array:
@@ -53,6 +59,16 @@ def _module(hidden: Hidden) -> Array:
 
 def _module_probabilities(hidden: Hidden, weights: Array) -> Array:
     return (weights[:, None] * hidden.choice).sum(axis=0)
+
+
+def _tie_breakers(key: Array, cues: Cue, shape: tuple[int, ...]) -> Array:
+    """Returns small random amounts that differ with the pattern of an episode's gaps.
+
+    Where all successors are equally likely, those that pass unobserved are tied. Rounding would
+    settle every such tie for the same module.
+    """
+    pattern = cues.live * cues.gap.astype(jnp.int32) * jnp.arange(len(cues.gap)) ** 2
+    return _TIED_NATS * jax.random.uniform(jax.random.fold_in(key, pattern.sum()), shape)
 
 
 class _Found(NamedTuple):
@@ -100,6 +116,8 @@ def _infer_batch(
             ranks = jax.vmap(lambda path: log_joint(config, params, path, ys, cues), 1)(
                 lines.particles
             )
+        if config.transitions != "learned":
+            ranks += _tie_breakers(key, cues, ranks.shape)
         path = lines.particles[:, jnp.nanargmax(ranks)]
         means = follow(config, params, path, ys, cues).means
         variances = jax.vmap(functools.partial(variance, config, params))(cues)
@@ -178,8 +196,7 @@ def infer(
     Returns:
         One result an episode.
     """
-    if method not in ("expand", "bootstrap"):
-        raise ValueError(f"`method` must be 'expand' or 'bootstrap', not {method!r}.")
+    one_of("method", method, ("expand", "bootstrap"))
     scaling, _ = scalings(model)
     episodes = in_model_units(model, gather(ys, inputs, lengths))
     key = jax.random.key(checked_seed(seed))
@@ -193,6 +210,7 @@ def infer(
 
     seen = ~np.isnan(episodes.ys)
     stretches = np.add.reduceat(seen @ np.log(scaling.scale), episodes.starts)
+    cells = np.add.reduceat(seen.sum(axis=1), episodes.starts)
     results: dict[int, _Found] = {}
     wanted = np.arange(len(episodes.lengths))
     for width in widths:
@@ -222,6 +240,9 @@ def infer(
             smoothed=found.smoothed,
             prediction=scaling.undo(found.means),
             log_likelihood=float(found.log_likelihood - stretches[index]),
+            novelty=novelty(
+                model.reference, standing(found.log_likelihood, cells[index], *found.means.shape)
+            ),
         )
         for index, found in sorted(results.items())
     ]

@@ -13,7 +13,7 @@ from compsmc.modular.fitted import FittedModel, Scaling, scalings
 from compsmc.modular.network import Config, PyTree, init
 from compsmc.training.files import read_arrays, write_arrays
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KIND = "modular"
 
 # A file picks a cell from this table by name. It can never name code to import.
@@ -46,7 +46,8 @@ def _build_cell(description: dict[str, Any]) -> nn.RNNCellBase:
 
 def _contents(model: FittedModel) -> PyTree:
     outputs, inputs = scalings(model)
-    return {"params": model.params, "outputs": outputs, "inputs": inputs}
+    rest = {"outputs": outputs, "inputs": inputs, "reference": model.reference}
+    return {"params": model.params, **rest}
 
 
 def _named(tree: PyTree) -> dict[str, Any]:
@@ -59,7 +60,10 @@ def _named(tree: PyTree) -> dict[str, Any]:
 def _assemble(config: Config, arrays: dict[str, np.ndarray]) -> FittedModel:
     """Returns the model of `arrays`, if they are what `config` calls for."""
     shapes = jax.eval_shape(lambda: init(jax.random.key(0), config))
-    template = _contents(FittedModel(config, shapes))
+    reference = None
+    if "reference" in arrays:
+        reference = np.zeros((max(arrays["reference"].size // 3, 1), 3))
+    template = _contents(FittedModel(config, shapes, reference=reference))
     wanted = _named(template)
     if odd := sorted(wanted.keys() ^ arrays.keys()):
         raise ValueError(f"the arrays {odd} are missing or unexpected")
@@ -69,7 +73,8 @@ def _assemble(config: Config, arrays: dict[str, np.ndarray]) -> FittedModel:
         if array.dtype.kind != "f" or not np.isfinite(array).all():
             raise ValueError(f"{name} does not hold finite floating-point numbers")
     tree = jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])
-    return FittedModel(config, tree["params"], Scaling(*tree["outputs"]), Scaling(*tree["inputs"]))
+    units = Scaling(*tree["outputs"]), Scaling(*tree["inputs"])
+    return FittedModel(config, tree["params"], *units, tree["reference"])
 
 
 def save(model: FittedModel, path: str | os.PathLike[str]) -> None:
@@ -92,9 +97,10 @@ def save(model: FittedModel, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> FittedModel:
     """Reads a model that `save` wrote. It imports and runs nothing that the file names."""
     arrays, record = read_arrays(Path(path))
-    if (version := record.get("format_version")) != FORMAT_VERSION:
+    # Version 1 lacks only what has a default.
+    if (version := record.get("format_version")) not in (1, FORMAT_VERSION):
         raise ValueError(
-            f"{path} has format version {version!r}, and this compsmc reads version "
+            f"{path} has format version {version!r}, and this compsmc reads versions up to "
             f"{FORMAT_VERSION}. Upgrade compsmc."
         )
     try:

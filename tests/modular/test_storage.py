@@ -11,6 +11,7 @@ import safetensors.numpy
 
 import compsmc
 from compsmc.modular.fitted import Scaling
+from compsmc.modular.storage import FORMAT_VERSION
 from compsmc.training.files import read_arrays, write_arrays
 from tests.modular.tiny import CONFIG, INPUTS, YS, random_model
 
@@ -27,6 +28,7 @@ def path(tmp_path):
     "changes",
     [
         {"feedback": True, "noise": "diagonal", "input_size": 0, "num_modules": np.int64(2)},
+        {"reset": True, "own_readouts": True, "transitions": "durations"},
         {"module_cell": nn.LSTMCell(3), "gate_cell": nn.GRUCell(2)},
     ],
 )
@@ -42,9 +44,11 @@ def test_a_model_comes_back_whole(path, changes):
     np.testing.assert_array_equal(loaded.output_scaling, model.output_scaling)
 
 
-def test_a_file_of_format_version_1_still_means_the_same():
-    expected = json.loads((STORED / "version1.json").read_text())
-    (result,) = compsmc.infer(compsmc.load(STORED / "version1.safetensors"), [YS], inputs=[INPUTS])
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_file_of_each_format_version_still_means_the_same(version):
+    expected = json.loads((STORED / f"version{version}.json").read_text())
+    model = compsmc.load(STORED / f"version{version}.safetensors")
+    (result,) = compsmc.infer(model, [YS], inputs=[INPUTS])
     for name, value in expected.items():
         np.testing.assert_allclose(getattr(result, name), value, rtol=1e-4, atol=1e-4)
 
@@ -70,13 +74,14 @@ def test_a_damaged_or_foreign_file_is_named(path, damage):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda a, r: r.update(format_version=2), "format version 2.*Upgrade"),
+        (lambda a, r: r.update(format_version=3), "format version 3.*Upgrade"),
         (
             lambda a, r: r["config"]["gate_cell"].update(type="this.Cell"),
             "unknown cell 'this.Cell'",
         ),
         (lambda a, r: r["config"]["gate_cell"].update(activation="os.abort"), "`activation`"),
         (lambda a, r: r["config"].update(num_modules=4), "has shape"),
+        (lambda a, r: a.update(reference=np.ones((4, 2))), "reference has shape"),
         (lambda a, r: r.pop("config"), "lacks 'config'"),
         (lambda a, r: a.pop("params/gate/start"), "params/gate/start"),
     ],
