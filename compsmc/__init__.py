@@ -7,8 +7,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from compsmc.modular.calibration import calibrate
     from compsmc.modular.fitted import FittedModel
     from compsmc.modular.fitting import fit
+    from compsmc.modular.growth import grow
     from compsmc.modular.inference import Inference, infer
     from compsmc.modular.sampling import Sample, sample
     from compsmc.modular.storage import load, save
@@ -21,7 +23,9 @@ __all__ = [
     "Inference",
     "Sample",
     "TrainingDiverged",
+    "calibrate",
     "fit",
+    "grow",
     "infer",
     "load",
     "sample",
@@ -33,7 +37,9 @@ _HOMES = {
     "Inference": "modular.inference",
     "Sample": "modular.sampling",
     "TrainingDiverged": "training.loop",
+    "calibrate": "modular.calibration",
     "fit": "modular.fitting",
+    "grow": "modular.growth",
     "infer": "modular.inference",
     "load": "modular.storage",
     "sample": "modular.sampling",

@@ -6,7 +6,7 @@ import math
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
+from jax import Array, lax
 
 from compsmc.data.episodes import Episodes, padded
 from compsmc.modular.arguments import whole_number
@@ -108,12 +108,14 @@ class MarginalLikelihood:
         recipe: the budget and schedule.
         length: the number of steps of the longest episode.
         segment_length: the mean length of a segment under the sticky prior.
+        frozen: how many modules, from the first, stay as they are, with all that they share.
     """
 
     config: Config
     recipe: Recipe
     length: int
-    segment_length: float
+    segment_length: float = 1
+    frozen: int = 0
 
     @property
     def num_steps(self) -> int:
@@ -125,6 +127,21 @@ class MarginalLikelihood:
 
     def optimizer(self) -> optax.GradientTransformation:
         return self.recipe.optimizer()
+
+    def held(self, params: Params) -> Params:
+        """Returns `params`, with no gradient to the frozen ones. Adam then leaves them alone."""
+        if not self.frozen:
+            return params
+
+        def hold_first(stack: Array) -> Array:
+            return jnp.concatenate([lax.stop_gradient(stack[: self.frozen]), stack[self.frozen :]])
+
+        stacked = ("cell", "readout") if self.config.own_readouts else ("cell",)
+        modules = {
+            name: jax.tree.map(hold_first if name in stacked else lax.stop_gradient, part)
+            for name, part in params["modules"].items()
+        }
+        return params | {"modules": modules}
 
     def loss(self, params: Params, key: Array, step: Array, data: Episodes) -> Array:
         recipe, done = self.recipe, step / self.recipe.num_steps
@@ -149,7 +166,7 @@ class MarginalLikelihood:
             )
             cues = cues._replace(steering=steering)
         settings = recipe.num_particles, recipe.method, recipe.temperature
-        return -estimate(filter_key, self.config, params, ys, cues, *settings) / steps
+        return -estimate(filter_key, self.config, self.held(params), ys, cues, *settings) / steps
 
 
 def hide_steps(key: Array, ys: Array, share: float) -> Array:

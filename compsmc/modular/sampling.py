@@ -31,7 +31,7 @@ class Sample:
 
 
 @functools.partial(jax.jit, static_argnames="config")
-def _draw(config: Config, params: Params, keys: Array, inputs: Array) -> tuple[Array, Array]:
+def draw(config: Config, params: Params, keys: Array, inputs: Array) -> tuple[Array, Array]:
     """Returns outputs [B, T, D] and paths [B, T], for `keys` [B] and `inputs` [B, T, U]."""
 
     # The drawn y is part of the state, because modules with feedback see it at the next step.
@@ -92,7 +92,7 @@ def sample(
         batch = np.stack(
             [np.pad(drives[i], ((0, length - len(drives[i])), (0, 0))) for i in members]
         )
-        drawn = jax.device_get(_draw(model.config, model.params, keys[members], batch))
+        drawn = jax.device_get(draw(model.config, model.params, keys[members], batch))
         for index, ys, path in zip(members, *drawn, strict=True):
             steps = len(drives[index])
             samples[index] = Sample(output_scaling.undo(ys[:steps]), path[:steps])
