@@ -8,14 +8,15 @@ OPTIONS = $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") \
 	$(if $(RECIPE),--recipe $(RECIPE)) $(if $(STEPS),--steps $(STEPS)) $(if $(REDRAW),--redraw)
 
 .DEFAULT_GOAL := help
-.PHONY: help install rule-experiment benchmark benchmark-gradients benchmark-fit \
-	test test-quick lint format
+.PHONY: help install rule-experiment controls-experiment meta-learning-experiment \
+	motor-experiment mismatch-experiment growth-experiment recipes-experiment \
+	benchmark benchmark-gradients benchmark-fit test test-quick lint format
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-21s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-25s %s\n", $$1, $$2 }' Makefile
 	@echo
-	@echo "  Experiments take SEEDS=0,1,2, OUT=folder and REDRAW=1."
-	@echo "  rule-experiment also takes RECIPE=paper and STEPS=100."
+	@echo "  Experiments and benchmarks take SEEDS=0,1,2, OUT=folder and REDRAW=1."
+	@echo "  Experiments also take RECIPE=paper and STEPS=100."
 
 install: $(READY) ## Make the environment (the other targets do so when they need it)
 
@@ -27,6 +28,24 @@ $(READY): pyproject.toml $(CONSTRAINTS)
 
 rule-experiment: $(READY) ## Reproduce Figure 2: rule learning and one-shot inference
 	$(BIN)/compsmc experiment rule $(OPTIONS)
+
+controls-experiment: $(READY) ## Reproduce Figure 3a-d: GRUs, and the model without its gate
+	$(BIN)/compsmc experiment controls $(OPTIONS)
+
+meta-learning-experiment: $(READY) ## Reproduce Figure 3e, f: inference against gradient steps
+	$(BIN)/compsmc experiment meta-learning $(OPTIONS)
+
+motor-experiment: $(READY) ## Reproduce Figure 4: motor skills
+	$(BIN)/compsmc experiment motor $(OPTIONS)
+
+mismatch-experiment: $(READY) ## Reproduce Figure A1: too many or too few modules, and novelty
+	$(BIN)/compsmc experiment mismatch $(OPTIONS)
+
+growth-experiment: $(READY) ## Grow a model, and let fit count the modules
+	$(BIN)/compsmc experiment growth $(OPTIONS)
+
+recipes-experiment: $(READY) ## Ablate the default recipe, and time the paper's
+	$(BIN)/compsmc experiment recipes $(OPTIONS)
 
 benchmark: $(READY) ## Time the filter beside particles, cuthbert, smcx and smcjax
 	$(BIN)/compsmc experiment speed-benchmark $(OPTIONS)

@@ -4,7 +4,7 @@ An experiment is a module with:
 
 - `Config`, a frozen dataclass whose fields the command line may set;
 - `run(config, out) -> (metrics, figure_data)`, both fit for JSON, with `claims` in `metrics`;
-- `table(metrics) -> str` and `draw(metrics, figure_data) -> {name: Figure}`;
+- `table(metrics) -> str` and `draw(metrics, figure_data) -> {name: Figure or Animation}`;
 - optionally `limits(config) -> {"wall_seconds": ..., "peak_gigabytes": ...}`, as further claims.
 """
 
@@ -12,7 +12,6 @@ import dataclasses
 import importlib.metadata
 import json
 import operator
-import os
 import platform
 import resource
 import shutil
@@ -25,9 +24,13 @@ from typing import Any, TypeAlias
 
 import jax
 import matplotlib
+import numpy as np
+from matplotlib.animation import Animation
 
 from compsmc.training.checkpoints import fingerprint
 from compsmc.training.files import atomically, write_json
+
+from .workers import cores
 
 Record: TypeAlias = dict[str, Any]
 
@@ -45,6 +48,22 @@ def claim(name: str, value: float, relation: str, target: float) -> Record:
     """Returns the record of whether `value` stands in `relation` to `target`."""
     holds = bool(_RELATIONS[relation](value, target))
     return {"name": name, "value": value, "relation": relation, "target": target, "holds": holds}
+
+
+def worst_seeds(seeds: Sequence[Record], bars: Mapping[str, tuple[str, float]]) -> list[Record]:
+    """Returns a claim for each of `bars`, `{figure: (relation, target)}`, on its worst seed."""
+    worst = {">=": np.min, "<=": np.max}
+    return [
+        claim(f"{name}, worst seed", float(worst[sign]([row[name] for row in seeds])), sign, bar)
+        for name, (sign, bar) in bars.items()
+    ]
+
+
+def budget(config: Any, **limits: float) -> Record:
+    """Returns `limits` if `config` is the default, but for which seeds it names."""
+    usual = type(config)()
+    same = dataclasses.replace(config, seeds=usual.seeds) == usual
+    return limits if same and len(config.seeds) <= len(usual.seeds) else {}
 
 
 def markdown(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -66,8 +85,7 @@ def checkpoint_dir(config: Any, out: Path) -> Path:
 
 def _device() -> Record:
     device = jax.devices()[0]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return {"kind": device.device_kind, "count": jax.device_count(), "cpu_cores": cores}
+    return {"kind": device.device_kind, "count": jax.device_count(), "cpu_cores": len(cores())}
 
 
 def run(experiment: ModuleType, options: Record, out: Path, began: float) -> None:
@@ -81,7 +99,10 @@ def run(experiment: ModuleType, options: Record, out: Path, began: float) -> Non
     resumed = checkpoints.exists()
     metrics, figure_data = experiment.run(config, out)
 
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = max(
+        resource.getrusage(who).ru_maxrss
+        for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    )
     costs = {
         "wall_seconds": time.monotonic() - began,
         "peak_gigabytes": peak * (1 if sys.platform == "darwin" else 1024) / 1e9,
@@ -119,6 +140,10 @@ def report(experiment: ModuleType, out: Path) -> str:
     with matplotlib.rc_context(_STYLE):
         figures = experiment.draw(metrics, figure_data)
         for name, figure in figures.items():
+            if isinstance(figure, Animation):
+                with atomically(out / f"{name}.gif") as temporary:
+                    figure.save(temporary, writer="pillow", dpi=90)
+                continue
             for suffix in ("png", "pdf"):
                 with atomically(out / f"{name}.{suffix}") as temporary:
                     figure.savefig(temporary, dpi=150, bbox_inches="tight")
@@ -134,4 +159,4 @@ def report(experiment: ModuleType, out: Path) -> str:
     tables = f"{markdown(claims)}\n\n{experiment.table(metrics)}\n"
     with atomically(out / "table.md") as temporary:
         temporary.write_text(tables, encoding="utf-8")
-    return f"\n{tables}\nFigures in {out}, as PNG and PDF: {', '.join(figures)}"
+    return f"\n{tables}\nFigures in {out}: {', '.join(figures)}"

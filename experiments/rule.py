@@ -2,34 +2,20 @@
 
 import dataclasses
 import functools
-import warnings
 from pathlib import Path
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 import compsmc
-from compsmc import modular
 from compsmc.data import rules
-from compsmc.data.episodes import gather
-from compsmc.modular.fitted import in_model_units
-from compsmc.modular.network import Params
-from compsmc.modular.paths import run_freely
-from compsmc.modular.recipes import PAPER, MarginalLikelihood, Recipe
-from compsmc.training.checkpoints import Log
-from compsmc.training.loop import train
 
-from . import scoring
-from .harness import Record, checkpoint_dir, claim, markdown
+from . import models
+from .harness import Record, budget, checkpoint_dir, markdown, worst_seeds
 from .rule_figures import draw
+from .workers import side_by_side
 
 __all__ = ["Config", "draw", "limits", "run", "table"]
 
-_SIZE = rules.NUM_OPERATIONS
-_ARCHITECTURE = modular.Config(num_modules=_SIZE, output_size=_SIZE, input_size=_SIZE)
 _BARS = {
     "module_accuracy": (">=", 0.99),
     "gating_accuracy": (">=", 0.98),
@@ -49,82 +35,34 @@ class Config:
     steps: int | None = None
     training_episodes: int = 50_000
     test_episodes: int = 256
-    segment_length: float = 4
 
 
-@jax.jit
-def _probe(params: Params) -> tuple[Array, Array]:
-    """Returns the modules' operations [N, D, D] and the gate's transitions [5, N, N]."""
-
-    def operation(module: Array, unit: Array) -> Array:
-        # The first input sets y_1 to the unit vector, and the second step has no input.
-        inputs = jnp.stack([unit, jnp.zeros_like(unit)])
-        return modular.generate(_ARCHITECTURE, params, jnp.full(2, module), inputs)[1]
-
-    def transitions(module: Array) -> Array:
-        steps = int(rules.DURATIONS.max()) + 1
-        seen = run_freely(_ARCHITECTURE, params, jnp.full(steps, module), jnp.zeros((steps, _SIZE)))
-        return jnp.exp(seen.log_gate[1:])
-
-    modules, units = jnp.arange(_SIZE), jnp.eye(_SIZE)
-    operations = jax.vmap(jax.vmap(operation, (None, 0)), (0, None))(modules, units)
-    return operations, jax.vmap(transitions, out_axes=1)(modules)
+def _recovered(found: models.Recovery) -> dict[str, float]:
+    return {"module_accuracy": float(found.agreement.mean()), "gating_accuracy": found.gating}
 
 
-def _recovery(params: Params) -> tuple[np.ndarray, Record, Record]:
-    """Matches modules to operations. Returns the matching, the accuracies, and the probes."""
-    operations, transitions = jax.device_get(_probe(params))
-    agreement = np.array([[scoring.correlation(o, s) for o in operations] for s in rules.shifts()])
-    matching = scoring.best_matching(agreement)
-    transitions = transitions[:, matching][:, :, matching]
-    accuracies = {
-        "module_accuracy": float(agreement[np.arange(_SIZE), matching].mean()),
-        "gating_accuracy": scoring.correlation(transitions, rules.transitions()),
-    }
-    probes = {"operations": operations[matching].tolist(), "transitions": transitions.tolist()}
-    return matching, accuracies, probes
+def _monitor(data: rules.Labelled, model: compsmc.FittedModel) -> dict[str, float]:
+    error = models.error(models.solve(model, data, num_particles=16), data)
+    return {"nmse": error, **_recovered(models.recovery(model))}
 
 
-def _infer(params: Params, data: rules.Labelled, **options: Any) -> list[compsmc.Inference]:
-    model = compsmc.FittedModel(_ARCHITECTURE, params)
-    return compsmc.infer(model, data.ys, inputs=data.inputs, lengths=data.lengths, **options)
-
-
-def _monitor(data: rules.Labelled, params: Params) -> dict[str, float]:
-    predictions = [result.prediction for result in _infer(params, data, num_particles=16)]
-    return {"nmse": scoring.normalised_error(predictions, data.ys), **_recovery(params)[1]}
-
-
-def _learn(
-    config: Config, recipe: Recipe, seed: int, data: rules.Labelled, out: Path
-) -> tuple[Params, Log]:
-    """Trains one seed on unlabelled episodes, and saves its model."""
-    init_key, train_key = jax.random.split(jax.random.key(seed))
-    model = compsmc.FittedModel(_ARCHITECTURE, modular.init(init_key, _ARCHITECTURE))
+def _one_seed(config: Config, plan: models.Plan, out: Path, seed: int) -> tuple[Record, Record]:
+    """Trains, and returns the figures on held-out tasks and what to draw."""
+    rng, count = np.random.default_rng(seed), config.test_episodes
+    training_tasks, tasks = rules.split_tasks(rng)
+    data = rules.episodes(rng, rng.choice(training_tasks, config.training_episodes))
+    monitor = functools.partial(_monitor, rules.Labelled(*(x[:32] for x in data)))
     path = out / f"seed{seed}.safetensors"
-    try:
-        params, log = train(
-            train_key,
-            MarginalLikelihood(_ARCHITECTURE, recipe, data.ys.shape[1], config.segment_length),
-            model.params,
-            in_model_units(model, gather(data.ys, data.inputs, data.lengths)),
-            monitor=functools.partial(_monitor, rules.Labelled(*(x[:32] for x in data))),
-            checkpoint_dir=checkpoint_dir(config, out) / f"seed{seed}",
-            label=f"seed {seed}",
-        )
-    except compsmc.TrainingDiverged as error:
-        compsmc.save(dataclasses.replace(model, params=error.last_good), path)
-        raise compsmc.TrainingDiverged(f"Seed {seed}: {error} The model is in {path}.") from error
-    compsmc.save(dataclasses.replace(model, params=params), path)
-    return params, log
+    model, log = models.learn(plan, seed, data, path, checkpoint_dir(config, out), monitor)
 
-
-def _test(
-    rng: np.random.Generator, params: Params, tasks: np.ndarray, count: int, **options: Any
-) -> tuple[Record, Record]:
-    """Returns the figures for `count` episodes of held-out `tasks`, and the first as examples."""
-    matching, figures, pictures = _recovery(params)
-    dense = rules.episodes(rng, tasks[np.arange(count) % len(tasks)])
+    found = models.recovery(model)
+    matching, figures = found.matching, {"seed": seed, **_recovered(found)}
+    pictures: Record = {
+        "curves": log,
+        "operations": found.patterns[matching].tolist(),
+        "transitions": found.transitions[:, matching][..., matching].tolist(),
+    }
+    dense = rules.episodes(rng, models.in_turn(tasks, count))
     long = rules.episodes(rng, rules.chain_tasks(rng, tasks, count, links=4))
     cases = {
         "dense": (dense, dense),
@@ -132,60 +70,26 @@ def _test(
         "long_sparse": (long, rules.sparsify(rng, long)),
     }
     for name, (truth, shown) in cases.items():
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "After a gap")  # the accuracy counts those episodes
-            results = _infer(params, shown, **options)
-        paths = [result.path for result in results]
-        figures[f"{name}_accuracy"] = scoring.path_accuracy(paths, truth.paths, matching)
-        figures[f"{name}_nmse"] = scoring.normalised_error(
-            [r.prediction for r in results], truth.ys
-        )
-        steps = truth.lengths[0]
-        pictures[name] = {
-            "target": truth.ys[0, :steps].tolist(),
-            "observed": (~np.isnan(shown.ys[0, :steps, 0])).tolist(),
-            "true_path": truth.paths[0, :steps].tolist(),
-            "prediction": results[0].prediction.tolist(),
-            "filtered": results[0].filtered[:, matching].tolist(),
-            "path": np.argsort(matching)[paths[0]].tolist(),
-        }
+        results = models.solve(model, shown, seed=seed, **plan.inference)
+        figures[f"{name}_accuracy"] = models.accuracy(results, truth, matching)
+        figures[f"{name}_nmse"] = models.error(results, truth)
+        target = truth.ys[0, : truth.lengths[0]].tolist()
+        pictures[name] = {"target": target, **models.example(results[0], shown, matching)}
     return figures, pictures
 
 
 def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Trains and tests each seed."""
-    recipe, options = Recipe(), {}
-    if config.recipe == "paper":
-        recipe, options = PAPER, {"method": "bootstrap", "num_particles": PAPER.num_particles}
-    if config.steps is not None:
-        recipe = dataclasses.replace(recipe, num_steps=config.steps)
-
-    seeds, drawings = [], []
-    for seed in config.seeds:
-        rng = np.random.default_rng(seed)
-        training_tasks, test_tasks = rules.split_tasks(rng)
-        data = rules.episodes(rng, rng.choice(training_tasks, config.training_episodes))
-        params, log = _learn(config, recipe, seed, data, out)
-        figures, pictures = _test(
-            rng, params, test_tasks, config.test_episodes, seed=seed, **options
-        )
-        seeds.append({"seed": seed, **figures})
-        drawings.append({"curves": log, **pictures})
-
-    claims = [
-        claim(
-            f"{name}, worst seed", (min if sign == ">=" else max)(s[name] for s in seeds), sign, bar
-        )
-        for name, (sign, bar) in _BARS.items()
-    ]
-    settings = {"training": dataclasses.asdict(recipe), "inference": options}
-    return {"config": settings, "seeds": seeds, "claims": claims}, {"seeds": drawings}
+    plan = models.rule_plan(config.recipe, config.steps)
+    jobs = [functools.partial(_one_seed, config, plan, out, seed) for seed in config.seeds]
+    seeds, drawings = zip(*side_by_side(jobs), strict=True)
+    metrics = {"config": plan.record(), "seeds": seeds, "claims": worst_seeds(seeds, _BARS)}
+    return metrics, {"seeds": drawings}
 
 
 def limits(config: Config) -> Record:
     """The default run's budget on 2 cores."""
-    usual = config.recipe == "default" and config.steps is None and len(config.seeds) <= 5
-    return {"wall_seconds": 600, "peak_gigabytes": 4} if usual else {}
+    return budget(config, wall_seconds=600, peak_gigabytes=4)
 
 
 def table(metrics: Record) -> str:

@@ -4,11 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.stats import mannwhitneyu
 
 
 def best_matching(agreement: np.ndarray) -> np.ndarray:
-    """Returns [operations], the module for each, that maximises `agreement` [operations, N]."""
-    return linear_sum_assignment(np.nan_to_num(agreement), maximize=True)[1]
+    """Returns [operations], the module for each, that maximises `agreement` [operations, N].
+
+    Where there are too few modules, an operation gets -1.
+    """
+    operations, modules = linear_sum_assignment(np.nan_to_num(agreement), maximize=True)
+    matching = np.full(len(agreement), -1)
+    matching[operations] = modules
+    return matching
 
 
 def matching_by_paths(found: Sequence[np.ndarray], truth: np.ndarray, number: int) -> np.ndarray:
@@ -41,3 +48,8 @@ def normalised_error(predictions: Sequence[np.ndarray], ys: np.ndarray) -> float
     true = np.concatenate([y[1 : len(p)] for p, y in zip(predictions, ys, strict=True)])
     found = np.concatenate([prediction[1:] for prediction in predictions])
     return float(np.mean((found - true) ** 2) / np.mean(true**2))
+
+
+def auroc(higher: Sequence[float], lower: Sequence[float]) -> float:
+    """Returns the chance that one of `higher` exceeds one of `lower`. A tie counts for half."""
+    return float(mannwhitneyu(higher, lower).statistic / (len(higher) * len(lower)))

@@ -12,6 +12,12 @@ from absl.flags import argparse_flags
 
 _EXPERIMENTS = {
     "rule": "rule",
+    "controls": "controls",
+    "meta-learning": "meta_learning",
+    "motor": "motor",
+    "mismatch": "mismatch",
+    "growth": "growth",
+    "recipes": "recipes",
     "fit-benchmark": "benchmarks.fitting",
     "speed-benchmark": "benchmarks.speed",
     "gradient-benchmark": "benchmarks.gradients",

@@ -1,26 +1,19 @@
 import dataclasses
-import json
-import time
 
 import pytest
 
 import compsmc
 from compsmc.cli import main
-from compsmc.experiments import harness, rule
+from compsmc.experiments import harness, models, rule
 
-SMALL = {"seeds": (7,), "training_episodes": 2000, "test_episodes": 8}
-
-
-def run(out, **options):
-    harness.run(rule, SMALL | options, out, time.monotonic())
-    return json.loads((out / "metrics.json").read_text())
+SMALL = {"training_episodes": 2000, "test_episodes": 8}
 
 
 @pytest.mark.slow
-def test_a_short_run_recovers_the_shifts_and_can_be_redrawn(tmp_path, capsys):
+def test_a_short_run_recovers_the_shifts_and_can_be_redrawn(run, tmp_path, capsys):
     another_run = harness.checkpoint_dir(rule.Config(recipe="paper"), tmp_path)
     another_run.mkdir()
-    metrics = run(tmp_path, steps=700)
+    metrics = run(rule, steps=700, **SMALL)
     (seed,) = metrics["seeds"]
     assert seed["module_accuracy"] > 0.99
     assert seed["gating_accuracy"] > 0.9
@@ -35,10 +28,10 @@ def test_a_short_run_recovers_the_shifts_and_can_be_redrawn(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_the_papers_recipe_runs_and_an_untrained_model_misses_every_bar(tmp_path, monkeypatch):
+def test_the_papers_recipe_runs_and_an_untrained_model_misses_every_bar(run, monkeypatch):
     monkeypatch.setattr(
-        rule, "PAPER", dataclasses.replace(rule.PAPER, batch_size=4, num_particles=8)
+        models, "PAPER", dataclasses.replace(models.PAPER, batch_size=4, num_particles=8)
     )
-    metrics = run(tmp_path, recipe="paper", steps=3)
+    metrics = run(rule, recipe="paper", steps=3, **SMALL)
     assert metrics["config"]["training"]["temperature"] == 1
     assert [claim["holds"] for claim in metrics["claims"]] == [False] * 6

@@ -1,4 +1,5 @@
 import chex
+import jax
 import numpy as np
 import pytest
 from scipy.stats import ortho_group
@@ -6,14 +7,15 @@ from scipy.stats import ortho_group
 import compsmc
 from compsmc.data import rules
 from compsmc.experiments import scoring
-from compsmc.modular.switching import guess_labels
+from compsmc.experiments.models import unlabelled
+from tests.experiments.oracle import oracle
 
 
-def rotations(count, squash=None):
+def rotations(count):
     rng = np.random.default_rng(0)
     operations, durations = ortho_group.rvs(3, size=3, random_state=rng), np.array([2, 3, 4])
     return [
-        rules.episodes(rng, rng.choice(tasks, count), operations, durations, squash)
+        rules.episodes(rng, rng.choice(tasks, count), operations, durations)
         for tasks in rules.split_tasks(rng, 3)
     ]
 
@@ -47,15 +49,26 @@ def test_fit_recovers_the_modules_and_repeats_itself(tmp_path):
         fit(checkpoint_dir=tmp_path / "run", seed=1)
 
 
-# Linear regressions alone label only about three quarters of the nonlinear case.
-@pytest.mark.parametrize(
-    ("squash", "least"), [(None, 0.97), pytest.param(np.abs, 0.88, marks=pytest.mark.slow)]
-)
-def test_the_first_guess_finds_the_operations(squash, least):
-    data, _ = rotations(500, squash)
-    ys, inputs = np.float32(data.ys / np.nanstd(data.ys)), np.float32(data.inputs)
-    labels = guess_labels(np.random.default_rng(0), ys, inputs, data.paths >= 0, 3, 3)
-    assert accuracy([row[:n] for row, n in zip(labels, data.lengths, strict=True)], data) > least
+@pytest.mark.slow
+def test_grow_adds_the_missing_operation_and_leaves_the_old_ones_alone():
+    rng, old = np.random.default_rng(0), oracle([4, 0, 2])
+    tasks = rules.split_tasks(rng, 3)[0], rules.split_tasks(rng, 4)[0]
+    familiar, other, new, test = (
+        rules.episodes(rng, np.array([4, 0, 2, 5])[rng.choice(tasks[part], 300)])
+        for part in (0, 0, 1, 1)
+    )
+    old = compsmc.calibrate(old, **unlabelled(familiar))
+    assert compsmc.grow(old, **unlabelled(other)) is old
+
+    grown = compsmc.grow(old, **unlabelled(new), num_steps=1200)
+    assert grown.config.num_modules == 4
+    modules = grown.params["modules"]
+    kept = modules | {"cell": jax.tree.map(lambda stack: stack[:3], modules["cell"])}
+    chex.assert_trees_all_equal(kept, old.params["modules"])
+    results = compsmc.infer(grown, **unlabelled(test))
+    numbers = np.array([1, -1, 2, -1, 0, 3])
+    assert scoring.path_accuracy([result.path for result in results], test.paths, numbers) > 0.98
+    assert np.median([result.novelty for result in results]) < 0.8
 
 
 @pytest.mark.slow
@@ -79,6 +92,8 @@ def test_awkward_data_give_a_finite_model_even_in_64_bit_mode(float64):
         ({"num_modules": 0}, "`num_modules` must be from 1"),
         ({"num_modules": 2.5}, "`num_modules` must be an integer"),
         ({"segment_length": 0}, "`segment_length`"),
+        ({"reset": "yes"}, "`reset` must be True, False or None"),
+        ({"method": "bootstrap"}, "`method` must be 'expand' or 'guided'"),
         ({"seed": -1}, "`seed`"),
     ],
 )

@@ -1,0 +1,1 @@
+"""The rivals of one-shot inference."""

@@ -1,0 +1,64 @@
+"""A GRU learns a new task from a stream of episodes, by gradient steps."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from compsmc.modular.network import Params
+
+from .gru import Examples, outputs, squared_error
+
+_PARTS = {
+    "all": ("identity", "input", "bias", "recurrent", "start", "readout", "offset"),
+    "inputs": ("identity", "input", "bias"),
+    "embedding": ("embedding",),
+}
+
+
+class Rates(NamedTuple):
+    """Adam's rates.
+
+    Attributes:
+        task: for the new task's own weights, or its embedding.
+        shared: for the weights that were pretrained.
+    """
+
+    task: float
+    shared: float
+
+
+@functools.partial(jax.jit, static_argnames=("part", "repeats"))
+def adapt(part: str, params: Params, rates: Rates, stream: Examples, repeats: int = 1) -> Array:
+    """Returns the squared error [E] on each episode of `stream` [E, ...], before learning from it.
+
+    The task starts as the mean of the training tasks. `part` says what learns: "all" weights; the
+    "inputs" weights alone; or the "embedding", an input over the training tasks' identities, with
+    every weight frozen (Hummos et al. 2024). Each episode serves for `repeats` steps.
+    """
+    identities = params["tasks"]
+    start = params | {"identity": identities.mean(axis=0), "embedding": jnp.zeros(len(identities))}
+    optimizer = optax.chain(optax.clip_by_global_norm(1), optax.scale_by_adam())
+
+    def error(free: Params, episode: Examples) -> Array:
+        now = start | free
+        identity = now["identity"] + now["embedding"] @ identities
+        return squared_error(outputs(now, episode.inputs, identity), episode.ys)
+
+    def step(carry: tuple[Params, optax.OptState], now: tuple[Examples, Array]) -> tuple:
+        (free, state), (episode, slowing) = carry, now
+        value, gradient = jax.value_and_grad(error)(free, episode)
+        updates, state = optimizer.update(gradient, state)
+        for name in free:
+            rate = rates.task if name in ("identity", "embedding") else rates.shared
+            free = free | {name: free[name] - slowing * rate * updates[name]}
+        return (free, state), value
+
+    free = {name: start[name] for name in _PARTS[part]}
+    # Single episodes are noisy, so the rates fall as in stochastic approximation.
+    slowing = 1 / jnp.sqrt(1 + jnp.arange(len(stream.ys)) / 50)
+    steps = jax.tree.map(lambda x: x.repeat(repeats, axis=0), (stream, slowing))
+    return lax.scan(step, (free, optimizer.init(free)), steps)[1][::repeats]

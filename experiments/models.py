@@ -1,0 +1,222 @@
+"""Trains the paper's own architecture from random weights, and looks into any trained model."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+import compsmc
+from compsmc import modular
+from compsmc.data import rules
+from compsmc.data.episodes import gather, with_spare_rows
+from compsmc.modular.fitted import in_model_units, scalings
+from compsmc.modular.network import Params
+from compsmc.modular.paths import Followed, run_freely
+from compsmc.modular.recipes import PAPER, MarginalLikelihood, Recipe
+from compsmc.training.checkpoints import Log
+from compsmc.training.loop import train
+
+from . import scoring
+from .harness import Record
+
+SIZE = rules.NUM_OPERATIONS
+SEGMENT_LENGTH = 4
+
+
+class Plan(NamedTuple):
+    """What to train, how, and the options of `infer` at test."""
+
+    architecture: modular.Config
+    recipe: Recipe
+    inference: Record
+
+    def changed(self, **fields: Any) -> "Plan":
+        """Returns the plan with these `fields` of its architecture or recipe replaced."""
+
+        def part(old: Any) -> Any:
+            own = {name: fields[name] for name in vars(old) if fields.get(name) is not None}
+            return dataclasses.replace(old, **own)
+
+        return Plan(part(self.architecture), part(self.recipe), self.inference)
+
+    def scaled(self, init_scale: float) -> "Plan":
+        """Returns the plan with another gain for all initial weights."""
+        cells = {
+            name: getattr(self.architecture, name).clone(init_scale=init_scale)
+            for name in ("module_cell", "gate_cell")
+        }
+        return self.changed(init_scale=init_scale, **cells)
+
+    def record(self) -> Record:
+        """Returns the settings, for metrics.json."""
+        return {"training": dataclasses.asdict(self.recipe), "inference": self.inference}
+
+
+def rule_plan(recipe: str, steps: int | None, short: bool = False) -> Plan:
+    """Returns the rule task's plan. `short` is the paper's for Figures 3e, f and A1a to d."""
+    architecture = modular.Config(num_modules=SIZE, output_size=SIZE, input_size=SIZE)
+    plan = Plan(architecture, Recipe(), {})
+    if recipe == "paper":
+        inference = {"method": "bootstrap", "num_particles": PAPER.num_particles}
+        plan = Plan(architecture, PAPER, inference)
+        if short:
+            plan = plan.scaled(1.0).changed(learning_rate=1e-3, batch_size=128, num_steps=5000)
+    return plan.changed(num_steps=steps)
+
+
+def learn(
+    plan: Plan,
+    seed: int,
+    data: rules.Labelled,
+    path: Path,
+    checkpoints: Path | None,
+    monitor: Callable[[compsmc.FittedModel], dict[str, float]] | None = None,
+) -> tuple[compsmc.FittedModel, Log]:
+    """Trains by the likelihood alone, on `data` without its labels, and saves to `path`."""
+    init_key, train_key = jax.random.split(jax.random.key(seed))
+    wrap = functools.partial(compsmc.FittedModel, plan.architecture)
+    model = wrap(modular.init(init_key, plan.architecture))
+    try:
+        params, log = train(
+            train_key,
+            MarginalLikelihood(plan.architecture, plan.recipe, data.ys.shape[1], SEGMENT_LENGTH),
+            model.params,
+            with_spare_rows(in_model_units(model, gather(data.ys, data.inputs, data.lengths))),
+            monitor=(lambda params: monitor(wrap(params))) if monitor else None,
+            checkpoint_dir=checkpoints and checkpoints / path.stem,
+            label=path.stem,
+        )
+    except compsmc.TrainingDiverged as error:
+        compsmc.save(wrap(error.last_good), path)
+        raise compsmc.TrainingDiverged(f"{error} The model is in {path}.") from error
+    compsmc.save(wrap(params), path)
+    return wrap(params), log
+
+
+def unlabelled(data: rules.Labelled) -> Record:
+    """Returns `data` as the arguments of `fit`, `grow`, `calibrate` and `infer`."""
+    return {"ys": data.ys, "inputs": data.inputs, "lengths": data.lengths}
+
+
+def budgeted(steps: int | None) -> Record:
+    """Returns the argument that gives `fit` or `grow` this many steps, or leaves the default."""
+    return {} if steps is None else {"num_steps": steps}
+
+
+def fit(
+    seed: int,
+    data: rules.Labelled,
+    path: Path,
+    checkpoints: Path,
+    steps: int | None,
+    **options: Any,
+) -> compsmc.FittedModel:
+    """Calls `compsmc.fit` as a user would, and saves to `path`."""
+    model = compsmc.fit(
+        **unlabelled(data),
+        segment_length=SEGMENT_LENGTH,
+        seed=seed,
+        checkpoint_dir=checkpoints / path.stem,
+        **budgeted(steps),
+        **options,
+    )
+    compsmc.save(model, path)
+    return model
+
+
+def solve(
+    model: compsmc.FittedModel, data: rules.Labelled, **options: Any
+) -> list[compsmc.Inference]:
+    """Infers each episode, with no warning about those that go unexplained: scores count them."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "After a gap")
+        return compsmc.infer(model, **unlabelled(data), **options)
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def _repeat(config: modular.Config, params: Params, inputs: Array) -> Followed:
+    def one(module: Array, inputs: Array) -> Followed:
+        return run_freely(config, params, jnp.full(len(inputs), module), inputs)
+
+    return jax.vmap(jax.vmap(one, (None, 0)), (0, None))(jnp.arange(config.num_modules), inputs)
+
+
+def probe(model: compsmc.FittedModel) -> tuple[np.ndarray, np.ndarray]:
+    """Runs each module alone for 6 steps, after a first input of each unit vector or of zero.
+
+    Returns the outputs [N, U + 1, 6, D], and the transitions [5, N, N] under zero input.
+    """
+    (output_scaling, input_scaling), size = scalings(model), model.config.input_size
+    inputs = np.zeros((size + 1, int(rules.DURATIONS.max()) + 1, size))
+    inputs[:size, 0] = np.eye(size)
+    seen = jax.device_get(_repeat(model.config, model.params, input_scaling.apply(inputs)))
+    return output_scaling.undo(seen.means), np.exp(seen.log_gate[:, -1, 1:]).swapaxes(0, 1)
+
+
+class Recovery(NamedTuple):
+    """How a model's N modules line up with the true operations.
+
+    Attributes:
+        matching: [6] each operation's module; -1 if there are too few.
+        agreement: [6] their correlations; NaN for an operation without a module.
+        gating: the correlation of the matched modules' transitions with the true ones.
+        patterns: [N, ...] what each module does.
+        transitions: [5, N, N] after 1 to 5 repeats of a module.
+    """
+
+    matching: np.ndarray
+    agreement: np.ndarray
+    gating: float
+    patterns: np.ndarray
+    transitions: np.ndarray
+
+
+def recovery(model: compsmc.FittedModel, skills: np.ndarray | None = None) -> Recovery:
+    """Matches modules to the shifts, or to motor `skills` [6, 5, 2]."""
+    outputs, transitions = probe(model)
+    # The first input sets y_1 to a unit vector, so the second output is the operation's alone.
+    patterns = outputs[:, :-1, 1] if skills is None else outputs[:, -1, :-1]
+    truths = rules.shifts() if skills is None else skills
+    table = np.array([[scoring.correlation(found, true) for found in patterns] for true in truths])
+    matching = scoring.best_matching(table)
+    found = np.flatnonzero(matching >= 0)
+    gating = scoring.correlation(
+        transitions[:, matching[found]][..., matching[found]],
+        rules.transitions()[:, found][..., found],
+    )
+    agreement = np.where(matching >= 0, table[np.arange(SIZE), matching], np.nan)
+    return Recovery(matching, agreement, gating, patterns, transitions)
+
+
+def accuracy(results: list[compsmc.Inference], truth: rules.Labelled, matching: Any) -> float:
+    """Returns the share of steps, from the second, whose module is the true operation's."""
+    return scoring.path_accuracy([result.path for result in results], truth.paths, matching)
+
+
+def error(results: list[compsmc.Inference], truth: rules.Labelled) -> float:
+    """Returns the predictions' MSE over the mean of y**2, from the second step."""
+    return scoring.normalised_error([result.prediction for result in results], truth.ys)
+
+
+def example(result: compsmc.Inference, shown: rules.Labelled, matching: np.ndarray) -> Record:
+    """Returns what to draw of the first episode of `shown`, with modules in the true order."""
+    steps = shown.lengths[0]
+    return {
+        "observed": (~np.isnan(shown.ys[0, :steps, 0])).tolist(),
+        "true_path": shown.paths[0, :steps].tolist(),
+        "prediction": result.prediction.tolist(),
+        "filtered": result.filtered[:, matching].tolist(),
+        "path": np.argsort(matching)[result.path].tolist(),
+    }
+
+
+def in_turn(tasks: np.ndarray, count: int) -> np.ndarray:
+    """Returns `count` of `tasks`, each as often as any other."""
+    return tasks[np.arange(count) % len(tasks)]

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from scipy.stats import ortho_group
+
+from compsmc.data import motor, rules
+from compsmc.experiments import scoring
+from compsmc.modular.labelling.guessing import guess_labels
+from compsmc.modular.labelling.search import Steps
+from compsmc.modular.labelling.successors import successors_matter
+
+
+def steps_of(data, known=None):
+    ys = np.float32((data.ys - np.nanmean(data.ys)) / np.nanstd(data.ys))
+    inputs = ys[..., :0] if data.inputs is None else np.float32(data.inputs)
+    known = np.full(data.paths.shape, -1) if known is None else known
+    return Steps(ys, inputs, np.int32(known), np.int32(data.lengths))
+
+
+def accuracy(guess, data):
+    paths = [row[:n] for row, n in zip(guess.steps.known, guess.steps.lengths, strict=True)]
+    truth = data.paths[: len(paths)]
+    return scoring.path_accuracy(paths, truth, scoring.matching_by_paths(paths, truth, 8))
+
+
+def rotations(squash=None):
+    rng = np.random.default_rng(0)
+    operations, durations = ortho_group.rvs(3, size=3, random_state=rng), np.array([2, 3, 4])
+    tasks = rng.choice(rules.split_tasks(rng, 3)[0], 500)
+    return rules.episodes(rng, tasks, operations, durations, squash)
+
+
+@pytest.mark.parametrize("number", [3, 4, pytest.param(None, marks=pytest.mark.slow)])
+def test_three_operations_take_three_modules(number):
+    data = rotations()
+    guess = guess_labels(np.random.default_rng(0), steps_of(data), 3, number)
+    assert (guess.number, guess.reset) == (3, False)
+    assert accuracy(guess, data) > 0.97
+
+
+@pytest.mark.slow
+def test_nonlinear_operations_are_found():
+    # Linear regressions alone label only about three quarters.
+    data = rotations(np.abs)
+    assert accuracy(guess_labels(np.random.default_rng(0), steps_of(data), 3, 3), data) > 0.88
+
+
+@pytest.mark.slow
+def test_skills_are_counted_and_found_in_pieces_that_begin_anywhere():
+    rng = np.random.default_rng(0)
+    tasks = np.cumsum(rng.integers(1, 5, (100, 12)), axis=1) % 5
+    data = motor.episodes(rng, tasks, motor.random_skills(rng)[:5])
+    pieces = rules.Labelled(data.ys[:, 4:34], None, data.paths[:, 4:34], np.full(100, 30))
+    guess = guess_labels(rng, steps_of(pieces), 4, reset=True)
+    assert guess.number == 5
+    skipped = 30 - guess.steps.lengths
+    np.testing.assert_array_equal(skipped, np.argmax(np.diff(data.paths[:, 3:]) != 0, axis=1))
+    truth = np.array([np.roll(row, -n) for row, n in zip(pieces.paths, skipped, strict=True)])
+    assert accuracy(guess, pieces._replace(paths=truth)) > 0.99
+
+
+def matter(tasks, cue=0.0):
+    rng = np.random.default_rng(0)
+    data = rules.episodes(rng, rng.choice(tasks, 1500))
+    data.inputs[..., 0] += cue * (data.paths == 2)
+    return successors_matter(steps_of(data, data.paths), 6)
+
+
+def test_a_random_choice_of_tasks_is_no_grammar():
+    training, _ = rules.split_tasks(np.random.default_rng(0))
+    assert not matter(training)
+    assert matter(training, cue=1.0)
+    assert matter(training[:1])
+    assert matter(training[training[:, 0] < 3])
+    favoured = training[np.diff(training)[:, 0] == 1]
+    assert matter(np.concatenate([training, *[favoured] * 10]))
+
+
+def test_a_grammar_of_second_order_is_seen():
+    pairs = np.argwhere(~np.eye(6, dtype=bool))
+    others = (pairs[:, :1] + np.arange(1, 6)) % 6
+    assert matter(
+        np.array([[a, b, a, c] for (a, b), row in zip(pairs, others, strict=True) for c in row])
+    )
