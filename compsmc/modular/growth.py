@@ -23,7 +23,7 @@ from compsmc.modular.labelling.successors import successors_matter
 from compsmc.modular.network import Config, init
 from compsmc.modular.sampling import draw
 
-_NOVEL = 0.95
+_NOVEL = np.array([0.95, 0.999])
 _MOST_SCORED = 1024
 _USUAL_SEGMENT = 10
 _FEWEST_REPLAYED = 64
@@ -122,7 +122,8 @@ def grow(
     shown = Steps(*(part[:_MOST_SCORED] for part in phases.unlabelled(pieces.training)))
     scores = novelties(model, shown.ys, shown.inputs, shown.lengths, seed)
     # Twice the nominal rate, because the reference is itself a small sample.
-    if np.sum(scores > _NOVEL) <= binom.ppf(0.99, len(scores), 2 * (1 - _NOVEL)):
+    by_chance = binom.ppf(0.99, len(scores), 2 * (1 - _NOVEL))
+    if np.all(np.sum(scores[:, None] > _NOVEL, axis=0) <= by_chance):
         return model
 
     replay = _replay(model, seed, pieces.training, max(len(scores) // 2, _FEWEST_REPLAYED))

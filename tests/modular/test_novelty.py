@@ -20,7 +20,8 @@ def test_novelty_is_uniform_on_familiar_episodes_and_high_on_others():
     sparse = np.where(rng.random((300, 12, 1)) < 0.4, ys, np.nan)
     for shown in (ys, ys[:, :3], sparse):
         scores = novelty(model, shown, inputs[:, : shown.shape[1]])
-        assert kstest(scores, "uniform").statistic < 0.13
+        np.testing.assert_array_equal(np.isnan(scores), np.isnan(shown).all(axis=(1, 2)))
+        assert kstest(scores, "uniform", nan_policy="omit").statistic < 0.13
     assert np.mean(novelty(model, ys[::-1], inputs) > 0.99) > 0.8
 
 

@@ -1,5 +1,7 @@
 """Chooses a family of models and a number of modules, and labels the steps."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +63,16 @@ def _curved(rng: np.random.Generator, straight: _Candidate) -> _Candidate:
     return curved if schwarz(*curved) > schwarz(*straight) else straight
 
 
+def _settled(rng: np.random.Generator, start: _Candidate, number: int | None) -> _Candidate:
+    """Finds the number of modules, or merges twins among `number`; with curves if they help."""
+    family, best = start
+    best = resize(rng, family, best) if number is None else best
+    if (curved := _curved(rng, _Candidate(family, best))).family is not family:
+        family, best = curved.family, restart(rng, curved.family, len(best.merit), curved.best)
+        best = resize(rng, family, best) if number is None else best
+    return _Candidate(family, best if number is None else merge_twins(family, best))
+
+
 def guess_labels(
     rng: np.random.Generator,
     steps: Steps,
@@ -77,22 +89,17 @@ def guess_labels(
         number: the most modules to use, or None to find out.
         reset: whether to use templates or regressions, or None to take what fits better.
     """
-    first, found = number or steps.kept or _FIRST_NUMBER, None
-    brief = segment_length <= _LONGEST_TEMPLATE_TRIED
-    if reset is None and brief and first > 1 and not steps.inputs.size:
-        compared = min(first, _MOST_COMPARED)
-        rivals = [kind(rng, steps, segment_length, compared) for kind in (_regressions, _templates)]
-        reset = schwarz(*rivals[1]) > schwarz(*_curved(rng, rivals[0]))
-        found = rivals[reset] if compared == first else None
-    family, best = found or (_templates if reset else _regressions)(
-        rng, steps, segment_length, first
-    )
+    first = number or steps.kept or _FIRST_NUMBER
+    trial = min(first, _MOST_COMPARED)
 
-    if number is None:
-        best = resize(rng, family, best)
-    if (curved := _curved(rng, _Candidate(family, best))).family is not family:
-        family, best = curved.family, restart(rng, curved.family, len(best.merit), curved.best)
-        best = resize(rng, family, best) if number is None else best
-    if number is not None:
-        best = merge_twins(family, best)
-    return Guess(family.labelled(best), len(best.merit), bool(reset))
+    @functools.cache
+    def start(kind: Callable[..., _Candidate], modules: int) -> _Candidate:
+        return kind(rng, steps, segment_length, modules)
+
+    free = reset is None and first > 1 and not steps.inputs.size
+    if free and segment_length <= _LONGEST_TEMPLATE_TRIED:
+        reset = schwarz(*start(_templates, trial)) > schwarz(*start(_regressions, trial))
+    found = _settled(rng, start(_templates if reset else _regressions, first), number)
+    if free and reset and schwarz(*_curved(rng, start(_regressions, trial))) > schwarz(*found):
+        reset, found = False, _settled(rng, start(_regressions, first), number)
+    return Guess(found.family.labelled(found.best), len(found.best.merit), bool(reset))

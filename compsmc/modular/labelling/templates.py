@@ -17,8 +17,10 @@ _ITERATIONS = 20
 _PSEUDO_STEPS = 0.1
 _LEAST_VARIANCE = 1e-4
 _MID_SEGMENT_START = 0.01
+_REPEAT = 0.02  # the chance that a template follows itself
 _LEAK = 1e-10  # to every state, so that no step is impossible and no message overflows
 _REACHED = 0.6
+_ALWAYS = 0.8
 _SPARE_SEEDS = 3
 _SEED_STEPS = 2
 _SEED_VARIANCE = 0.05
@@ -32,7 +34,7 @@ class _Shapes(NamedTuple):
     Attributes:
         means, variances: [N, A, D]
         hazards: [N, A] the probability of ending at an age.
-        shares: [N] the probability of being next, whatever came before.
+        shares: [N] how often each is used, and so how likely it is to follow any other.
     """
 
     means: Any
@@ -63,18 +65,20 @@ def _expect(steps: Steps, shapes: _Shapes) -> tuple[Array, Array, Array, Array]:
     peaks = log_densities.max(axis=(2, 3), keepdims=True)
     densities = jnp.exp(log_densities - peaks)
     hazards, entry = shapes.hazards, shapes.shares[:, None] * (jnp.arange(weights.shape[1]) == 0)
+    others = shapes.shares * (1 - (same := jnp.eye(len(weights), dtype=hazards.dtype)))
+    successors = (1 - _REPEAT) * others / (others.sum(axis=1, keepdims=True) + 1e-9) + _REPEAT * same
 
     def forward(predicted: Array, density: Array) -> tuple[Array, Any]:
         total = (predicted * density).sum(axis=(1, 2), keepdims=True)
         filtered = predicted * density / total
         going = filtered * (1 - hazards)
-        aged = jnp.pad(going[..., :-1], ((0, 0), (0, 0), (1, 0))).at[..., -1].add(going[..., -1])
-        ended = (filtered * hazards).sum(axis=(1, 2), keepdims=True)
-        return aged + ended * entry + _LEAK, (filtered, total)
+        begun = (filtered * hazards).sum(axis=-1) @ successors
+        aged = jnp.concatenate([begun[..., None], going[..., :-1]], axis=-1)
+        return aged.at[..., -1].add(going[..., -1]) + _LEAK, (filtered, total)
 
     def backward(message: Array, ratio: Array) -> tuple[Array, Any]:
         ahead = message * ratio
-        ending = hazards * (ahead * entry).sum(axis=(1, 2), keepdims=True)
+        ending = hazards * (ahead[..., 0] @ successors.T)[..., None]
         going = (1 - hazards) * jnp.concatenate([ahead[..., 1:], ahead[..., -1:]], axis=-1)
         return ending + going + _LEAK * ahead.sum(axis=(1, 2), keepdims=True), (message, ending)
 
@@ -192,7 +196,17 @@ class Templates:
     def _from(self, *parts: _Shapes) -> Solution:
         shapes = jax.tree.map(lambda *x: np.concatenate(x).astype(self._leave.dtype), *parts)
         shapes = shapes._replace(shares=np.full_like(shapes.shares, 1 / len(shapes.shares)))
-        return jax.device_get(_improve(self._steps, shapes, self._leave))
+        solution = jax.device_get(_improve(self._steps, shapes, self._leave))
+        return solution._replace(merit=solution.merit * ~self._halves(solution).any(axis=0))
+
+    def _halves(self, solution: Solution) -> np.ndarray:
+        """Returns [N, N] whether two templates are one, since they always occur in a row."""
+        _, labels, ages, _ = solution.state
+        begins, pairs = (ages == 0) & self._steps.real, np.zeros((len(solution.merit),) * 2)
+        np.add.at(pairs, (labels[:, :-1][begins[:, 1:]], labels[:, 1:][begins[:, 1:]]), 1)
+        uses = np.bincount(labels[begins], minlength=len(pairs))
+        pairs[: self.kept] = pairs[:, : self.kept] = pairs[np.diag_indices(len(pairs))] = 0
+        return pairs > _ALWAYS * np.maximum(uses, uses[:, None])
 
     def fresh(self, rng: np.random.Generator, number: int) -> Solution:
         """Seeds too many, far apart as k-means++ does, and drops the least useful in turn."""
@@ -211,8 +225,14 @@ class Templates:
         return solution
 
     def without(self, solution: Solution, module: int) -> Solution:
-        shapes = _without_tails(solution.state.shapes, self._leave)
-        return self._from(jax.tree.map(lambda x: np.delete(np.asarray(x), module, 0), shapes))
+        """If `module` is the second half of another, that one takes over its steps."""
+        shapes = jax.tree.map(np.array, _without_tails(solution.state.shapes, self._leave))
+        for first in np.flatnonzero(self._halves(solution)[:, module]):
+            length = 1 + int(np.argmax(shapes.hazards[first]))
+            shapes.hazards[first, length - 1] = self._leave
+            for part in shapes[:3]:
+                part[first, length:] = part[module, : self._ages - length]
+        return self._from(jax.tree.map(lambda x: np.delete(x, module, 0), shapes))
 
     def renewed(
         self, rng: np.random.Generator, solution: Solution, module: int, attempt: int
