@@ -69,7 +69,7 @@ def _one_model(config: Config, out: Path, name: str, seed: int) -> Record:
         )
         for case, (truth, _) in cases.items():
             identities = models.in_turn(params["tasks"][: None if told else 1], len(truth.ys))
-            if case != "training":  # a new task has no weights yet, and the mean does best
+            if case != "training":  # a new task has no weights yet, so it gets the mean
                 identities = np.broadcast_to(identities.mean(axis=0), identities.shape)
             outputs = jax.vmap(gru.outputs, (None, 0, 0))(params, truth.inputs, identities)
             cut = [y[:steps] for y, steps in zip(np.asarray(outputs), truth.lengths, strict=True)]

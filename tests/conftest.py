@@ -14,6 +14,12 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def quick_compilation(request):
+    """Most tests run their compiled code once, so optimising it would only cost time."""
+    jax.config.update("jax_disable_most_optimizations", "optimised" not in request.keywords)
+
+
 @pytest.fixture
 def reference_data():
     """Returns a function from a file's name to its path under COMPSMC_DATA/reference."""

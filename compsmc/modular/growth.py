@@ -53,6 +53,9 @@ def _label(
     anchors = np.where(np.isin(replay.known, used), np.searchsorted(used, replay.known), -1)
     parts = zip(shown, replay._replace(known=anchors.astype(np.int32)), strict=True)
     order = rng.permutation(len(shown.lengths) + len(replay.lengths))
+    # EM may take only the first episodes, and must meet every old module among them.
+    examples = len(shown.lengths) + (replay.known == used[:, None, None]).any(-1).argmax(-1)
+    order = order[np.argsort(~np.isin(order, examples), kind="stable")]
     steps = Steps(*(np.concatenate(pair)[order] for pair in parts))
     segments = np.sum((np.diff(replay.known, prepend=-1) != 0) & replay.real)
     guess = guess_labels(rng, steps, replay.lengths.sum() / segments, reset=config.reset)

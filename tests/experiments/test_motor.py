@@ -15,6 +15,7 @@ def test_exact_inference_splits_a_tie_evenly():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_short_fit_finds_the_skills_and_breaks_ties_evenly(run, tmp_path):
     metrics = run(experiment, steps=750, training_episodes=600, test_episodes=150)
     for row in metrics["seeds"]:

@@ -10,6 +10,7 @@ SMALL = {"training_episodes": 2000, "test_episodes": 8}
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_short_run_recovers_the_shifts_and_can_be_redrawn(run, tmp_path, capsys):
     another_run = harness.checkpoint_dir(rule.Config(recipe="paper"), tmp_path)
     another_run.mkdir()

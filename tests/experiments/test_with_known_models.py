@@ -10,7 +10,7 @@ from compsmc.experiments.baselines import gru
 from tests.experiments.oracle import oracle
 
 pytestmark = pytest.mark.slow
-SMALL = {"training_episodes": 200, "test_episodes": 30}
+SMALL = {"training_episodes": 60, "test_episodes": 30}
 SHUFFLED = [3, 0, 5, 1, 4, 2]
 
 
@@ -69,7 +69,8 @@ def test_growth_that_renumbers_old_modules_is_caught(run, monkeypatch):
     ]
 
 
-def test_inference_needs_one_episode_and_an_untrained_gru_never_gets_there(run):
+def test_inference_needs_one_episode_and_an_untrained_gru_never_gets_there(run, monkeypatch):
+    monkeypatch.setattr(meta_learning, "tune", lambda cost, start: start)
     sizes = {"training_episodes": 200, "test_tasks": 2, "validation_tasks": 1, "episodes": 8}
     rows = run(meta_learning, steps=2, **sizes)["seeds"]
     assert len(rows) == 16

@@ -25,6 +25,7 @@ def accuracy(paths, data):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_fit_recovers_the_modules_and_repeats_itself(tmp_path):
     training, test = rotations(300)
 
@@ -50,6 +51,7 @@ def test_fit_recovers_the_modules_and_repeats_itself(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_grow_adds_the_missing_operation_and_leaves_the_old_ones_alone():
     rng, old = np.random.default_rng(0), oracle([4, 0, 2])
     tasks = rules.split_tasks(rng, 3)[0], rules.split_tasks(rng, 4)[0]

@@ -11,6 +11,7 @@ def novelty(model, ys, inputs):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_novelty_is_uniform_on_familiar_episodes_and_high_on_others():
     rng, model = np.random.default_rng(0), random_model()
     inputs = rng.standard_normal((556, 12, 1))
