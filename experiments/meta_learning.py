@@ -40,9 +40,9 @@ class Config:
     recipe: str = "default"
     steps: int | None = None
     training_episodes: int = 110_000
-    test_tasks: int = 10
+    test_tasks: int = 8
     validation_tasks: int = 3
-    episodes: int = 600
+    episodes: int = 3000
 
 
 class _Method(NamedTuple):
@@ -148,7 +148,7 @@ def _gradient_method(
         return adapt(part, params, Rates(*rates), stream, repeats)
 
     start = {"scratch": (0.01, 0.01), "embedding": (0.003, 0.0)}.get(name, (0.01, 0.0003))
-    return _measure(config, name, seed, _Method(errors, start, config.episodes))
+    return _measure(config, name, seed, _Method(errors, start, max(config.episodes // repeats, 2)))
 
 
 def _modular_methods(config: Config, out: Path, seed: int) -> list[Record]:
@@ -212,7 +212,7 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     claims, get = [], partial(_summary, rows)
     for length in LENGTHS:
         ours = [r["episodes"] for r in rows if (r["length"], r["method"]) == (length, "inference")]
-        best = min(get(length, name, "episodes") for name in learners)
+        best = min(config.episodes, *(get(length, name, "episodes") for name in learners))
         claims.append(claim(f"{length}: episodes for inference, worst seed", max(ours), "<=", 1))
         claims.append(claim(f"{length}: episodes for the best gradient method", best, ">=", 10))
     for name, length, worse in (

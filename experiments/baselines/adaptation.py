@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from compsmc.modular.network import Params
 
-from .gru import Examples, outputs, squared_error
+from .gru import Examples, squared_error, unroll
 
 _PARTS = {
     "all": ("identity", "input", "bias", "recurrent", "start", "readout", "offset"),
@@ -31,6 +31,24 @@ class Rates(NamedTuple):
     shared: float
 
 
+def error_and_gradient(params: Params, free: Params, episode: Examples) -> tuple[Array, Params]:
+    """Returns the squared error [], and its gradient by `free`, which overrides `params`."""
+
+    def error(moving: Params, nudges: Array) -> tuple[Array, Array]:
+        now = params | free | moving
+        identity = now["identity"] + now["embedding"] @ now["tasks"]
+        predictions, states = unroll(now, episode.inputs, identity, nudges)
+        return squared_error(predictions, episode.ys), states
+
+    # For one episode, summing the recurrent gradient inside the loop is most of a step's time.
+    moving = {name: value for name, value in free.items() if name != "recurrent"}
+    nudges = jnp.zeros((len(episode.ys), len(params["bias"])))
+    (value, states), (gradient, by_product) = jax.value_and_grad(error, (0, 1), has_aux=True)(
+        moving, nudges
+    )
+    return value, gradient | ({"recurrent": states.T @ by_product} if "recurrent" in free else {})
+
+
 @functools.partial(jax.jit, static_argnames=("part", "repeats"))
 def adapt(part: str, params: Params, rates: Rates, stream: Examples, repeats: int = 1) -> Array:
     """Returns the squared error [E] on each episode of `stream` [E, ...], before learning from it.
@@ -43,14 +61,9 @@ def adapt(part: str, params: Params, rates: Rates, stream: Examples, repeats: in
     start = params | {"identity": identities.mean(axis=0), "embedding": jnp.zeros(len(identities))}
     optimizer = optax.chain(optax.clip_by_global_norm(1), optax.scale_by_adam())
 
-    def error(free: Params, episode: Examples) -> Array:
-        now = start | free
-        identity = now["identity"] + now["embedding"] @ identities
-        return squared_error(outputs(now, episode.inputs, identity), episode.ys)
-
     def step(carry: tuple[Params, optax.OptState], now: tuple[Examples, Array]) -> tuple:
         (free, state), (episode, slowing) = carry, now
-        value, gradient = jax.value_and_grad(error)(free, episode)
+        value, gradient = error_and_gradient(start, free, episode)
         updates, state = optimizer.update(gradient, state)
         for name in free:
             rate = rates.task if name in ("identity", "embedding") else rates.shared

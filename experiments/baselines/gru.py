@@ -57,21 +57,37 @@ def init(key: Array, size: int, num_tasks: int, gain: float = 1, units: int = UN
     }
 
 
-def outputs(params: Params, inputs: Array, identity: ArrayLike) -> Array:
-    """Returns [T, D] for `inputs` [T, U] and `identity` [3 * units], the task's part of the drive.
+def unroll(
+    params: Params, inputs: Array, identity: ArrayLike, nudges: Array | None = None
+) -> tuple[Array, Array]:
+    """Returns the outputs [T, D], and the states [T, units] before each step.
 
     This is Flax's `GRUCell` with its three recurrent products as one, and all that does not depend
     on the state moved out of the loop.
+
+    Args:
+        params: as from `init`.
+        inputs: [T, U]
+        identity: [3 * units] the task's part of the drive.
+        nudges: [T, 3 * units] added to the recurrent products, to take the gradient by them.
     """
 
-    def step(state: Array, drive: Array) -> tuple[Array, Array]:
-        given, fed_back = jnp.split(drive, 3), jnp.split(state @ params["recurrent"], 3)
+    def step(before: Array, now: tuple[Array, Array | None]) -> tuple[Array, tuple[Array, Array]]:
+        drive, nudge = now
+        product = before @ params["recurrent"] + (0 if nudge is None else nudge)
+        given, fed_back = jnp.split(drive, 3), jnp.split(product, 3)
         reset, keep = (jax.nn.sigmoid(given[i] + fed_back[i]) for i in (0, 1))
-        state = keep * state + (1 - keep) * jnp.tanh(given[2] + reset * fed_back[2])
-        return state, state
+        after = keep * before + (1 - keep) * jnp.tanh(given[2] + reset * fed_back[2])
+        return after, (before, after)
 
     drives = inputs @ params["input"] + params["bias"] + identity
-    return lax.scan(step, params["start"], drives)[1] @ params["readout"] + params["offset"]
+    befores, afters = lax.scan(step, params["start"], (drives, nudges))[1]
+    return afters @ params["readout"] + params["offset"], befores
+
+
+def outputs(params: Params, inputs: Array, identity: ArrayLike) -> Array:
+    """Returns the outputs [T, D] of `unroll`."""
+    return unroll(params, inputs, identity)[0]
 
 
 def squared_error(predictions: Array, ys: Array) -> Array:

@@ -1,5 +1,6 @@
 import dataclasses
 
+import chex
 import flax.linen as nn
 import jax
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from compsmc.data import rules
 from compsmc.experiments.baselines import gru
-from compsmc.experiments.baselines.adaptation import Rates, adapt
+from compsmc.experiments.baselines.adaptation import Rates, adapt, error_and_gradient
 from compsmc.experiments.baselines.annealing import anneal
 from compsmc.experiments.baselines.meta import Maml, Mldg
 from compsmc.experiments.baselines.tuning import tune
@@ -69,6 +70,13 @@ def test_adaptation_reports_the_error_before_each_step(part):
     before = gru.outputs(params, same.inputs[0], params["tasks"].mean(axis=0))
     assert float(errors[0]) == pytest.approx(float(gru.squared_error(before, same.ys[0])))
     assert np.all(np.diff(errors) < 0)
+
+
+def test_adaptations_gradient_is_the_true_one():
+    params = random_like(gru.init(KEY, 6, 1, units=5))
+    episode = jax.tree.map(lambda x: x[0], stream(1))
+    found = error_and_gradient({"identity": 0, "embedding": np.ones(1), **params}, params, episode)
+    chex.assert_trees_all_close(found, jax.value_and_grad(gru.error)(params, episode), atol=1e-5)
 
 
 def test_annealing_finds_the_sequence():
