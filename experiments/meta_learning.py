@@ -42,7 +42,7 @@ class Config:
     training_episodes: int = 110_000
     test_tasks: int = 8
     validation_tasks: int = 3
-    episodes: int = 3000
+    episodes: int = 2000
 
 
 class _Method(NamedTuple):

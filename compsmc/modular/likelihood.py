@@ -118,7 +118,8 @@ def log_likelihood(
             "bootstrap" the gate gets no gradient.
     """
     cues = make_cues(config, ys, inputs)
-    return estimate(key, config, params, jnp.asarray(ys), cues, num_particles, method, temperature)
+    settings = num_particles, method, temperature
+    return estimate(key, config, params, jnp.asarray(ys), cues, *settings).log_likelihood
 
 
 def estimate(
@@ -130,8 +131,8 @@ def estimate(
     num_particles: int,
     method: str,
     temperature: float | None,
-) -> Array:
-    """`log_likelihood`, for cues [T, ...] that training may have steered."""
+) -> smc.Result:
+    """Runs the filter of `log_likelihood`, on cues [T, ...] that training may have steered."""
     one_of("method", method, ("expand", "guided", "bootstrap"))
     if temperature is not None and method == "expand":
         raise ValueError("`temperature` goes with method='bootstrap' or 'guided'.")
@@ -150,4 +151,4 @@ def estimate(
         ess_threshold=1,
         gradient="stop_gradient" if temperature is None else "naive",
         mean=False,
-    ).log_likelihood
+    )

@@ -40,6 +40,9 @@ class Recipe:
             stop the gate from opening every episode with one arbitrary module.
         hidden_share: the part of the episodes in which most steps are hidden, so that a model with
             feedback also learns to run through gaps.
+        lost_nats: a step that costs more than this, and all after it, are left out. In a model
+            that already fits, it means that the filter has lost the true path, and its gradient
+            would drag one module towards another.
     """
 
     num_steps: int = 1500
@@ -55,6 +58,7 @@ class Recipe:
     curriculum: float = 0.3
     first_switch_cost: float = 10.0
     hidden_share: float = 0.0
+    lost_nats: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("num_steps", "batch_size", "num_particles"):
@@ -166,7 +170,11 @@ class MarginalLikelihood:
             )
             cues = cues._replace(steering=steering)
         settings = recipe.num_particles, recipe.method, recipe.temperature
-        return -estimate(filter_key, self.config, self.held(params), ys, cues, *settings) / steps
+        out = estimate(filter_key, self.config, self.held(params), ys, cues, *settings)
+        if recipe.lost_nats is None:
+            return -out.log_likelihood / steps
+        lost = jnp.cumsum(out.increments < -recipe.lost_nats) > 0
+        return -jnp.where(lost, 0, out.increments).sum() / steps
 
 
 def hide_steps(key: Array, ys: Array, share: float) -> Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from compsmc.data import rules
 
 from .. import scoring
 from ..harness import Record, claim, markdown
+from ..workers import side_by_side
 
 
 class _Family(NamedTuple):
@@ -89,7 +91,7 @@ def _measure(config: Config, family: _Family, seed: int) -> Record:
 
 def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Fits each family, and scores dense paths on held-out tasks."""
-    rows = [_measure(config, family, seed) for seed in config.seeds for family in _FAMILIES]
+    rows = side_by_side([partial(_measure, config, x, s) for s in config.seeds for x in _FAMILIES])
     linear = [row["accuracy"] for row in rows if row["operations"] not in _SQUASHES]
     curved = [row["accuracy"] for row in rows if row["operations"] in _SQUASHES]
     claims = [

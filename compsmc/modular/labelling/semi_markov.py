@@ -13,7 +13,8 @@ from compsmc.modular.labelling.search import Solution, Steps
 
 _ITERATIONS = 20
 _PSEUDO_STEPS = 0.1
-_LEAST_VARIANCE = 1e-4
+_RARE_STEPS = 3
+_LEAST_VARIANCE = 4e-5
 _MID_SEGMENT_START = 0.01
 _REPEAT = 0.02  # the chance that a template follows itself
 _LEAK = 1e-10  # to every state, so that no step is impossible and no message overflows
@@ -84,14 +85,19 @@ def _expect(steps: Steps, shapes: Shapes) -> tuple[Array, Array, Array, Array]:
     return (jnp.log(totals) + peaks).sum(), log_densities, filtered * messages * real, ends
 
 
-def _maximise(steps: Steps, posterior: Array, ends: Array, leave: Array) -> Shapes:
-    """The M step. An age that no step visits becomes as broad as the data."""
+def _maximise(steps: Steps, posterior: Array, ends: Array, leave: Array, late: Array) -> Shapes:
+    """The M step. Pseudo-steps make an age that no step visits as broad as the data.
+
+    At first they blur every age, which lets templates move. `late` [] confines them to rare ages,
+    since blurred steps of different skills would be cheaper as one.
+    """
     ys = steps.ys.swapaxes(0, 1)
     seen, values = ~jnp.isnan(ys), jnp.nan_to_num(ys)
     statistics = jnp.concatenate([seen, values, values**2], axis=-1)
     counts, sums, squares = jnp.split(jnp.einsum("tbna,tbs->nas", posterior, statistics), 3, -1)
-    means = sums / (counts + _PSEUDO_STEPS)
-    variances = (squares + _PSEUDO_STEPS) / (counts + _PSEUDO_STEPS) - means**2
+    pseudo = _PSEUDO_STEPS * jnp.exp(-counts * late / _RARE_STEPS)
+    means = sums / (counts + pseudo)
+    variances = (squares + pseudo) / (counts + pseudo) - means**2
     followed = jnp.arange(1, len(ys) + 1)[:, None] < steps.lengths
     visits = jnp.einsum("tbna,tb->na", posterior, followed.astype(posterior.dtype))
     starts = posterior[..., 0].sum((0, 1)) + 1
@@ -119,7 +125,7 @@ def improve(steps: Steps, shapes: Shapes, leave: Array) -> Solution:
     """Runs EM from `shapes`."""
 
     def iterate(index: Array, shapes: Shapes) -> Shapes:
-        shapes = _maximise(steps, *_expect(steps, shapes)[2:], leave)
+        shapes = _maximise(steps, *_expect(steps, shapes)[2:], leave, index >= 3 * _ITERATIONS // 4)
         return lax.cond(index == _ITERATIONS // 2, without_tails, lambda x, _: x, shapes, leave)
 
     with jax.default_matmul_precision("highest"):

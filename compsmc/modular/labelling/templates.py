@@ -69,14 +69,42 @@ class Templates:
         solution = jax.device_get(improve(self._steps, shapes, self._leave))
         return solution._replace(merit=solution.merit * ~self._halves(solution).any(axis=0))
 
-    def _halves(self, solution: Solution) -> np.ndarray:
-        """Returns [N, N] whether two templates are one, since they always occur in a row."""
+    def _successions(self, solution: Solution) -> np.ndarray:
+        """Returns [2, N, N] how often one template leads to another, as a share of each's uses."""
         _, labels, ages, _ = solution.state
         begins, pairs = (ages == 0) & self._steps.real, np.zeros((len(solution.merit),) * 2)
         np.add.at(pairs, (labels[:, :-1][begins[:, 1:]], labels[:, 1:][begins[:, 1:]]), 1)
-        uses = np.bincount(labels[begins], minlength=len(pairs))
-        pairs[: self.kept] = pairs[:, : self.kept] = pairs[np.diag_indices(len(pairs))] = 0
-        return pairs > _ALWAYS * np.maximum(uses, uses[:, None])
+        pairs[: self.kept] = pairs[np.diag_indices(len(pairs))] = 0
+        uses = np.maximum(np.bincount(labels[begins], minlength=len(pairs)), 1)
+        return np.array([pairs / uses[:, None], pairs / uses])
+
+    def _halves(self, solution: Solution) -> np.ndarray:
+        """Returns [N, N] whether two templates are one, since they only ever occur in a row."""
+        free = np.arange(len(solution.merit)) >= self.kept
+        return (self._successions(solution) > _ALWAYS).all(axis=0) & free
+
+    def _appended(self, solution: Solution, pairs: np.ndarray) -> Shapes:
+        """Returns the templates, with the second of each of `pairs` [P, 2] added to the first."""
+        shapes = jax.tree.map(np.array, without_tails(solution.state.shapes, self._leave))
+        for first, second in pairs:
+            length = 1 + int(np.argmax(shapes.hazards[first]))
+            shapes.hazards[first, length - 1] = 0
+            for part in shapes[:3]:
+                part[first, length:] = part[second, : self._ages - length]
+        return shapes
+
+    def _completed(self, solution: Solution) -> Solution:
+        """Gives a template its own copy of one that always follows it, if that fits better.
+
+        A skill that ends much as another begins would otherwise borrow that one's steps. The score
+        cannot judge this, since it would also join two skills that merely come in a fixed order.
+        """
+        for pair in np.argwhere(self._successions(solution)[0] > _ALWAYS):
+            tried = self._from(self._appended(solution, pair[None]))
+            gain = (tried.state.fits - solution.state.fits).sum()
+            if gain > abs(tried.size - solution.size) * np.log(self.num_steps + 1):
+                solution = tried
+        return solution
 
     def fresh(self, rng: np.random.Generator, number: int) -> Solution:
         """Seeds too many, far apart as k-means++ does, and drops the least useful in turn."""
@@ -92,16 +120,12 @@ class Templates:
         solution = self._from(*parts)
         for _ in range(_SPARE_SEEDS):
             solution = self.without(solution, spare(self, solution))
-        return solution
+        return self._completed(solution)
 
     def without(self, solution: Solution, module: int) -> Solution:
         """If `module` is the second half of another, that one takes over its steps."""
-        shapes = jax.tree.map(np.array, without_tails(solution.state.shapes, self._leave))
-        for first in np.flatnonzero(self._halves(solution)[:, module]):
-            length = 1 + int(np.argmax(shapes.hazards[first]))
-            shapes.hazards[first, length - 1] = self._leave
-            for part in shapes[:3]:
-                part[first, length:] = part[module, : self._ages - length]
+        pairs = np.argwhere(self._halves(solution))
+        shapes = self._appended(solution, pairs[pairs[:, 1] == module])
         return self._from(jax.tree.map(lambda x: np.delete(x, module, 0), shapes))
 
     def renewed(

@@ -45,6 +45,7 @@ def test_nonlinear_operations_are_found():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_skills_are_counted_and_found_in_pieces_that_begin_anywhere():
     rng = np.random.default_rng(0)
     tasks = np.cumsum(rng.integers(1, 5, (100, 12)), axis=1) % 5
@@ -81,3 +82,12 @@ def test_a_grammar_of_second_order_is_seen():
     assert matter(
         np.array([[a, b, a, c] for (a, b), row in zip(pairs, others, strict=True) for c in row])
     )
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_a_skill_that_ends_as_another_begins_stays_whole():
+    rng, skills = np.random.default_rng(0), motor.standard_skills()
+    skills[4, 2:] = skills[5, :3] + 0.04
+    data = motor.episodes(rng, rng.choice(rules.split_tasks(rng)[0], 400), skills)
+    assert accuracy(guess_labels(rng, steps_of(data), 4, 6, reset=True), data) > 0.99
