@@ -29,6 +29,7 @@ _BARS = {
     "dense_accuracy": (">=", 0.99),
     "sparse_shortfall": ("<=", 0.02),
 }
+_KINDS = ("standard", "random")
 _FAINTEST_HYPOTHESIS = 0.005
 
 
@@ -138,8 +139,7 @@ def _one_set(config: Config, out: Path, kind: str, seed: int) -> tuple[Record, R
 
 def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Trains and tests each seed on the standard skills, and on skills of its own."""
-    kinds = ("standard", "random")
-    jobs = [partial(_one_set, config, out, kind, seed) for kind in kinds for seed in config.seeds]
+    jobs = [partial(_one_set, config, out, kind, seed) for kind in _KINDS for seed in config.seeds]
     seeds, drawings = zip(*side_by_side(jobs), strict=True)
     return {"seeds": seeds, "claims": worst_seeds(seeds, _BARS)}, drawings[0]
 

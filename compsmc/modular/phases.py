@@ -109,12 +109,15 @@ def learn(
         curriculum=0.0,
         first_switch_cost=0.0 if config.reset else Recipe.first_switch_cost,
         hidden_share=0.25 * config.feedback,
-        # Where two modules begin alike, every guided particle may draw the wrong one.
-        lost_nats=10.0 + 3 * config.output_size if method == "guided" else None,
     )
     filtering = dataclasses.replace(
         imitating, num_steps=num_steps - imitating.num_steps, learning_rate=2e-3
     )
+    if method == "guided":
+        # Where two modules begin alike, every particle may draw the wrong one. The low rate keeps
+        # Adam's first steps from spoiling the fit so much that it looks like that.
+        lost_nats = 10.0 + 3 * config.output_size
+        filtering = dataclasses.replace(filtering, learning_rate=2e-4, lost_nats=lost_nats)
     phases = {
         "start": (_Imitation(config, imitating, length, frozen=frozen), labelled),
         "filter": (

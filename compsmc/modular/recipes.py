@@ -40,9 +40,9 @@ class Recipe:
             stop the gate from opening every episode with one arbitrary module.
         hidden_share: the part of the episodes in which most steps are hidden, so that a model with
             feedback also learns to run through gaps.
-        lost_nats: a step that costs more than this, and all after it, are left out. In a model
-            that already fits, it means that the filter has lost the true path, and its gradient
-            would drag one module towards another.
+        lost_nats: a step that costs more than this, and all after it, count for less and less. In a
+            model that already fits, it means that the filter has lost the true path, and its
+            gradient would drag one module towards another.
     """
 
     num_steps: int = 1500
@@ -173,8 +173,8 @@ class MarginalLikelihood:
         out = estimate(filter_key, self.config, self.held(params), ys, cues, *settings)
         if recipe.lost_nats is None:
             return -out.log_likelihood / steps
-        lost = jnp.cumsum(out.increments < -recipe.lost_nats) > 0
-        return -jnp.where(lost, 0, out.increments).sum() / steps
+        excess = lax.cummax(jnp.maximum(-lax.stop_gradient(out.increments) / recipe.lost_nats, 1))
+        return -(out.increments / excess**2).sum() / steps
 
 
 def hide_steps(key: Array, ys: Array, share: float) -> Array:

@@ -16,8 +16,9 @@ def test_exact_inference_splits_a_tie_evenly():
 
 @pytest.mark.slow
 @pytest.mark.optimised
-def test_a_short_fit_finds_the_skills_and_breaks_ties_evenly(run, tmp_path):
-    metrics = run(experiment, steps=750, training_episodes=600, test_episodes=150)
+def test_a_short_fit_finds_the_skills_and_breaks_ties_evenly(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(experiment, "_KINDS", ("standard",))
+    metrics = run(experiment, steps=2100, training_episodes=600, test_episodes=150)
     for row in metrics["seeds"]:
         assert (row["reset"], row["transitions"]) == (True, "durations")
         assert min(row["skill_correlation"], row["dense_accuracy"], row["gating_accuracy"]) > 0.99

@@ -5,16 +5,18 @@ import pytest
 import compsmc
 from compsmc.cli import main
 from compsmc.experiments import harness, models, rule
+from compsmc.modular import inference
 
 SMALL = {"training_episodes": 2000, "test_episodes": 8}
 
 
 @pytest.mark.slow
 @pytest.mark.optimised
-def test_a_short_run_recovers_the_shifts_and_can_be_redrawn(run, tmp_path, capsys):
+def test_a_short_run_recovers_the_shifts_and_can_be_redrawn(run, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(inference, "_WIDTHS", (256,))  # each wider search is another compilation
     another_run = harness.checkpoint_dir(rule.Config(recipe="paper"), tmp_path)
     another_run.mkdir()
-    metrics = run(rule, steps=700, **SMALL)
+    metrics = run(rule, draw=False, steps=700, **SMALL)
     (seed,) = metrics["seeds"]
     assert seed["module_accuracy"] > 0.99
     assert seed["gating_accuracy"] > 0.9
@@ -29,10 +31,11 @@ def test_a_short_run_recovers_the_shifts_and_can_be_redrawn(run, tmp_path, capsy
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_papers_recipe_runs_and_an_untrained_model_misses_every_bar(run, monkeypatch):
     monkeypatch.setattr(
         models, "PAPER", dataclasses.replace(models.PAPER, batch_size=4, num_particles=8)
     )
-    metrics = run(rule, recipe="paper", steps=3, **SMALL)
+    metrics = run(rule, draw=False, recipe="paper", steps=3, **SMALL)
     assert metrics["config"]["training"]["temperature"] == 1
     assert [claim["holds"] for claim in metrics["claims"]] == [False] * 6

@@ -45,6 +45,7 @@ def test_only_the_gate_solves_sparse_tasks(run):
     assert [row["sparse"] < 1e-9 for row in metrics["seeds"]] == [False, False, False, True]
 
 
+@pytest.mark.optimised
 def test_strangers_stand_out_and_four_modules_miss_two_shifts(run):
     metrics = run(mismatch, **SMALL)
     (seed,) = metrics["seeds"]

@@ -212,6 +212,7 @@ def test_hamiltons_regimes_without_lags(reference_data):
         ("guided", "systematic"),
     ],
 )
+@pytest.mark.optimised
 def test_stochastic_volatility(reference_data, method, resample):
     ys = np.loadtxt(reference_data("gbp_usd_returns.csv"), delimiter=",", skiprows=1, usecols=1)
     mu, rho, sigma = volatility.PARAMS

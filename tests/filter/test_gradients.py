@@ -47,6 +47,7 @@ def kalman_gradient(ys):
         pytest.param(FULL_NILE, "auxiliary", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.optimised
 def test_the_default_gradient_on_nile(model, method):
     draws = gradients(model, nile.OFF_PEAK, nile.volumes(), 2000, 200, method=method)
     np.testing.assert_allclose(kalman_gradient(nile.volumes()), nile.OFF_PEAK_GRADIENT, atol=1e-5)

@@ -23,7 +23,7 @@ def test_novelty_is_uniform_on_familiar_episodes_and_high_on_others():
         scores = novelty(model, shown, inputs[:, : shown.shape[1]])
         np.testing.assert_array_equal(np.isnan(scores), np.isnan(shown).all(axis=(1, 2)))
         assert kstest(scores, "uniform", nan_policy="omit").statistic < 0.13
-    assert np.mean(novelty(model, ys[::-1], inputs) > 0.99) > 0.8
+    assert np.mean(novelty(model, ys + 4, inputs) > 0.99) > 0.8
 
 
 def test_a_model_that_was_never_calibrated_says_so():

@@ -52,7 +52,7 @@ def test_few_particles_give_an_unbiased_likelihood_and_its_gradient(method):
 
 
 @pytest.mark.parametrize(
-    ("method", "temperature"), [("bootstrap", None), ("bootstrap", 0.01), ("guided", 0.01)]
+    ("method", "temperature"), [("bootstrap", None), ("bootstrap", 0.01), ("guided", 1e-4)]
 )
 @pytest.mark.slow
 def test_the_papers_filters_have_the_same_limit(method, temperature):

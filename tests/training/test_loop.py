@@ -14,8 +14,11 @@ import compsmc
 from compsmc.training.steps import loss_and_gradient
 from tests.training import toy
 
+# Resuming is exact to the bit only if this process compiles as the ones that it starts do.
+pytestmark = pytest.mark.optimised
 
-@pytest.fixture(scope="module")
+
+@pytest.fixture
 def unbroken():
     return toy.train()
 
