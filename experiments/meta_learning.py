@@ -78,7 +78,7 @@ def _objectives(config: Config) -> dict[str, gru.Pretraining]:
         objectives = {
             "pretrained": gru.Pretraining(batch_size=128, **paper),
             "maml": Maml(batch_size=16, episodes=4, **paper),
-            "mldg": Mldg(batch_size=1, episodes=64, **paper),
+            "mldg": Mldg(batch_size=2, episodes=32, **paper),
         }
     return {
         name: dataclasses.replace(objective, num_steps=config.steps or objective.num_steps)
