@@ -40,7 +40,7 @@ class Config:
     recipe: str = "default"
     steps: int | None = None
     training_episodes: int = 110_000
-    test_tasks: int = 8
+    test_tasks: int = 6
     validation_tasks: int = 3
     episodes: int = 2000
 

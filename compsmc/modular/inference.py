@@ -41,8 +41,8 @@ class Inference:
             modules see y.
         log_likelihood: log p(ys | inputs), in the data's units.
         novelty: the share of familiar episodes, of like length and feedback, that the model
-            explains better. It is uniform from 0 to 1 on familiar episodes, so one in a hundred of
-            them passes 0.99. NaN if nothing was observed, or the model was never calibrated.
+            explains better. It is roughly uniform from 0 to 1 on familiar episodes.
+            NaN if nothing was observed, or the model was never calibrated.
     """
 
     path: np.ndarray
