@@ -40,9 +40,9 @@ class Config:
     recipe: str = "default"
     steps: int | None = None
     training_episodes: int = 110_000
-    test_tasks: int = 6
+    test_tasks: int = 10
     validation_tasks: int = 3
-    episodes: int = 2000
+    episodes: int = 600
 
 
 class _Method(NamedTuple):
@@ -148,7 +148,7 @@ def _gradient_method(
         return adapt(part, params, Rates(*rates), stream, repeats)
 
     start = {"scratch": (0.01, 0.01), "embedding": (0.003, 0.0)}.get(name, (0.01, 0.0003))
-    return _measure(config, name, seed, _Method(errors, start, max(config.episodes // repeats, 2)))
+    return _measure(config, name, seed, _Method(errors, start, config.episodes))
 
 
 def _modular_methods(config: Config, out: Path, seed: int) -> list[Record]:
