@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from compsmc.data.recordings import Recordings
+
 MAX_COLUMNS = 1024
 MAX_CELLS = 2**28
 _LARGEST_VALUE = 1e30
@@ -102,7 +104,11 @@ def tables(name: str, given: Any, lengths: Any, gaps_allowed: bool) -> list[np.n
 
 
 def gather(ys: Any, inputs: Any = None, lengths: Any = None) -> Episodes:
-    """Checks the user's episodes: lists of [T, D] arrays, or [B, T, D] arrays with `lengths`."""
+    """Checks the user's episodes: `Recordings`, lists of [T, D] arrays, or [B, T, D] arrays."""
+    if isinstance(ys, Recordings):
+        if inputs is not None or lengths is not None:
+            raise ValueError("`Recordings` hold their own inputs and lengths, so pass neither.")
+        ys, inputs = ys.ys, ys.inputs
     outputs = tables("ys", ys, lengths, gaps_allowed=True)
     if inputs is None:
         drives = [np.zeros((len(table), 0)) for table in outputs]
@@ -118,6 +124,11 @@ def gather(ys: Any, inputs: Any = None, lengths: Any = None) -> Episodes:
     sizes = np.array([len(table) for table in outputs], np.int32)
     starts = np.cumsum(sizes, dtype=np.int32) - sizes
     return Episodes(np.concatenate(outputs), np.concatenate(drives), starts, sizes)
+
+
+def episode_name(ys: Any, index: int) -> str:
+    """Returns what a message calls an episode of the argument `ys`."""
+    return repr(ys.names[index]) if isinstance(ys, Recordings) else f"`ys[{index}]`"
 
 
 def cut(episodes: Episodes, longest: int) -> Episodes:

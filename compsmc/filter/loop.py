@@ -16,6 +16,7 @@ from compsmc.filter import keys
 from compsmc.filter.gradients import OptimalTransport, Resampled
 from compsmc.filter.model import PyTree
 from compsmc.filter.moves import Evidence, Moved, move, score
+from compsmc.filter.pruning import by_outcome
 from compsmc.filter.resampling import RESAMPLERS
 from compsmc.filter.results import Report, State
 from compsmc.filter.settings import Settings
@@ -66,7 +67,7 @@ def _resample(state: State, params: PyTree, evidence: Evidence) -> Resampled:
 
 
 def _weigh(
-    state: State, moved: Moved, inherited: Array, ancestors: Array, observed: Array
+    state: State, moved: Moved, inherited: Array, ancestors: Array, observed: Array, siblings: int
 ) -> tuple[State, Report]:
     """Finishes a step, given the log-weights and ancestors [M] that the candidates inherit."""
     settings, number = state._settings, state._settings.num_particles
@@ -89,7 +90,10 @@ def _weigh(
         size = log_weights.size
         padded = jnp.pad(log_weights, (0, max(number - size, 0)), constant_values=-jnp.inf)
         words = keys.stream(state._words, state.num_steps, _SELECT)
-        kept, log_weights = keys.with_key(settings.prune, words, padded, number)
+        prune = settings.prune
+        if settings.by_outcome:
+            prune = functools.partial(by_outcome, prune, siblings)
+        kept, log_weights = keys.with_key(prune, words, padded, number)
         particles, ancestors = take((particles, ancestors), jnp.minimum(kept, size - 1))
         weights = jnp.where(failed, 0, normalise(log_weights)[0])
 
@@ -150,7 +154,7 @@ def first_step(
         _settings=settings,
     )
     ancestors = jnp.zeros(size, jnp.int32) if listed else jnp.arange(size, dtype=jnp.int32)
-    return _weigh(empty, moved, inherited, ancestors, evidence.observed)
+    return _weigh(empty, moved, inherited, ancestors, evidence.observed, 1)
 
 
 def next_step(state: State, params: PyTree, evidence: Evidence) -> tuple[State, Report]:
@@ -160,4 +164,4 @@ def next_step(state: State, params: PyTree, evidence: Evidence) -> tuple[State, 
     moved = move(state._settings, params, parents, evidence, words)
     siblings = moved.log_prior.size // ancestors.size
     inherited, ancestors = jnp.repeat(log_weights, siblings), jnp.repeat(ancestors, siblings)
-    return _weigh(state, moved, inherited, ancestors, evidence.observed)
+    return _weigh(state, moved, inherited, ancestors, evidence.observed, siblings)

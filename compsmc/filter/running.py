@@ -50,8 +50,9 @@ def run(
         observed: [T] false where a step is to be left unobserved.
         method: "bootstrap"; "guided" (by `propose`, or else optimally by `expand`); "auxiliary"
             (by `look_ahead`, and `propose` if there is one); "expand", which scores all children
-            and keeps K distinct ones; or "beam", which keeps the K most probable, so that its
-            likelihood is a lower bound. The last two never resample.
+            and keeps K distinct ones; "beam", which keeps the K most probable, so that its
+            likelihood is a lower bound; or "merge" and "viterbi", which are those two with K / N
+            places for each of the N children, and suit long series. The last four never resample.
         resample: "systematic", "stratified", "multinomial", "residual", or a function
             `(key, weights [K]) -> ancestors [K]`.
         ess_threshold: resample when the ESS is below this fraction of K. 1 is always, 0 never.
@@ -59,7 +60,7 @@ def run(
             `OptimalTransport` with other settings.
         mean: whether to compute the filtered means.
         summary: `(particles [M, ...], weights [M]) -> pytree`, called at every step. M is K, or
-            all the children under "expand" and "beam".
+            all the children under the methods that never resample.
         history: whether to keep every step's particles for the smoothers, in O(T K) memory; or a
             function of one state that picks the part to keep.
         checkpoint: whether a gradient recomputes the filter, to need O(K sqrt(T)) memory.

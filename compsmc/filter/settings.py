@@ -10,11 +10,10 @@ from jax import Array
 from compsmc.filter import checks
 from compsmc.filter.gradients import ESTIMATORS, Estimator, OptimalTransport, StopGradient
 from compsmc.filter.model import Model, PyTree, require
-from compsmc.filter.pruning import beam, fearnhead_clifford
+from compsmc.filter.pruning import Pruner, beam, fearnhead_clifford
 from compsmc.filter.resampling import MAX_PARTICLES, RESAMPLERS, Resampler
 
 Summary: TypeAlias = Callable[[PyTree, Array], PyTree]
-Pruner: TypeAlias = Callable[[Array, Array, int], tuple[Array, Array]]
 T = TypeVar("T")
 
 _PRUNERS: dict[str, Pruner | None] = {
@@ -23,6 +22,8 @@ _PRUNERS: dict[str, Pruner | None] = {
     "auxiliary": None,
     "expand": fearnhead_clifford,
     "beam": beam,
+    "merge": fearnhead_clifford,
+    "viterbi": beam,
 }
 
 
@@ -39,6 +40,11 @@ class Settings:
     gradient: Estimator
     mean: bool
     summary: Summary | None
+
+    @property
+    def by_outcome(self) -> bool:
+        """Whether each outcome of the choice has an equal share of the particles."""
+        return self.method in ("merge", "viterbi")
 
 
 def _look_up(argument: str, name: Any, table: Mapping[str, T]) -> T:

@@ -1,5 +1,6 @@
 """Checks of scalar arguments."""
 
+import numbers
 import operator
 from typing import Any
 
@@ -23,3 +24,10 @@ def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> None:
 def checked_seed(seed: Any) -> int:
     """Returns `seed`, having checked that a random key can hold all of it."""
     return whole_number("seed", seed, least=0, most=2**32 - 1)
+
+
+def checked_tempering(tempering: Any) -> float:
+    """Returns `tempering`, having checked that it weakens the evidence or leaves it alone."""
+    if not isinstance(tempering, numbers.Real) or not 0 < float(tempering) <= 1:
+        raise ValueError(f"`tempering` must be above 0 and at most 1, not {tempering!r}.")
+    return float(tempering)

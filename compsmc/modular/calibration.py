@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array, lax
 
 from compsmc import filter as smc
-from compsmc.data.episodes import Episodes, cut, gather, padded
+from compsmc.data.episodes import Episodes, cut, padded
 from compsmc.modular.arguments import checked_seed
-from compsmc.modular.fitted import FittedModel, in_model_units
+from compsmc.modular.fitted import FittedModel, in_model_units, matched
 from compsmc.modular.likelihood import make_cues, state_space_model
-from compsmc.modular.network import Config, Params
+from compsmc.modular.network import Config, Params, prepared
 from compsmc.modular.novelty import novelty, standing
 
 MOST_EPISODES = 256
@@ -21,7 +21,8 @@ _MOST_STEPS = 16_384
 _LONGEST = 64
 _PARTICLES = 256
 _SHARES = (1.0, 0.5, 0.25)
-_PREFIXES = (1, 2, 4)
+_PREFIXES: tuple[int, ...] = (1, 2, 4)
+_SHARES_OF_CELLS = (1.0, 0.8, 0.5)
 
 
 @functools.partial(jax.jit, static_argnames="config")
@@ -29,21 +30,35 @@ def _increments(config: Config, key: Array, params: Params, ys: Array, inputs: A
     """Returns log p(y_t | earlier y) [B, T] as `infer` estimates it, for `ys` [B, T, D]."""
 
     def one(episode: tuple[Array, Array]) -> Array:
-        model, cues = state_space_model(config), make_cues(config, *episode)
-        options: dict[str, Any] = {"inputs": cues, "method": "expand", "mean": False}
-        return smc.run(key, model, params, episode[0], _PARTICLES, **options).increments
+        ready, cues = prepared(config, params, make_cues(config, *episode))
+        method, number = ("merge", config.num_modules) if config.module_noise else ("expand", _PARTICLES)
+        options: dict[str, Any] = {"inputs": cues, "method": method, "mean": False}
+        out = smc.run(key, state_space_model(config), ready, episode[0], number, **options)
+        return out.increments
 
     return lax.map(one, (ys, inputs))
+
+
+def _running_totals(
+    model: FittedModel, ys: np.ndarray, inputs: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns [B, T] the log-likelihood and the observed cells so far."""
+    found = np.array(_increments(model.config, jax.random.key(seed), model.params, ys, inputs))
+    cells = (~np.isnan(ys)).sum(axis=-1)
+    if model.config.module_noise and ys.shape[1] > 1:
+        # A piece stands for a long recording, in which the costly first frame counts for nothing.
+        found[:, 0] = cells[:, 0] = 0
+    return found.cumsum(axis=1), cells.cumsum(axis=1)
 
 
 def novelties(
     model: FittedModel, ys: np.ndarray, inputs: np.ndarray, lengths: np.ndarray, seed: int
 ) -> np.ndarray:
     """Returns [B] the novelty of `ys` [B, T, D] in the model's units, without seeking a path."""
-    found = _increments(model.config, jax.random.key(seed), model.params, ys, inputs)
-    parts = np.asarray(found).sum(axis=1), (~np.isnan(ys)).sum((1, 2)), lengths
+    totals, cells = _running_totals(model, ys, inputs, seed)
+    parts = totals[:, -1], cells[:, -1], lengths
     rows = (standing(*row, ys.shape[-1]) for row in zip(*parts, strict=True))
-    return np.array([novelty(model.reference, row) for row in rows])
+    return np.array([novelty(model.reference, row, model.config.module_noise) for row in rows])
 
 
 def with_reference(model: FittedModel, episodes: Episodes, seed: int) -> FittedModel:
@@ -55,12 +70,14 @@ def with_reference(model: FittedModel, episodes: Episodes, seed: int) -> FittedM
     (dense, inputs), lengths = padded(episodes, chosen, length), episodes.lengths[chosen]
 
     rows = []
-    for share in _SHARES:
-        ys = np.where(rng.random((*dense.shape[:2], 1)) < share, dense, np.nan)
-        found = _increments(model.config, jax.random.key(seed), model.params, ys, inputs)
-        totals, cells = np.asarray(found).cumsum(axis=1), (~np.isnan(ys)).sum(-1).cumsum(axis=1)
+    shares, prefixes, hidden = _SHARES, _PREFIXES, (*dense.shape[:2], 1)
+    if model.config.module_noise:
+        shares, prefixes, hidden = _SHARES_OF_CELLS, _PREFIXES[:1], dense.shape
+    for share in shares:
+        ys = np.where(rng.random(hidden) < share, dense, np.nan)
+        totals, cells = _running_totals(model, ys, inputs, seed)
         for index, whole in enumerate(lengths):
-            for steps in sorted({-(-whole // part) for part in _PREFIXES}):
+            for steps in sorted({-(-whole // part) for part in prefixes}):
                 total, seen = totals[index, steps - 1], cells[index, steps - 1]
                 if seen and np.isfinite(total):
                     rows.append(standing(total, seen, steps, ys.shape[-1]))
@@ -75,7 +92,7 @@ def calibrate(
     `fit` and `grow` do this themselves. Give a few hundred episodes that the model was not trained
     on, laid out as for `infer`. With n of them, scores are calibrated up to n / (n + 1).
     """
-    episodes = cut(in_model_units(model, gather(ys, inputs, lengths)), _LONGEST)
+    episodes = cut(in_model_units(model, matched(model, ys, inputs, lengths)), _LONGEST)
     model = with_reference(model, episodes, checked_seed(seed))
     if model.reference is None:
         raise ValueError("`ys` has no observation that the model can explain.")

@@ -1,12 +1,14 @@
 """A trained model, with the scaling between the data's units and its own."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from compsmc.data.episodes import Episodes
+from compsmc.data.episodes import Episodes, gather
+from compsmc.data.recordings import Layout, Recordings
 from compsmc.modular.network import Config, Params
+from compsmc.modular.switching.em import Chain
 
 
 class Scaling(NamedTuple):
@@ -22,7 +24,7 @@ class Scaling(NamedTuple):
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """Takes `values` [..., columns] from the data's units to the model's, as float32."""
-        return ((values - self.offset) / self.scale).astype(np.float32)
+        return np.divide(values - self.offset, self.scale, out=np.empty(values.shape, np.float32))
 
     def undo(self, values: np.ndarray) -> np.ndarray:
         """Takes `values` [..., columns] from the model's units to the data's."""
@@ -47,6 +49,11 @@ class FittedModel:
         output_scaling: of `ys`, or None for none.
         input_scaling: of `inputs`, or None for none.
         reference: [R, 3] how well familiar episodes are explained, from `calibrate`; or None.
+        tempering: the factor on the log-density of y under which `infer` finds labels.
+        layout: the names of the columns and how they were read, if they came from `read`.
+        module_names: of the first modules, if anchors named them.
+        choices: what `fit` picked and found.
+        baselines: the "ar1" and "ar_hmm" that `score` shows beside the model, or None.
     """
 
     config: Config
@@ -54,6 +61,12 @@ class FittedModel:
     output_scaling: Scaling | None = dataclasses.field(default=None, repr=False)
     input_scaling: Scaling | None = dataclasses.field(default=None, repr=False)
     reference: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    _: dataclasses.KW_ONLY
+    tempering: float = 1.0
+    layout: Layout | None = None
+    module_names: tuple[str, ...] = ()
+    choices: dict[str, Any] = dataclasses.field(default_factory=dict)
+    baselines: dict[str, Chain] | None = dataclasses.field(default=None, repr=False)
 
 
 def scalings(model: FittedModel) -> tuple[Scaling, Scaling]:
@@ -75,6 +88,14 @@ def scaled(name: str, values: np.ndarray, scaling: Scaling) -> np.ndarray:
             f"`{name}` has {found or 'no'} columns, but the model takes {wanted or 'none'}."
         )
     return scaling.apply(values)
+
+
+def matched(model: FittedModel, ys: Any, inputs: Any, lengths: Any) -> Episodes:
+    """Checks the user's episodes. The columns of `Recordings` are put in the model's order."""
+    scalings(model)
+    if isinstance(ys, Recordings) and model.layout is not None:
+        ys = ys.laid_out(model.layout)
+    return gather(ys, inputs, lengths)
 
 
 def in_model_units(model: FittedModel, episodes: Episodes) -> Episodes:

@@ -12,13 +12,15 @@ import numpy as np
 from jax import Array
 
 from compsmc import filter as smc
-from compsmc.data.episodes import Episodes, by_padded_length, gather, padded
-from compsmc.modular.arguments import checked_seed, one_of, whole_number
-from compsmc.modular.fitted import FittedModel, in_model_units, scalings
+from compsmc.data.episodes import Episodes, by_padded_length, episode_name, padded
+from compsmc.data.recordings import Recordings
+from compsmc.modular import chunks
+from compsmc.modular.arguments import checked_seed, checked_tempering, one_of, whole_number
+from compsmc.modular.fitted import FittedModel, in_model_units, matched, scalings
 from compsmc.modular.likelihood import make_cues, state_space_model
-from compsmc.modular.network import Config, Cue, Hidden, Params, variance
-from compsmc.modular.novelty import novelty, standing
-from compsmc.modular.paths import follow, log_joint
+from compsmc.modular.network import Config, Cue, Hidden, Params, prepared, variance
+from compsmc.modular.novelty import NOVEL, novelty, standing
+from compsmc.modular.paths import log_joint, predict
 
 MAX_PARTICLE_STEPS = 2**26
 _LAG = 32
@@ -36,13 +38,17 @@ class Inference:
     Attributes:
         path: [T] the sequence of highest joint probability that the search finds.
         filtered: [T, N] p(z_t | y up to t).
-        smoothed: [T, N] p(z_t | y up to t + 32), which on a short episode is all of y.
+        smoothed: [T, N] p(z_t | later y too): at least 128 steps of it under the method "merge",
+            and else 32.
         prediction: [T, D] the outputs along `path`, in the data's units; one step ahead if the
             modules see y.
-        log_likelihood: log p(ys | inputs), in the data's units.
+        log_likelihood: log p(ys | inputs), in the data's units, and never tempered.
         novelty: the share of familiar episodes, of like length and feedback, that the model
             explains better. It is roughly uniform from 0 to 1 on familiar episodes.
             NaN if nothing was observed, or the model was never calibrated.
+        filled: [T, D] y, with each missing cell's mean given `path`.
+        filled_sd: [T, D] that cell's standard deviation; 0 where y was observed.
+        tempering: the factor on the log-density of y behind `path`, `filtered` and `smoothed`.
     """
 
     path: np.ndarray
@@ -51,6 +57,15 @@ class Inference:
     prediction: np.ndarray
     log_likelihood: float
     novelty: float
+    filled: np.ndarray
+    filled_sd: np.ndarray
+    tempering: float
+
+    @property
+    def segments(self) -> np.ndarray:
+        """[segments, 3] each run of `path`: its first step, the step after its last, its module."""
+        starts = np.flatnonzero(np.diff(self.path, prepend=-1))
+        return np.column_stack([starts, np.append(starts[1:], len(self.path)), self.path[starts]])
 
 
 def _module(hidden: Hidden) -> Array:
@@ -84,6 +99,8 @@ class _Found(NamedTuple):
     filtered: Any
     smoothed: Any
     means: Any
+    filled: Any
+    variances: Any
     log_likelihood: Any
     failed_at: Any
     lost: Any
@@ -94,7 +111,7 @@ def _infer_batch(
     config: Config, method: str, num_particles: int, key: Array, params: Params, *batch: Array
 ) -> _Found:
     def one(ys: Array, inputs: Array, length: Array) -> _Found:
-        cues = make_cues(config, ys, inputs, length)
+        _, cues = prepared(config, params, make_cues(config, ys, inputs, length))
         run = functools.partial(
             smc.run,
             *(key, state_space_model(config), params, ys, num_particles),
@@ -119,15 +136,18 @@ def _infer_batch(
         if config.transitions != "learned":
             ranks += _tie_breakers(key, cues, ranks.shape)
         path = lines.particles[:, jnp.nanargmax(ranks)]
-        means = follow(config, params, path, ys, cues).means
-        variances = jax.vmap(functools.partial(variance, config, params))(cues)
-        squares = jnp.nanmean((ys - means) ** 2 / variances.reshape(len(ys), -1), axis=1)
+        (means, filled, doubts), squares = predict(config, params, path, ys, cues), jnp.zeros(())
+        if not config.module_noise:
+            variances = jax.vmap(functools.partial(variance, config, params))(cues)
+            squares = jnp.nanmean((ys - means) ** 2 / variances.reshape(len(ys), -1), axis=1)
         behind = searched.increments - out.increments
         return _Found(
             path=path,
             filtered=out.summary,
             smoothed=jax.vmap(count)(lagged.particles, jnp.exp(lagged.log_weights)),
             means=means,
+            filled=filled,
+            variances=doubts,
             log_likelihood=out.log_likelihood,
             failed_at=out.failed_at,
             lost=jnp.any(
@@ -169,6 +189,59 @@ def _search(
                 yield index, _Found(*parts)
 
 
+def _by_widening(
+    model: FittedModel,
+    key: Array,
+    episodes: Episodes,
+    method: str,
+    widths: tuple[int, ...],
+    tempering: float,
+) -> list[_Found]:
+    """Searches each episode whole, and again with more hypotheses while it seems lost."""
+    tempered = model
+    if tempering != 1:
+        tempered = dataclasses.replace(model, params=model.params | {"tempering": tempering})
+    results: dict[int, _Found] = {}
+    wanted = every = np.arange(len(episodes.lengths))
+    for width in widths:
+        wanted = wanted[episodes.lengths[wanted] <= MAX_PARTICLE_STEPS // width]
+        results.update(_search(tempered, key, episodes, wanted, method, width))
+        wanted = wanted[np.array([results[index].lost for index in wanted], bool)]
+    if tempering != 1:
+        for index, found in _search(model, key, episodes, every, method, widths[0]):
+            results[index] = results[index]._replace(log_likelihood=found.log_likelihood)
+    return [results[index] for index in every]
+
+
+def _by_chunks(
+    model: FittedModel,
+    key: Array,
+    episodes: Episodes,
+    num_particles: int,
+    tempering: float,
+    label: str | None,
+) -> Iterator[_Found]:
+    config, factor = model.config, np.float32(tempering)
+
+    def job(batch: chunks.Batch) -> tuple[Array, ...]:
+        increments, *probabilities = chunks.filtered(config, num_particles, key, factor, batch)
+        if tempering != 1:
+            increments = chunks.filtered(config, num_particles, key, np.float32(1), batch)[0]
+        paths = chunks.best_paths(config, num_particles, factor, batch)
+        return paths, *probabilities, *chunks.predictions(config, paths, batch), increments
+
+    rows = chunks.over_chunks(job, config, model.params, episodes, label)
+    for *parts, increments in zip(*(np.split(x, episodes.starts[1:]) for x in rows), strict=True):
+        failures = np.append(np.flatnonzero(~np.isfinite(increments)), -1)
+        yield _Found._make([*parts, increments.sum(dtype=np.float64), failures[0], False])
+
+
+def _warn(ys: Any, indices: list[int], total: int, text: str) -> None:
+    if indices:
+        which = f"{len(indices)} of {total} episodes, first {episode_name(ys, indices[0])}"
+        warnings.warn(text.format(which), RuntimeWarning, stacklevel=3)
+
+
 def infer(
     model: FittedModel,
     ys: Any,
@@ -177,72 +250,86 @@ def infer(
     lengths: Any = None,
     seed: int = 0,
     num_particles: int | None = None,
-    method: str = "expand",
+    method: str | None = None,
+    tempering: float | None = None,
+    progress: bool = False,
 ) -> list[Inference]:
     """Finds the modules behind each episode, with no update of any parameter.
 
     Args:
         model: from `fit` or `load`.
-        ys: a list of [T, D] arrays, or one [B, T, D] array; NaN where unobserved.
+        ys: `Recordings`, a list of [T, D] arrays, or one [B, T, D] array; NaN where unobserved.
         inputs: laid out as `ys`, if the model was fitted with inputs.
         lengths: [B] the number of real steps of each episode, if they are padded.
         seed: an episode's result depends on it, but not on the other episodes.
         num_particles: how many hypotheses to keep. By default 256, and then 1,024 and 4,096 for
             an episode in which a gap's hypotheses did not fit. A warning names any episode that
-            even the widest search does not explain.
+            even the widest search does not explain. "merge" rounds it up to a multiple of N, and
+            by default keeps N if modules have their own noise, or else 64.
         method: "expand" keeps distinct hypotheses, and finds the path by beam search.
+            "merge" keeps as many for each module, and works in chunks, on episodes of any length.
             "bootstrap" is the paper's filter, with the most probable of its last particles' paths.
+            None is "merge" if modules have their own noise, and else "expand".
+        tempering: in place of `model.tempering`. 1 gives the model's own posterior.
+        progress: whether to show a progress bar, under "merge".
 
     Returns:
         One result an episode.
     """
-    one_of("method", method, ("expand", "bootstrap"))
-    scaling, _ = scalings(model)
-    episodes = in_model_units(model, gather(ys, inputs, lengths))
+    one_of("method", method, ("expand", "merge", "bootstrap", None))
+    given = matched(model, ys, inputs, lengths)
+    episodes, (scaling, _), config = in_model_units(model, given), scalings(model), model.config
     key = jax.random.key(checked_seed(seed))
+    tempering = checked_tempering(model.tempering if tempering is None else tempering)
     widths = _WIDTHS if num_particles is None else (whole_number("num_particles", num_particles),)
-    if int(episodes.lengths.max()) * widths[0] > MAX_PARTICLE_STEPS:
+    if method == "merge" or (method is None and config.module_noise):
+        number, label = chunks.particles(config, num_particles), "infer" if progress else None
+        found = list(_by_chunks(model, key, episodes, number, tempering, label))
+    elif int(episodes.lengths.max()) * widths[0] > MAX_PARTICLE_STEPS:
         raise ValueError(
-            f"`ys[{episodes.lengths.argmax()}]` has {episodes.lengths.max():,} steps, and steps "
-            f"times particles ({widths[0]:,}) can be at most {MAX_PARTICLE_STEPS:,}. Split the "
-            "episode, or lower `num_particles`."
+            f"{episode_name(ys, episodes.lengths.argmax())} has {episodes.lengths.max():,} steps, "
+            f"and steps times particles ({widths[0]:,}) can be at most {MAX_PARTICLE_STEPS:,}. "
+            "Use method='merge', or lower `num_particles`."
         )
+    else:
+        found = _by_widening(model, key, episodes, method or "expand", widths, tempering)
 
-    seen = ~np.isnan(episodes.ys)
-    stretches = np.add.reduceat(seen @ np.log(scaling.scale), episodes.starts)
-    cells = np.add.reduceat(seen.sum(axis=1), episodes.starts)
-    results: dict[int, _Found] = {}
-    wanted = np.arange(len(episodes.lengths))
-    for width in widths:
-        wanted = wanted[episodes.lengths[wanted] <= MAX_PARTICLE_STEPS // width]
-        results.update(_search(model, key, episodes, wanted, method, width))
-        wanted = wanted[np.array([results[index].lost for index in wanted], bool)]
-
-    for index, found in results.items():
-        if found.failed_at >= 0:
+    results = []
+    for index, (one, y) in enumerate(zip(found, np.split(given.ys, given.starts[1:]), strict=True)):
+        if one.failed_at >= 0:
             raise ValueError(
-                f"The model finds step {found.failed_at} of `ys[{index}]` impossible: its numbers "
-                "overflowed. Check that the episode is in the units of the training data."
+                f"The model finds step {one.failed_at} of {episode_name(ys, index)} impossible: its "
+                "numbers overflowed. Check that the episode is in the units of the training data."
             )
-    unsure = sorted(index for index, found in results.items() if found.lost)
-    if unsure and num_particles is None:
-        warnings.warn(
-            f"After a gap, the model could not explain {len(unsure)} of {len(results)} episodes, "
-            f"first `ys[{unsure[0]}]`. Either the gap needs a larger `num_particles`, or the "
-            "episode is unlike the training data.",
-            RuntimeWarning,
-            stacklevel=2,
+        missing = np.isnan(y)
+        cells = len(y) - missing.sum(axis=0)
+        rank = standing(one.log_likelihood, cells.sum(), *y.shape)
+        results.append(
+            Inference(
+                path=one.path,
+                filtered=one.filtered,
+                smoothed=one.smoothed,
+                prediction=scaling.undo(one.means),
+                log_likelihood=float(one.log_likelihood - cells @ np.log(scaling.scale)),
+                novelty=novelty(model.reference, rank, config.module_noise),
+                filled=np.where(missing, scaling.undo(one.filled), y) if missing.any() else y,
+                filled_sd=np.sqrt(one.variances.clip(0)) * np.float32(scaling.scale),
+                tempering=tempering,
+            )
         )
-    return [
-        Inference(
-            path=found.path,
-            filtered=found.filtered,
-            smoothed=found.smoothed,
-            prediction=scaling.undo(found.means),
-            log_likelihood=float(found.log_likelihood - stretches[index]),
-            novelty=novelty(
-                model.reference, standing(found.log_likelihood, cells[index], *found.means.shape)
-            ),
+    _warn(
+        ys,
+        [index for index, one in enumerate(found) if one.lost and num_particles is None],
+        len(found),
+        "After a gap, the model could not explain {}. Either the gap needs a larger "
+        "`num_particles`, or the episode is unlike the training data.",
+    )
+    if config.module_noise or isinstance(ys, Recordings):
+        _warn(
+            ys,
+            [index for index, result in enumerate(results) if result.novelty > NOVEL],
+            len(results),
+            f"The model finds {{}}, unlike its training data: the novelty is above {NOVEL}. Check "
+            "the units and the tracking, and take those labels with care.",
         )
-        for index, found in sorted(results.items())
-    ]
+    return results

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from compsmc import filter as smc
 from compsmc.modular.arguments import one_of
-from compsmc.modular.network import Config, Cue, Hidden, Params, before_start, children, variance
+from compsmc.modular.network import Config, Cue, Hidden, Params, before_start, children, prepared, variance
 
 
 def make_cues(
@@ -33,12 +33,20 @@ def make_cues(
         previous=jnp.roll(ys, 1, axis=0).at[0].set(jnp.nan),
         gap=(steps - 1 - jnp.roll(last_seen, 1)).at[0].set(-1).astype(ys.dtype),
         live=live,
+        y=ys if config.module_noise else None,
     )
 
 
 def log_emission(config: Config, params: Params, hidden: Hidden, y: Array, cue: Cue) -> Array:
-    """Returns [] the log-density of the observed entries of `y` [D] (equation 5)."""
-    return smc.gaussian_log_density(y, hidden.mean, variance(config, params, cue))
+    """Returns [] the log-density of the observed entries of `y` [D] (equation 5).
+
+    It is multiplied by `params["tempering"]`, which callers add only to find labels.
+    """
+    if hidden.seen is None:
+        log_density = smc.gaussian_log_density(y, hidden.mean, variance(config, params, cue))
+    else:
+        log_density = jnp.where(cue.live, hidden.seen.log_density, 0)
+    return params.get("tempering", 1) * log_density
 
 
 def draw_child(
@@ -111,8 +119,8 @@ def log_likelihood(
             inputs, they change neither the value nor the gradient.
         inputs: [T, U], or None.
         num_particles: K. "expand" is exact while N**T <= K.
-        method: "expand"; "guided" (equations 10 to 14); or "bootstrap" (equations 5 to 8). The
-            last two resample at every step.
+        method: "expand"; "merge", for long episodes, with K a multiple of N; "guided"
+            (equations 10 to 14); or "bootstrap" (equations 5 to 8). The last two resample at every step.
         temperature: for those two, mixes the modules by a Gumbel-softmax draw and backpropagates
             plainly, as the paper does in training. Without it the choices are hard, and under
             "bootstrap" the gate gets no gradient.
@@ -133,9 +141,10 @@ def estimate(
     temperature: float | None,
 ) -> smc.Result:
     """Runs the filter of `log_likelihood`, on cues [T, ...] that training may have steered."""
-    one_of("method", method, ("expand", "guided", "bootstrap"))
-    if temperature is not None and method == "expand":
+    one_of("method", method, ("expand", "merge", "guided", "bootstrap"))
+    if temperature is not None and method in ("expand", "merge"):
         raise ValueError("`temperature` goes with method='bootstrap' or 'guided'.")
+    params, cues = prepared(config, params, cues)
     inputs: Any = cues
     model = state_space_model(config, temperature)
     if temperature is not None and method == "guided":

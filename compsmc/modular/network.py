@@ -7,8 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from compsmc.modular import noise as own
 from compsmc.modular.arguments import one_of, whole_number
 from compsmc.modular.cells import Elman, xavier
 
@@ -16,7 +18,8 @@ PyTree: TypeAlias = Any
 Params: TypeAlias = dict[str, Any]
 
 MAX_MODULES = 256
-_NOISE_FLOOR = 1e-3
+NOISES = ("scalar", "diagonal", "module_diagonal", "module_full")
+_RULED_OUT = 1e3  # nats
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,7 +43,10 @@ class Config:
         noise: "scalar" is the paper's one standard deviation. "diagonal" has one for each column,
             another for the first step, and a variance that grows with the steps since the last
             observation (unless modules reset and see no y, so that errors cannot build up).
-            Neither falls below 0.001.
+            "module_diagonal" and "module_full" give each module a covariance of its own, and a
+            direct linear path from what it sees to its mean, along which the uncertainty of a
+            missing cell is carried. With feedback such modules also see their last error.
+            No standard deviation falls below 0.001.
         init_scale: the gain of the readouts' initial weights.
     """
 
@@ -61,7 +67,12 @@ class Config:
         whole_number("output_size", self.output_size)
         whole_number("input_size", self.input_size, least=0)
         one_of("transitions", self.transitions, ("learned", "durations", "uniform"))
-        one_of("noise", self.noise, ("scalar", "diagonal"))
+        one_of("noise", self.noise, NOISES)
+
+    @property
+    def module_noise(self) -> bool:
+        """Whether each module has its own noise, and a direct linear path."""
+        return self.noise.startswith("module_")
 
 
 class Hidden(NamedTuple):
@@ -72,12 +83,14 @@ class Hidden(NamedTuple):
         gate: the gate's carry.
         module: the modules' shared carry.
         mean: [D] the predicted output.
+        seen: what the hypothesis makes of this step's y, if modules have their own noise.
     """
 
     choice: Array
     gate: PyTree
     module: PyTree
     mean: Array
+    seen: own.Seen | None = None
 
 
 class Steering(NamedTuple):
@@ -103,6 +116,9 @@ class Cue(NamedTuple):
         gap: [] the unobserved steps just before this one; -1 at the first step.
         live: [] false in the padding after an episode's end.
         steering: None, except in training.
+        y: [D] this step's y, if modules have their own noise: each then judges it as it runs.
+        spread: their predictive covariances, from `prepared`, where those change with the step.
+        known: [] the only module allowed, or -1; None, except in training.
     """
 
     x: Array
@@ -110,6 +126,9 @@ class Cue(NamedTuple):
     gap: Array
     live: Array
     steering: Steering | None = None
+    y: Array | None = None
+    spread: own.Spread | None = None
+    known: Array | None = None
 
 
 def _copies(tree: PyTree, number: int) -> PyTree:
@@ -140,7 +159,12 @@ def init(key: Array, config: Config) -> Params:
     noise = {"log_scale": jnp.zeros(() if config.noise == "scalar" else size)}
     if config.noise == "diagonal":
         noise |= {"log_first": jnp.zeros(size), "log_growth": jnp.zeros(size)}
-    modules = network(module_key, config.module_cell, width, number, size)
+    errors = size * (config.feedback and config.module_noise)
+    modules = network(module_key, config.module_cell, width + errors, number, size)
+    if config.module_noise:
+        noise = own.initial(number, size, full=config.noise == "module_full")
+        kernel, bias = jnp.zeros((number, width, size)), jnp.zeros((number, size))
+        modules["direct"] = {"kernel": kernel, "bias": bias}
     if config.own_readouts:
         modules["readout"] = _copies(modules["readout"], number)
     return {"gate": gate, "modules": modules, "noise": noise}
@@ -150,9 +174,31 @@ def before_start(config: Config, params: Params) -> Hidden:
     """Returns the learned initial states."""
     gate, module = params["gate"]["start"], params["modules"]["start"]
     dtype = params["noise"]["log_scale"].dtype
-    return Hidden(
-        jnp.zeros(config.num_modules, dtype), gate, module, jnp.zeros(config.output_size, dtype)
-    )
+    zeros = jnp.zeros(config.output_size, dtype)
+    seen = own.Seen(zeros, zeros, zeros[0]) if config.module_noise else None
+    return Hidden(jnp.zeros(config.num_modules, dtype), gate, module, zeros, seen)
+
+
+def dynamics(config: Config, params: Params) -> own.Dynamics:
+    """Returns the linear part of modules that have their own noise."""
+    kernel, size = params["modules"]["direct"]["kernel"], config.output_size
+    carry = kernel[:, -size:] if config.feedback else jnp.zeros((len(kernel), size, size))
+    return own.dynamics(carry.astype(kernel.dtype), params["noise"])
+
+
+def prepared(
+    config: Config, params: Params, cues: Cue, complete: bool = False
+) -> tuple[Params, Cue]:
+    """Adds the modules' predictive covariances, which no hypothesis changes, for cues [T, ...].
+
+    If no cell before the last observed step is missing, `complete` saves most of the work.
+    """
+    if cues.y is None or cues.spread is not None or "spreads" in params:
+        return params, cues
+    linear, seen = dynamics(config, params), ~jnp.isnan(cues.y)
+    if complete:
+        return params | {"spreads": own.spreads(linear, np.ones((2, seen.shape[1]), bool))}, cues
+    return params, cues._replace(spread=own.spreads(linear, seen))
 
 
 def _read_out(readout: Params, features: PyTree) -> Array:
@@ -179,8 +225,11 @@ def _steered(log_gate: Array, previous: Array, steering: Steering | None) -> Arr
 def children(config: Config, params: Params, hidden: Hidden, cue: Cue) -> tuple[Hidden, Array]:
     """Returns what each module would do next [N, ...], and the gate's log-probabilities [N]."""
     number, gate, modules = config.num_modules, params["gate"], params["modules"]
-    x = cue.x
-    if config.feedback:
+    x = linear = cue.x
+    if config.feedback and hidden.seen is not None:
+        linear = jnp.concatenate([x, hidden.seen.values])
+        x = jnp.concatenate([linear, hidden.seen.error])
+    elif config.feedback:
         x = jnp.concatenate([x, jnp.where(jnp.isnan(cue.previous), hidden.mean, cue.previous)])
     if x.size == 0:
         x = jnp.zeros(1, x.dtype)  # Flax cannot initialise weights for no input at all
@@ -199,23 +248,30 @@ def children(config: Config, params: Params, hidden: Hidden, cue: Cue) -> tuple[
         logits = _read_out(gate["readout"], features)
         module_states, features = jax.vmap(run_module)(modules["cell"], hidden.choice)
         read_out = jax.vmap(_read_out) if config.own_readouts else _read_out
-        means = read_out(modules["readout"], features)
+        means, seen = read_out(modules["readout"], features), None
+        if cue.y is not None:
+            means += _read_out(modules["direct"], linear)
+            later = (cue.gap >= 0).astype(jnp.int32)
+            spread = cue.spread or jax.tree.map(lambda both: both[later], params["spreads"])
+            seen = jax.vmap(own.observe, (0, 0, None))(spread, means, cue.y)
 
     # Padding has one outcome and moves nothing, so it can neither branch nor overflow.
     choices = jnp.eye(number, dtype=logits.dtype)
-    moved = (_copies(gate_state, number), module_states, means)
-    kept = jax.tree.map(lambda new, old: jnp.where(cue.live, new, old), moved, tuple(hidden[1:]))
+    moved = Hidden(choices, _copies(gate_state, number), module_states, means, seen)
+    kept = jax.tree.map(lambda new, old: jnp.where(cue.live, new, old), moved, hidden)
     log_gate = _log_transitions(config, logits, hidden.choice)
     log_gate = _steered(log_gate, hidden.choice, cue.steering)
-    return Hidden(choices, *kept), jnp.where(cue.live, log_gate, jnp.log(choices[0]))
+    if cue.known is not None:
+        log_gate -= _RULED_OUT * ((cue.known >= 0) & (cue.known != jnp.arange(number)))
+    return kept, jnp.where(cue.live, log_gate, jnp.log(choices[0]))
 
 
 def variance(config: Config, params: Params, cue: Cue) -> Array:
-    """Returns [] or [D], the variance of y about the predicted mean."""
+    """Returns [] or [D], the variance of y about the predicted mean, if modules share it."""
     parts = {name: jnp.exp(2 * value) for name, value in params["noise"].items()}
     total = parts["log_scale"]
     if config.noise == "diagonal":
         if config.feedback or not config.reset:
             total += cue.gap * parts["log_growth"]
         total = jnp.where(cue.gap < 0, parts["log_first"], total)
-    return total + _NOISE_FLOOR**2
+    return total + own.FLOOR**2

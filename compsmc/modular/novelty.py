@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+NOVEL = 0.95
 _PEERS = 200
 
 
@@ -13,17 +14,18 @@ def standing(log_likelihood: float, cells: int, steps: int, columns: int) -> np.
     return np.array([math.log(steps), math.log(share), log_likelihood / cells if cells else np.nan])
 
 
-def novelty(reference: np.ndarray | None, episode: np.ndarray) -> float:
+def novelty(reference: np.ndarray | None, episode: np.ndarray, few: bool = False) -> float:
     """Ranks the `standing` of an episode [3] among its peers in `reference` [R, 3].
 
     Short or sparse episodes score lower and vary more, so peers are the nearest in both respects.
+    Recordings give `few` references, of which only the nearest third count.
     """
     if reference is None or np.isnan(episode[2]):
         return math.nan
     gaps = np.abs(reference[:, :2] - episode[:2])
     # Lengths count for less, so that dense episodes have only dense peers.
     distances = gaps[:, 0] + 4 * gaps[:, 1]
-    reach = np.partition(distances, last := min(_PEERS, len(distances)) - 1)[last]
+    reach = np.partition(distances, last := min(_PEERS, max(len(distances) // (1 + 2 * few), 1)) - 1)[last]
     peers = reference[distances <= reach, 2]
     # Past the worst peer ranks run out, so the last one is stretched over all that lies beyond.
     beyond = max(peers.min() - episode[2], 0)

@@ -39,6 +39,7 @@ def train(
     data: PyTree,
     *,
     monitor: Callable[[PyTree], dict[str, float]] | None = None,
+    stop: Callable[[Log], bool] | None = None,
     checkpoint_dir: Path | None = None,
     label: str | None = None,
 ) -> tuple[PyTree, Log]:
@@ -50,6 +51,7 @@ def train(
         params: where to start.
         data: a pytree of arrays for the loss.
         monitor: figures to log about the parameters. They have no effect on training.
+        stop: says, from a log of at least one entry, whether to end early.
         checkpoint_dir: where to keep the latest checkpoint, or None.
         label: the progress bar's text, or None for no bar.
 
@@ -75,7 +77,7 @@ def train(
     interval = math.ceil(total / _LOG_ENTRIES)
     stride, saved_at = 1, time.monotonic()
     with tqdm(total=total, initial=step, desc=label, disable=label is None, mininterval=1) as bar:
-        while step < total:
+        while step < total and not (stop and log and stop(log)):
             next_entry = min((step // interval + 1) * interval, total)
             until = min(step + stride, next_entry)
             began = time.monotonic()
@@ -97,7 +99,8 @@ def train(
                 raise
             progress, log = after, log + entries
             now, diverged = time.monotonic(), progress.step < until
-            if store and (diverged or until == total or now - saved_at > _SECONDS_BETWEEN_SAVES):
+            ended = until == total or (stop and log and stop(log))
+            if store and (diverged or ended or now - saved_at > _SECONDS_BETWEEN_SAVES):
                 store.save(progress, log)
                 saved_at = now
             if diverged:

@@ -73,6 +73,19 @@ def _settled(rng: np.random.Generator, start: _Candidate, number: int | None) ->
     return _Candidate(family, best if number is None else merge_twins(family, best))
 
 
+def may_be_templates(segment_length: float, number: int | None, steps: Steps) -> bool:
+    """Whether templates are worth trying."""
+    return number != 1 and not steps.inputs.size and segment_length <= _LONGEST_TEMPLATE_TRIED
+
+
+def templates_fit_better(
+    rng: np.random.Generator, steps: Steps, segment_length: float, number: int | None
+) -> bool:
+    """Compares templates with regressions, by Schwarz's criterion."""
+    trial = rng, steps, segment_length, min(number or _FIRST_NUMBER, _MOST_COMPARED)
+    return schwarz(*_templates(*trial)) > schwarz(*_regressions(*trial))
+
+
 def guess_labels(
     rng: np.random.Generator,
     steps: Steps,
@@ -96,8 +109,8 @@ def guess_labels(
     def start(kind: Callable[..., _Candidate], modules: int) -> _Candidate:
         return kind(rng, steps, segment_length, modules)
 
-    free = reset is None and first > 1 and not steps.inputs.size
-    if free and segment_length <= _LONGEST_TEMPLATE_TRIED:
+    free = reset is None and may_be_templates(segment_length, first, steps)
+    if free:
         reset = schwarz(*start(_templates, trial)) > schwarz(*start(_regressions, trial))
     found = _settled(rng, start(_templates if reset else _regressions, first), number)
     if free and reset and schwarz(*_curved(rng, start(_regressions, trial))) > schwarz(*found):
