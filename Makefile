@@ -10,7 +10,8 @@ OPTIONS = $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") \
 .DEFAULT_GOAL := help
 .PHONY: help install rule-experiment controls-experiment meta-learning-experiment \
 	motor-experiment mismatch-experiment growth-experiment recipes-experiment \
-	benchmark benchmark-gradients benchmark-fit test test-quick lint format
+	recordings-experiment benchmark benchmark-gradients benchmark-fit benchmark-scale \
+	test test-quick lint format
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-25s %s\n", $$1, $$2 }' Makefile
@@ -47,6 +48,9 @@ growth-experiment: $(READY) ## Grow a model, and let fit count the modules
 recipes-experiment: $(READY) ## Ablate the default recipe, and time the paper's
 	$(BIN)/compsmc experiment recipes $(OPTIONS)
 
+recordings-experiment: $(READY) ## Segment real recordings, beside hmmlearn and dynamax
+	$(BIN)/compsmc experiment recordings $(OPTIONS)
+
 benchmark: $(READY) ## Time the filter beside particles, cuthbert, smcx and smcjax
 	$(BIN)/compsmc experiment speed-benchmark $(OPTIONS)
 
@@ -56,11 +60,14 @@ benchmark-gradients: $(READY) ## Measure each gradient estimator's bias and spre
 benchmark-fit: $(READY) ## Run compsmc.fit on tasks that are not the paper's
 	$(BIN)/compsmc experiment fit-benchmark $(OPTIONS)
 
+benchmark-scale: $(READY) ## Time the fit and infer commands on a million frames
+	$(BIN)/compsmc experiment scale-benchmark $(OPTIONS)
+
 test: $(READY) ## Run every test, and the examples in the docs
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 test-quick: $(READY) ## Run the tests that are not marked slow
-	$(BIN)/pytest -n 2 -m 'not slow'
+	$(BIN)/pytest -n 2 --dist loadgroup -m 'not slow'
 
 lint: $(READY) ## Check style, types and the layers of imports
 	$(BIN)/ruff check .

@@ -159,4 +159,4 @@ def report(experiment: ModuleType, out: Path) -> str:
     tables = f"{markdown(claims)}\n\n{experiment.table(metrics)}\n"
     with atomically(out / "table.md") as temporary:
         temporary.write_text(tables, encoding="utf-8")
-    return f"\n{tables}\nFigures in {out}: {', '.join(figures)}"
+    return f"\n{tables}\nIn {out}: {', '.join(['metrics.json', *figures])}"

@@ -21,13 +21,13 @@ def quick_compilation(request):
 
 
 @pytest.fixture
-def reference_data():
-    """Returns a function from a file's name to its path under COMPSMC_DATA/reference."""
+def data_file():
+    """Returns a function from a file's relative path to its place under COMPSMC_DATA."""
 
     def find(name):
-        path = Path(os.environ.get("COMPSMC_DATA", ""), "reference", name)
+        path = Path(os.environ.get("COMPSMC_DATA", ""), name)
         if not path.is_file():
-            pytest.skip(f"needs reference/{name} in the folder that COMPSMC_DATA names")
+            pytest.skip(f"needs {name} in the folder that COMPSMC_DATA names")
         return path
 
     return find

@@ -17,7 +17,11 @@ def numbered(name: str, labels: Any, lengths: np.ndarray) -> tuple[np.ndarray, t
     arrays = {index: np.asarray(x) for index, x in enumerate(labels) if x is not None}
     padded = hasattr(labels, "shape")
     for index, array in arrays.items():
-        if array.ndim != 1 or len(array) < lengths[index] or (len(array) > lengths[index] and not padded):
+        if (
+            array.ndim != 1
+            or len(array) < lengths[index]
+            or (len(array) > lengths[index] and not padded)
+        ):
             raise ValueError(
                 f"`{name}[{index}]` must have shape ({lengths[index]},), not {array.shape}."
             )
@@ -30,7 +34,7 @@ def numbered(name: str, labels: Any, lengths: np.ndarray) -> tuple[np.ndarray, t
         items = [
             "" if item is None or item != item else str(item) for x in parts for item in x.tolist()
         ]
-        names = tuple(sorted(set(items) - {""}))
+        names = tuple(sorted(set(items) - {""}, key=lambda x: (x.isdecimal() and len(x), x)))
         number = {"": -1} | {item: place for place, item in enumerate(names)}
         return np.array([number[item] for item in items], np.int32), names
     values = np.nan_to_num(np.concatenate(parts).astype(float), nan=-1)
@@ -45,7 +49,9 @@ def anchor_rows(anchors: Any, lengths: np.ndarray, most: int) -> tuple[np.ndarra
         return np.full(lengths.sum(), -1, np.int32), ()
     known, names = numbered("anchors", anchors, lengths)
     if known.max() >= most:
-        raise ValueError(f"`anchors` call for {known.max() + 1} modules, but there are only {most}.")
+        raise ValueError(
+            f"`anchors` call for {known.max() + 1} modules, but there are only {most}."
+        )
     return known, names
 
 

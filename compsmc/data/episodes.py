@@ -8,7 +8,7 @@ from compsmc.data.recordings import Recordings
 
 MAX_COLUMNS = 1024
 MAX_CELLS = 2**28
-_LARGEST_VALUE = 1e30
+LARGEST_VALUE = 1e30
 
 
 class Episodes(NamedTuple):
@@ -75,7 +75,7 @@ def _table(place: str, episode: Any, gaps_allowed: bool) -> np.ndarray:
             f"`{place}` has {table.shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}. "
             "Time goes along the first axis."
         )
-    bad = np.abs(table) > _LARGEST_VALUE
+    bad = np.abs(table) > LARGEST_VALUE
     if not gaps_allowed:
         bad |= np.isnan(table)
     if bad.any():
@@ -83,7 +83,7 @@ def _table(place: str, episode: Any, gaps_allowed: bool) -> np.ndarray:
         rule = "Mark a missing value with NaN." if gaps_allowed else "Inputs cannot be missing."
         raise ValueError(
             f"`{place}` is {table[step, column]} at step {step}, column {column}. Values must be "
-            f"finite, not infinite, and within ±{_LARGEST_VALUE:g}. {rule}"
+            f"finite, not infinite, and within ±{LARGEST_VALUE:g}. {rule}"
         )
     return table
 

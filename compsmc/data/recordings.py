@@ -12,11 +12,13 @@ class Layout:
     Attributes:
         columns: the names of the D columns of y.
         inputs: the names of the U input columns.
+        ignored: the columns that were left out.
         min_confidence, centre, heading: as given to `read`.
     """
 
     columns: tuple[str, ...]
     inputs: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
     min_confidence: float | None = None
     centre: str | None = None
     heading: tuple[str, ...] | None = None
@@ -27,7 +29,9 @@ def name_key(name: str) -> str:
     return " ".join(name.replace("_", " ").split()).casefold()
 
 
-def places(wanted: tuple[str, ...], found: tuple[str, ...], source: str) -> list[int]:
+def places(
+    wanted: tuple[str, ...], found: tuple[str, ...], source: str, kind: str = "column"
+) -> list[int]:
     """Returns where each of the names `wanted` stands among those `found` in `source`."""
     exact = {name: place for place, name in enumerate(found)}
     loose: dict[str, list[int]] = {}
@@ -38,8 +42,8 @@ def places(wanted: tuple[str, ...], found: tuple[str, ...], source: str) -> list
         matches = [exact[name]] if name in exact else loose.get(name_key(name), [])
         if len(matches) != 1:
             listed = ", ".join(map(repr, found[:30])) + (", ..." if len(found) > 30 else "")
-            fault = "more than one column like" if matches else "no column"
-            raise ValueError(f"{source} has {fault} {name!r}. Its columns are {listed}.")
+            fault = f"more than one {kind} like" if matches else f"no {kind}"
+            raise ValueError(f"{source} has {fault} {name!r}. Its {kind}s are {listed}.")
         result += matches
     return result
 

@@ -31,7 +31,9 @@ def _increments(config: Config, key: Array, params: Params, ys: Array, inputs: A
 
     def one(episode: tuple[Array, Array]) -> Array:
         ready, cues = prepared(config, params, make_cues(config, *episode))
-        method, number = ("merge", config.num_modules) if config.module_noise else ("expand", _PARTICLES)
+        method, number = (
+            ("merge", config.num_modules) if config.module_noise else ("expand", _PARTICLES)
+        )
         options: dict[str, Any] = {"inputs": cues, "method": method, "mean": False}
         out = smc.run(key, state_space_model(config), ready, episode[0], number, **options)
         return out.increments

@@ -156,14 +156,20 @@ def over_chunks(
     # Few shapes, because each compiles: a long episode's last chunk is as long as its others.
     lengths = np.array([*_LENGTHS[:-1], longest])
     lengths = np.where(numbers > 0, longest, lengths[np.searchsorted(lengths, sizes)])
-    lengths[lengths == _LENGTHS[0]] = _LENGTHS[0 if np.sum(sizes <= _LENGTHS[0]) > 8 else int(sizes.max() > _LENGTHS[0])]
+    lengths[lengths == _LENGTHS[0]] = _LENGTHS[
+        0 if np.sum(sizes <= _LENGTHS[0]) > 8 else int(sizes.max() > _LENGTHS[0])
+    ]
 
     batches = []
     for length in np.unique(lengths).tolist():
         members = np.flatnonzero(lengths == length)
         members = members[np.argsort(whole[members], kind="stable")]
-        most = int(np.clip(_VALUES_AT_ONCE // (values * length) * (1 + whole.all()), 1, _MOST_AT_ONCE))
-        width = min(most, 1 if len(members) < 3 and length > _LENGTHS[1] else 4 ** (1 + (len(members) > 16)))
+        most = int(
+            np.clip(_VALUES_AT_ONCE // (values * length) * (1 + whole.all()), 1, _MOST_AT_ONCE)
+        )
+        width = min(
+            most, 1 if len(members) < 3 and length > _LENGTHS[1] else 4 ** (1 + (len(members) > 16))
+        )
         batches += [(length, width, members[i : i + width]) for i in range(0, len(members), width)]
 
     def run(length: int, width: int, members: np.ndarray) -> tuple[np.ndarray, ...]:

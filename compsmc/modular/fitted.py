@@ -69,6 +69,13 @@ class FittedModel:
     baselines: dict[str, Chain] | None = dataclasses.field(default=None, repr=False)
 
 
+def with_choices(model: FittedModel) -> FittedModel:
+    """Returns `model` with its architecture and tempering at the head of its `choices`."""
+    names = ("num_modules", "noise", "reset", "transitions")
+    head = {name: getattr(model.config, name) for name in names} | {"tempering": model.tempering}
+    return dataclasses.replace(model, choices=head | model.choices | head)
+
+
 def scalings(model: FittedModel) -> tuple[Scaling, Scaling]:
     """Returns the scalings of the outputs and the inputs."""
     if not isinstance(model, FittedModel):

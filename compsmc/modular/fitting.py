@@ -1,6 +1,5 @@
 """`fit`: checks its arguments, and picks the way to a model that suits the data."""
 
-import dataclasses
 import functools
 import math
 import numbers
@@ -19,7 +18,7 @@ from compsmc.data.recordings import Recordings
 from compsmc.modular import phases
 from compsmc.modular.arguments import checked_seed, checked_tempering, one_of, whole_number
 from compsmc.modular.cells import Elman
-from compsmc.modular.fitted import FittedModel, standardising
+from compsmc.modular.fitted import FittedModel, standardising, with_choices
 from compsmc.modular.labelling import guessing
 from compsmc.modular.labelling.guessing import Guess
 from compsmc.modular.labelling.successors import successors_matter
@@ -53,7 +52,9 @@ def _architecture(guess: Guess, num_modules: int, transitions: str | None) -> Co
 def _like_recordings(episodes: Episodes) -> bool:
     """Whether the episodes are few, or most steps lie in long ones."""
     lengths = episodes.lengths
-    return len(lengths) < _FEW_EPISODES or 2 * lengths[lengths > _LONG_EPISODE].sum() > lengths.sum()
+    return (
+        len(lengths) < _FEW_EPISODES or 2 * lengths[lengths > _LONG_EPISODE].sum() > lengths.sum()
+    )
 
 
 def _noted(start: starting.Start, number: int, segment_length: float) -> dict[str, Any]:
@@ -68,9 +69,8 @@ def _noted(start: starting.Start, number: int, segment_length: float) -> dict[st
 
 def _told(model: FittedModel, progress: bool) -> FittedModel:
     """Completes `model.choices`, and says them."""
-    names = ("num_modules", "noise", "reset", "transitions")
-    choices = {name: getattr(model.config, name) for name in names}
-    choices |= {"tempering": model.tempering} | model.choices
+    model = with_choices(model)
+    choices = model.choices
     if progress:
         print("fit chose", ", ".join(f"{k}={v!r}" for k, v in choices.items()), file=sys.stderr)
     if unused := choices["unused_modules"]:
@@ -80,7 +80,7 @@ def _told(model: FittedModel, progress: bool) -> FittedModel:
             RuntimeWarning,
             stacklevel=3,
         )
-    return dataclasses.replace(model, choices=choices)
+    return model
 
 
 def fit(
@@ -147,7 +147,9 @@ def fit(
     tempering = None if tempering is None else checked_tempering(tempering)
     restarts = None if restarts is None else whole_number("restarts", restarts, most=1000)
     shared = noise == "diagonal" or reset or method == "guided"
-    own = noise not in ("diagonal", None) or any(x is not None for x in (tempering, restarts, anchors))
+    own = noise not in ("diagonal", None) or any(
+        x is not None for x in (tempering, restarts, anchors)
+    )
     if shared and own:
         raise ValueError(
             "Noise for each module, `tempering`, `restarts` and `anchors` do not go with "

@@ -12,16 +12,17 @@ import jax
 import numpy as np
 from scipy.stats import binom
 
-from compsmc.data.episodes import Episodes, gather, padded
+from compsmc.data.episodes import Episodes, padded
 from compsmc.modular import phases
 from compsmc.modular.arguments import checked_seed, whole_number
 from compsmc.modular.calibration import novelties
-from compsmc.modular.fitted import FittedModel, in_model_units
+from compsmc.modular.fitted import FittedModel, in_model_units, matched, with_choices
 from compsmc.modular.labelling.guessing import guess_labels
 from compsmc.modular.labelling.search import Steps
 from compsmc.modular.labelling.successors import successors_matter
 from compsmc.modular.network import Config, init
 from compsmc.modular.sampling import draw
+from compsmc.modular.switching import growing
 
 _NOVEL = np.array([0.95, 0.999])
 _MOST_SCORED = 1024
@@ -43,13 +44,17 @@ def _replay(model: FittedModel, seed: int, episodes: Episodes, count: int) -> St
     return Steps(ys, inputs, np.where(real, paths, -1).astype(np.int32), lengths)
 
 
+def _used(replay: Steps, number: int) -> np.ndarray:
+    """Returns the modules for EM to see. It would fill an idle one, which training cannot change."""
+    counts = np.bincount(replay.known[replay.real], minlength=number)
+    return np.flatnonzero(counts >= min(_FEWEST_STEPS, counts.max()))
+
+
 def _label(
     rng: np.random.Generator, config: Config, shown: Steps, replay: Steps
 ) -> tuple[Steps, Config]:
     """Returns the new and the replayed episodes with labels, and the architecture for them."""
-    # EM sees only the modules in use. It would fill an idle one, which training cannot change.
-    counts = np.bincount(replay.known[replay.real], minlength=config.num_modules)
-    used = np.flatnonzero(counts >= min(_FEWEST_STEPS, counts.max()))
+    used = _used(replay, config.num_modules)
     anchors = np.where(np.isin(replay.known, used), np.searchsorted(used, replay.known), -1)
     parts = zip(shown, replay._replace(known=anchors.astype(np.int32)), strict=True)
     order = rng.permutation(len(shown.lengths) + len(replay.lengths))
@@ -73,13 +78,7 @@ def _label(
 
 def _widened(model: FittedModel, config: Config, seed: int) -> FittedModel:
     """Returns `model` with the modules of `config`. Each old value keeps its place."""
-
-    def keep(fresh: np.ndarray, old: np.ndarray) -> np.ndarray:
-        fresh = np.array(fresh)
-        fresh[tuple(map(slice, np.shape(old)))] = old
-        return fresh
-
-    params = jax.tree.map(keep, init(jax.random.key(seed), config), model.params)
+    params = jax.tree.map(growing.overlaid, init(jax.random.key(seed), config), model.params)
     return dataclasses.replace(model, config=config, params=params, reference=None)
 
 
@@ -114,7 +113,7 @@ def grow(
         TrainingDiverged: if the loss stops being finite. Its `last_good` is a usable model.
     """
     seed, num_steps = checked_seed(seed), whole_number("num_steps", num_steps, least=2)
-    episodes = in_model_units(model, gather(ys, inputs, lengths))
+    episodes = in_model_units(model, matched(model, ys, inputs, lengths))
     if model.reference is None:
         raise ValueError(
             "`model` cannot tell what is novel, because it was never calibrated. "
@@ -130,14 +129,18 @@ def grow(
         return model
 
     replay = _replay(model, seed, pieces.training, max(len(scores) // 2, _FEWEST_REPLAYED))
-    labelled, config = _label(rng, model.config, shown, replay)
-    return phases.learn(
-        _widened(model, config, seed),
-        labelled,
-        pieces._replace(training=_joined(pieces.training, phases.as_episodes(replay))),
-        seed=seed,
-        num_steps=num_steps,
-        frozen=model.config.num_modules,
-        checkpoint_dir=checkpoint_dir,
-        label="grow" if progress else None,
-    )
+    number, replayed = model.config.num_modules, phases.as_episodes(replay)
+    run: dict[str, Any] = {"seed": seed, "num_steps": num_steps, "checkpoint_dir": checkpoint_dir}
+    run["label"] = "grow" if progress else None
+    if model.config.module_noise:
+        known = np.append(np.full(len(episodes.ys), -1, np.int32), replay.known)
+        both, length = (
+            _joined(episodes, replayed),
+            model.choices.get("segment_length", _USUAL_SEGMENT),
+        )
+        model = growing.grown(rng, model, both, known, _used(replay, number), length, **run)
+    else:
+        labelled, config = _label(rng, model.config, shown, replay)
+        pieces = pieces._replace(training=_joined(pieces.training, replayed))
+        model = phases.learn(_widened(model, config, seed), labelled, pieces, frozen=number, **run)
+    return with_choices(model)

@@ -10,7 +10,16 @@ from jax.typing import ArrayLike
 
 from compsmc import filter as smc
 from compsmc.modular.arguments import one_of
-from compsmc.modular.network import Config, Cue, Hidden, Params, before_start, children, prepared, variance
+from compsmc.modular.network import (
+    Config,
+    Cue,
+    Hidden,
+    Params,
+    before_start,
+    children,
+    prepared,
+    variance,
+)
 
 
 def make_cues(

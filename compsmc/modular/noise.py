@@ -142,7 +142,9 @@ def advance_all(linear: Dynamics, doubt: Array, seen: Array) -> tuple[Array, Spr
 
 def spreads(linear: Dynamics, seen: Any) -> Spread:
     """Returns [T, N, ...] the spreads of an episode that has the cells `seen` [T, D]."""
-    return lax.scan(lambda doubt, now: advance_all(linear, doubt, now), first_doubt(linear), seen)[1]
+    return lax.scan(lambda doubt, now: advance_all(linear, doubt, now), first_doubt(linear), seen)[
+        1
+    ]
 
 
 def observe(spread: Spread, mean: Array, y: Array) -> Seen:

@@ -11,7 +11,17 @@ from jax.typing import ArrayLike
 
 from compsmc.modular.gaps import smooth
 from compsmc.modular.likelihood import log_emission, make_cues
-from compsmc.modular.network import Config, Cue, Hidden, Params, before_start, children, dynamics, prepared, variance
+from compsmc.modular.network import (
+    Config,
+    Cue,
+    Hidden,
+    Params,
+    before_start,
+    children,
+    dynamics,
+    prepared,
+    variance,
+)
 
 
 class Followed(NamedTuple):

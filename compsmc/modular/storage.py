@@ -1,5 +1,6 @@
 """Model files. docs/formats.md describes them."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,15 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from compsmc.data.recordings import Layout
+from compsmc.modular.arguments import checked_tempering
 from compsmc.modular.cells import Elman
 from compsmc.modular.fitted import FittedModel, Scaling, scalings
 from compsmc.modular.network import Config, PyTree, init
+from compsmc.modular.switching.em import Chain
 from compsmc.training.files import read_arrays, write_arrays
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KIND = "modular"
 
 # A file picks a cell from this table by name. It can never name code to import.
@@ -47,7 +51,45 @@ def _build_cell(description: dict[str, Any]) -> nn.RNNCellBase:
 def _contents(model: FittedModel) -> PyTree:
     outputs, inputs = scalings(model)
     rest = {"outputs": outputs, "inputs": inputs, "reference": model.reference}
-    return {"params": model.params, **rest}
+    return {"params": model.params, "baselines": model.baselines, **rest}
+
+
+def _blank_baselines(config: Config, arrays: dict[str, np.ndarray]) -> dict[str, Chain] | None:
+    """Returns baselines of the shapes that `config` and the stored numbers of modules call for."""
+    size, found = config.output_size, {}
+    for name in ("ar1", "ar_hmm"):
+        if (stored := arrays.get(f"baselines/{name}/transitions")) is not None:
+            number = stored.shape[-1] if stored.ndim else 0
+            weights = number, config.input_size + size + 1, size
+            shapes = weights, (number, size, size), (number + 1, number), (size, size)
+            found[name] = Chain(*(jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes))
+    return found or None
+
+
+def _notes(model: FittedModel) -> dict[str, Any]:
+    return {
+        "tempering": float(model.tempering),
+        "layout": model.layout and dataclasses.asdict(model.layout),
+        "module_names": list(model.module_names),
+        "choices": model.choices,
+    }
+
+
+def _with_notes(model: FittedModel, record: dict[str, Any]) -> FittedModel:
+    layout, config = record.get("layout"), model.config
+    if layout is not None:
+        layout = Layout(
+            **{k: tuple(v) if isinstance(v, list) else v for k, v in dict(layout).items()}
+        )
+        if (len(layout.columns), len(layout.inputs)) != (config.output_size, config.input_size):
+            raise ValueError("its column names are not one for each column")
+    return dataclasses.replace(
+        model,
+        tempering=checked_tempering(record.get("tempering", 1.0)),
+        layout=layout,
+        module_names=tuple(record.get("module_names", ())),
+        choices=dict(record.get("choices", {})),
+    )
 
 
 def _named(tree: PyTree) -> dict[str, Any]:
@@ -63,7 +105,8 @@ def _assemble(config: Config, arrays: dict[str, np.ndarray]) -> FittedModel:
     reference = None
     if "reference" in arrays:
         reference = np.zeros((max(arrays["reference"].size // 3, 1), 3))
-    template = _contents(FittedModel(config, shapes, reference=reference))
+    baselines = _blank_baselines(config, arrays)
+    template = _contents(FittedModel(config, shapes, reference=reference, baselines=baselines))
     wanted = _named(template)
     if odd := sorted(wanted.keys() ^ arrays.keys()):
         raise ValueError(f"the arrays {odd} are missing or unexpected")
@@ -74,14 +117,16 @@ def _assemble(config: Config, arrays: dict[str, np.ndarray]) -> FittedModel:
             raise ValueError(f"{name} does not hold finite floating-point numbers")
     tree = jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])
     units = Scaling(*tree["outputs"]), Scaling(*tree["inputs"])
-    return FittedModel(config, tree["params"], *units, tree["reference"])
+    return FittedModel(
+        config, tree["params"], *units, tree["reference"], baselines=tree["baselines"]
+    )
 
 
 def save(model: FittedModel, path: str | os.PathLike[str]) -> None:
     """Writes `model` to one file, atomically."""
     arrays = {name: np.asarray(leaf) for name, leaf in _named(_contents(model)).items()}
     try:
-        _assemble(model.config, arrays)
+        _with_notes(_assemble(model.config, arrays), _notes(model))
     except ValueError as error:
         raise ValueError(
             f"This model would not load again, so it was not saved: {error}."
@@ -90,15 +135,15 @@ def save(model: FittedModel, path: str | os.PathLike[str]) -> None:
         name: _describe_cell(value) if name in _CELL_FIELDS else np.asarray(value).item()
         for name, value in vars(model.config).items()
     }
-    record = {"format_version": FORMAT_VERSION, "kind": _KIND, "config": config}
+    record = {"format_version": FORMAT_VERSION, "kind": _KIND, "config": config, **_notes(model)}
     write_arrays(Path(path), arrays, record)
 
 
 def load(path: str | os.PathLike[str]) -> FittedModel:
     """Reads a model that `save` wrote. It imports and runs nothing that the file names."""
     arrays, record = read_arrays(Path(path))
-    # Version 1 lacks only what has a default.
-    if (version := record.get("format_version")) not in (1, FORMAT_VERSION):
+    # Earlier versions lack only what has a default.
+    if (version := record.get("format_version")) not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
             f"{path} has format version {version!r}, and this compsmc reads versions up to "
             f"{FORMAT_VERSION}. Upgrade compsmc."
@@ -107,7 +152,7 @@ def load(path: str | os.PathLike[str]) -> FittedModel:
         if record["kind"] != _KIND:
             raise ValueError(f"it holds a model of the kind {record['kind']!r}")
         cells = {name: _build_cell(record["config"][name]) for name in _CELL_FIELDS}
-        return _assemble(Config(**record["config"] | cells), arrays)
+        return _with_notes(_assemble(Config(**record["config"] | cells), arrays), record)
     except (KeyError, TypeError, ValueError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is not a valid model file: {reason}.") from error

@@ -1,8 +1,6 @@
 """The filter's speed beside four other libraries, each in an environment of its own."""
 
 import dataclasses
-import json
-import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from tqdm.auto import tqdm
 
+from .. import peers
 from ..harness import Record, claim, markdown
 from . import contenders, volatility
 
@@ -44,25 +43,6 @@ class Config:
     environments: str = ".venv-peers"
 
 
-def _checked(command: list[str], stdin: str | None = None) -> str:
-    done = subprocess.run(command, input=stdin, text=True, capture_output=True, check=False)
-    if done.returncode:
-        raise ChildProcessError(f"`{' '.join(command)}` failed:\n{done.stderr[-2000:]}")
-    return done.stdout
-
-
-def _install(folder: Path, name: str) -> str:
-    """Returns the interpreter of an environment that holds the peer `name`."""
-    environment = folder / f"{name}-{_PEERS[name]}"
-    python = str(environment / "bin" / "python")
-    if not (environment / "installed").exists():
-        print(f"Installing {name} into {environment}", file=sys.stderr)
-        _checked([sys.executable, "-m", "venv", "--clear", str(environment)])
-        _checked([python, "-m", "pip", "install", f"{name}=={_PEERS[name]}"])
-        (environment / "installed").touch()
-    return python
-
-
 def _within_error(samples: np.ndarray, exact: np.ndarray | float, slack: float) -> bool:
     errors = samples.std(axis=0, ddof=1) / np.sqrt(len(samples))
     return bool(np.all(np.abs(samples.mean(axis=0) - exact) <= 4 * errors + slack))
@@ -73,7 +53,7 @@ def _measure(config: Config, python: str, name: str, work: _Work) -> Record:
     ys, params = volatility.simulate(config.seeds[0], work.num_steps), volatility.PARAMS
     job = work._asdict() | {"name": name, "ys": ys.tolist(), "params": params.tolist()}
     job["seconds"] = config.seconds
-    found = json.loads(_checked([python, "-I", contenders.__file__], json.dumps(job)))
+    found = peers.ask(python, contenders, job)
     seconds, values = float(np.median(found["seconds"])), np.array(found["log_likelihoods"])
     row = {
         "library": name,
@@ -99,8 +79,8 @@ def _claims(rows: list[Record]) -> list[Record]:
     ours = {row["work"]: row for row in rows if row["library"] == "compsmc"}
     claims = []
     for title, (_, bar) in _CONTESTS.items():
-        peers = [row for row in rows if row["work"] == title and row["library"] in _PEERS]
-        best = min((r["ms"] for r in peers if r.get("gradient_right", True)), default=np.nan)
+        rivals = [row for row in rows if row["work"] == title and row["library"] in _PEERS]
+        best = min((r["ms"] for r in rivals if r.get("gradient_right", True)), default=np.nan)
         claims.append(claim(f"{title}: speed over best peer", best / ours[title]["ms"], ">=", bar))
     for small, large in _TENFOLD:
         for cost, word in (("ms", "time"), ("megabytes", "memory")):
@@ -114,14 +94,8 @@ def _claims(rows: list[Record]) -> list[Record]:
 
 def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Measures one library at a time, so that none competes for a core."""
-    pythons = {"compsmc": sys.executable, "floor": sys.executable}
-    missing = []
-    for name in _PEERS:
-        try:
-            pythons[name] = _install(Path(config.environments), name)
-        except ChildProcessError as error:
-            print(f"Going on without {name}: {error}", file=sys.stderr)
-            missing.append(name)
+    installed = peers.install(Path(config.environments), _PEERS)
+    pythons = {"compsmc": sys.executable, "floor": sys.executable} | installed
     jobs = [("compsmc", title, work) for title, work in _ALONE.items()]
     jobs += [
         (name, title, work)
@@ -133,7 +107,10 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
         {"work": title, **_measure(config, pythons[name], name, work)}
         for name, title, work in tqdm(jobs, desc="timing")
     ]
-    claims = [*_claims(rows), claim("peers that did not install", len(missing), "<=", 0)]
+    claims = [
+        *_claims(rows),
+        claim("peers that did not install", len(_PEERS) - len(installed), "<=", 0),
+    ]
     return {"measurements": rows, "claims": claims}, {}
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from compsmc.cli import main
+from compsmc.cli.options import parser
 
 
 @pytest.mark.parametrize("seeds", ["", "1,,2", "a", "1,1", "0-4"])
@@ -14,10 +15,17 @@ def test_bad_seeds_are_refused(seeds, capsys):
     ("arguments", "message"),
     [
         (["rule", "--redraw"], "metrics.json is missing or damaged"),
-        (["rule", "--steps", "0"], "`num_steps` must be from 1"),
         (["speed-benchmark", "--recipe", "paper"], "takes no --recipe"),
     ],
 )
 def test_a_mistake_gives_a_message_and_a_status(arguments, message, tmp_path, capsys):
     assert main(["experiment", *arguments, "--out", str(tmp_path)]) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["fit", "infer", "score", "sample", "report", "experiment"])
+def test_the_example_in_each_help_is_a_valid_command(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    example = capsys.readouterr().out.split("example:\n  compsmc ")[1]
+    assert parser().parse_args(example.split()).command == command

@@ -142,6 +142,22 @@ def test_expanding_is_exact_while_the_hypotheses_fit(method):
     chex.assert_trees_all_close(found, exact, atol=1e-5)
 
 
+def test_one_particle_an_outcome_gives_the_forward_algorithm_and_viterbis():
+    def run(method, number):
+        return smc.run(KEY, HMM, HMM_PARAMS, HMM_YS, number, method=method)
+
+    def best(out):
+        return out.log_likelihood + out.state.log_weights.max()
+
+    assert float(run("merge", 3).log_likelihood) == pytest.approx(
+        float(forward_algorithm(HMM_PARAMS))
+    )
+    assert float(best(run("viterbi", 3))) == pytest.approx(float(best(run("beam", 3**4))))
+    assert run("merge", 6).state.particles.tolist() == [0, 1, 2] * 2
+    with pytest.raises(ValueError, match="a multiple of 3, not 4"):
+        run("merge", 4)
+
+
 def regime_model(phi):
     """Hamilton's model. A state is the last five regimes, and `u` the last four values."""
     transitions = jnp.array([[0.754673, 0.245327], [0.095915, 0.904085]])
@@ -180,10 +196,11 @@ def regime_model(phi):
         *(("bootstrap", name) for name in RESAMPLERS),
         ("guided", "systematic"),
         ("expand", "systematic"),
+        ("merge", "systematic"),
     ],
 )
-def test_hamiltons_regimes(reference_data, method, resample):
-    table = np.genfromtxt(reference_data("hamilton_gnp.csv"), delimiter=",", names=True)
+def test_hamiltons_regimes(data_file, method, resample):
+    table = np.genfromtxt(data_file("reference/hamilton_gnp.csv"), delimiter=",", names=True)
     growth = table["growth"]
     lags = np.stack([growth[4 - k : -k] for k in range(1, 5)], axis=1)
     model = regime_model((0.013486, -0.057521, -0.246983, -0.212923))
@@ -196,8 +213,10 @@ def test_hamiltons_regimes(reference_data, method, resample):
 
 
 @slow
-def test_hamiltons_regimes_without_lags(reference_data):
-    growth = np.genfromtxt(reference_data("hamilton_gnp.csv"), delimiter=",", names=True)["growth"]
+def test_hamiltons_regimes_without_lags(data_file):
+    growth = np.genfromtxt(data_file("reference/hamilton_gnp.csv"), delimiter=",", names=True)[
+        "growth"
+    ]
     model, options = regime_model((0.0,) * 4), {"inputs": np.zeros((135, 4)), "method": "expand"}
     estimates = over_keys(lambda key: smc.run(key, model, (), growth, 200, **options), 32)
     assert_unbiased(estimates.log_likelihood, -192.1657907820)
@@ -213,8 +232,10 @@ def test_hamiltons_regimes_without_lags(reference_data):
     ],
 )
 @pytest.mark.optimised
-def test_stochastic_volatility(reference_data, method, resample):
-    ys = np.loadtxt(reference_data("gbp_usd_returns.csv"), delimiter=",", skiprows=1, usecols=1)
+def test_stochastic_volatility(data_file, method, resample):
+    ys = np.loadtxt(
+        data_file("reference/gbp_usd_returns.csv"), delimiter=",", skiprows=1, usecols=1
+    )
     mu, rho, sigma = volatility.PARAMS
 
     def propose(key, params, x, y, u):
@@ -236,8 +257,10 @@ def test_stochastic_volatility(reference_data, method, resample):
     assert_unbiased(out.log_likelihood, -492.45424262, precision=0.15)
 
 
-def test_the_benchmarks_quadrature_gives_the_published_value(reference_data):
-    ys = np.loadtxt(reference_data("gbp_usd_returns.csv"), delimiter=",", skiprows=1, usecols=1)
+def test_the_benchmarks_quadrature_gives_the_published_value(data_file):
+    ys = np.loadtxt(
+        data_file("reference/gbp_usd_returns.csv"), delimiter=",", skiprows=1, usecols=1
+    )
     assert volatility.log_likelihood(volatility.PARAMS, ys) == pytest.approx(
         -492.45424262, abs=1e-5
     )

@@ -74,7 +74,7 @@ def test_a_damaged_or_foreign_file_is_named(path, damage):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda a, r: r.update(format_version=3), "format version 3.*Upgrade"),
+        (lambda a, r: r.update(format_version=99), "format version 99.*Upgrade"),
         (
             lambda a, r: r["config"]["gate_cell"].update(type="this.Cell"),
             "unknown cell 'this.Cell'",

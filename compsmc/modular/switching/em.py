@@ -78,6 +78,7 @@ class Problem(NamedTuple):
         floor: [D, D] the least covariance, whitened.
         coupled: [D, D] 1 where a covariance may differ from 0.
         leave: [] the prior probability of a switch.
+        pseudo_frames: [] how many frames of the pooled fit each module is given.
     """
 
     rows: Any
@@ -87,6 +88,7 @@ class Problem(NamedTuple):
     floor: Any
     coupled: Any
     leave: Any
+    pseudo_frames: Any
 
 
 class Solution(NamedTuple):
@@ -133,7 +135,14 @@ def pose_problem(
     root = np.linalg.cholesky(spread + floor).T
     inverse = np.linalg.inv(root)
     rows = np.column_stack([features, residuals @ inverse])
-    floats = rows, usable, inverse.T @ floor @ inverse, coupled, 1 / max(segment_length, 1.1)
+    floats = (
+        rows,
+        usable,
+        inverse.T @ floor @ inverse,
+        coupled,
+        1 / max(segment_length, 1.1),
+        _PSEUDO_FRAMES,
+    )
     rows, usable, *rest = (jnp.asarray(x, jnp.float32) for x in floats)
     before = (ys.T @ ys + np.eye(size)) / (len(ys) + 1)
     return (
@@ -155,7 +164,7 @@ def unwhitened(solution: Solution, basis: Basis) -> Chain:
 
 def _regress(problem: Problem, posterior: Array) -> tuple[Array, ...]:
     """One module's M step: log-densities [S], weights, covariance, log-prior and Occam's term."""
-    size, prior = len(problem.floor), _PSEUDO_FRAMES
+    size, prior = len(problem.floor), problem.pseudo_frames
     rows, count = problem.rows, posterior @ problem.usable
     width, unit = rows.shape[1] - size, jnp.eye(size, dtype=rows.dtype)
     moments = (rows * posterior[:, None]).T @ rows
@@ -168,7 +177,9 @@ def _regress(problem: Problem, posterior: Array) -> tuple[Array, ...]:
     inverse = jax.scipy.linalg.solve_triangular(root, unit, lower=True).T
     log_scale = jnp.log(jnp.diag(root)).sum()
     whitening = jnp.concatenate([-weights, unit]) @ inverse
-    squared = jnp.sum((rows @ whitening) ** 2, axis=1) + jnp.sum(inverse * (problem.floor @ inverse))
+    squared = jnp.sum((rows @ whitening) ** 2, axis=1) + jnp.sum(
+        inverse * (problem.floor @ inverse)
+    )
     log_prior = -prior * (log_scale + (jnp.sum(whitening**2) - size) / 2)
     occam = size * jnp.log(jnp.diag(gram)).sum()
     occam += (problem.coupled.sum() + size) / 4 * jnp.log1p(count / prior)

@@ -198,6 +198,7 @@ def refine(
             stop=lambda log: len(log) - 1 - _best_entry(log) >= _PATIENCE,
         )
         steps = int(log[min(_best_entry(log), len(log) - 1)]["step"])
-        if DEBUG: print([(e["step"], round(e["held_out"], 2)) for e in log[::2]])
+        if DEBUG:
+            print([(e["step"], round(e["held_out"], 2)) for e in log[::2]])
     change, _ = run("filter", data, stop=lambda log: log[-1]["step"] >= steps)
     return jax.device_get(changed(objective.config, data.start, change)), steps

@@ -4,20 +4,24 @@ import warnings
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.cluster.vq import kmeans2
 from scipy.ndimage import uniform_filter1d
 from scipy.optimize import linear_sum_assignment
-from scipy.special import xlogy
+from scipy.special import rel_entr
 
 from compsmc.modular.switching import em, imputing, tempering
 from compsmc.modular.switching.em import Frames, Solution
 
 MOST_MODULES = 32
-_ITERATIONS = 10
+_CHARGE = 3.0
+_PSEUDO_FRAMES_IF_CHARGED = 3.0
+_LEAST_UNFORCED_TEMPERING = 1 / 16
+_ITERATIONS = 7
 _STARTS = 3
-_MOVES_A_MODULE = 8
-_PATIENCE_A_MODULE = 4
+_MOVES_A_MODULE = 6
+_PATIENCE_A_MODULE = 3
 _PILOT_TEMPERING = 0.35
 _A_MODULES_WORTH = 0.02  # tempered nats a frame
 _MOST_CLUSTERED = 4000
@@ -76,10 +80,8 @@ class Search:
         counts = np.zeros((self.frames.owner.max() + 1, solution.posterior.shape[1]))
         edges = np.flatnonzero(self.frames.first)
         np.add.at(counts, self.frames.owner[edges], np.add.reduceat(solution.posterior, edges))
-        joint, modules, episodes, total = (
-            xlogy(x, x).sum() for x in (counts, counts.sum(0), counts.sum(1), counts.sum())
-        )
-        charge = 2 * (self.redundancy - 1) * (joint + total - modules - episodes)
+        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+        charge = _CHARGE * (self.redundancy - 1) * rel_entr(counts, expected).sum()
         return float(np.nan_to_num(solution.fit - charge, nan=-np.inf))
 
     def _clusters(self, rows: np.ndarray, number: int) -> np.ndarray:
@@ -150,6 +152,37 @@ class Search:
                 break
         return best
 
+    def restarted(self, number: int, restarts: int) -> list[Solution]:
+        """Returns the results of independent searches.
+
+        Where `score` has a charge, they shrink the modules only a little. Otherwise a rare
+        behaviour would gain too little to pay it.
+        """
+        usual = self.problem
+        if self.redundancy > 1:
+            self.problem = usual._replace(pseudo_frames=jnp.float32(_PSEUDO_FRAMES_IF_CHARGED))
+        found = [self.repaired(self.fresh(number)) for _ in range(restarts)]
+        self.problem = usual
+        return found
+
+    def agreed(self, solutions: list[Solution]) -> Solution:
+        """Returns the best of the restarts, or their majority vote if frames are redundant.
+
+        An AR-HMM is then the wrong model, and its best optimum has a quirk like any other. Restarts
+        seldom share a quirk.
+        """
+        if self.redundancy == 1 or len(solutions) < 3:
+            return self.run(max(solutions, key=self.score).posterior)
+
+        def matched(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+            return other[:, linear_sum_assignment(one.T @ other, maximize=True)[1]]
+
+        posteriors = [solution.posterior for solution in solutions]
+        votes = max(posteriors, key=lambda x: sum(np.sum(x * matched(x, y)) for y in posteriors))
+        for _ in range(2):
+            votes = np.sum([matched(votes, other) for other in posteriors], axis=0)
+        return self.run(np.eye(votes.shape[1])[votes.argmax(axis=1)])
+
     def grown(self, best: Solution) -> Solution:
         """Adds modules while they pay."""
         while (number := best.posterior.shape[1]) < self.kept + MOST_MODULES:
@@ -181,11 +214,8 @@ class Search:
             best = self.run(best.posterior, 2)
         return best
 
-    def retempered(self, best: Solution, *, final: bool = False) -> Solution:
-        """Measures the frames' redundancy, and fits the tempering to the segment length.
-
-        Until the `final` choice, the tempering is at least what the redundancy calls for.
-        """
+    def retempered(self, best: Solution) -> Solution:
+        """Measures the frames' redundancy, and fits the tempering to the segment length."""
         labels = best.posterior.argmax(axis=1)
         self.redundancy = tempering.redundancy(best.log_densities, labels, self.segment_length)
         if self._fixed:
@@ -197,5 +227,15 @@ class Search:
 
         free = 1 / self.redundancy
         chosen = tempering.choose(path_at, self.frames.first, self.segment_length, free)
-        self.tempering = chosen if final else min(chosen, free)
+        if self.redundancy > 1:
+            # Redundant frames leave room for more, and the search then strays less.
+            wanted = len(labels) / self.segment_length
+            for factor in tempering.LADDER[tempering.LADDER.index(chosen) :]:
+                chosen, found = (
+                    factor,
+                    tempering.segment_numbers(path_at(factor), self.frames.first),
+                )
+                if found[-1] < wanted or factor <= max(0.45 * free, _LEAST_UNFORCED_TEMPERING):
+                    break
+        self.tempering = chosen
         return self.run(best.posterior)

@@ -15,8 +15,8 @@ _STRETCH = 512
 _FRAMES_SEARCHED = (4_000, 16_000)
 _FRAMES_FINISHED = (10_000, 100_000)
 _PRODUCTS_AN_ITERATION = 2e8
-_PRODUCTS_IN_ALL = 3e9  # of one iteration, summed over restarts and modules
-_RESTARTS = (2, 8)
+_PRODUCTS_IN_ALL = 5e9  # of one iteration, summed over restarts and modules
+_RESTARTS = (3, 16)
 _GUESSED_NUMBER = 8
 
 
@@ -125,15 +125,17 @@ def find_start(
             best = search.grown(search.fresh(max(search.kept, 1)))
             best = search.grown(search.retempered(best))
         best = search.retempered(search.refilled(search.repaired(best), 4))
-        others = [search.repaired(search.fresh(len(best.weights))) for _ in range(restarts - 1)]
-        best = search.refilled(max([best, *others], key=search.score), 4)
-        best = search.pruned(search.repaired(search.retempered(best)))
+        found = search.restarted(len(best.weights), restarts)
+        if search.redundancy == 1:
+            found.append(best)
+        best = search.refilled(search.agreed(found), 4)
+        best = search.pruned(best)
 
         if some < len(rows):
             factor, search = search.tempering, Search(rng, frames, *settings)
             search.tempering = factor
             best = search.run(np.pad(best.posterior, ((0, len(rows) - some), (0, 0))))
-        best = search.retempered(search.refilled(best, 6), final=True)
+        best = search.refilled(best, 6)
         if full is None and not _correlations_matter(best, search):
             search.pose(search.filled, full=False)
         use = best.posterior.sum(axis=0)[search.kept :]

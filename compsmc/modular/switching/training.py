@@ -90,14 +90,18 @@ def learn(
     """
     config, search = model.config, start.search
     anchored = np.column_stack([episodes.inputs, known]).astype(episodes.ys.dtype)
-    pieces = cut(episodes._replace(inputs=anchored), int(np.clip(3 * search.segment_length, *_WINDOW)))
+    pieces = cut(
+        episodes._replace(inputs=anchored), int(np.clip(3 * search.segment_length, *_WINDOW))
+    )
     order = rng.permutation(len(pieces.lengths)).astype(np.int32)
     length, complete = int(pieces.lengths.max()), not np.isnan(episodes.ys).any()
     objective = refining.Refinement(config, length, complete, max(num_steps // 6, 1))
     free = np.float32(np.arange(config.num_modules) >= frozen)
 
     def windows(solution: em.Solution, count: int) -> refining.Windows:
-        begin = refining.Start(embed(chain_of(search, solution)), np.float32(search.basis.features), free)
+        begin = refining.Start(
+            embed(chain_of(search, solution)), np.float32(search.basis.features), free
+        )
         settings = np.int32(count), np.float32(search.tempering)
         return refining.Windows(begin, with_spare_rows(pieces), order, *settings)
 

@@ -1,0 +1,154 @@
+"""The command line's grammar."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from absl.flags import argparse_flags
+
+EXPERIMENTS = {
+    "rule": "rule",
+    "controls": "controls",
+    "meta-learning": "meta_learning",
+    "motor": "motor",
+    "mismatch": "mismatch",
+    "growth": "growth",
+    "recipes": "recipes",
+    "recordings": "recordings",
+    "fit-benchmark": "benchmarks.fitting",
+    "scale-benchmark": "benchmarks.scale",
+    "speed-benchmark": "benchmarks.speed",
+    "gradient-benchmark": "benchmarks.gradients",
+}
+
+
+def _seeds(text: str) -> tuple[int, ...]:
+    parts = [part.strip() for part in text.split(",")]
+    if not all(part.isdecimal() and int(part) < 2**32 for part in parts):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of seeds such as 0,1,2")
+    if len(set(map(int, parts))) < len(parts):
+        raise argparse.ArgumentTypeError(f"{text!r} repeats a seed")
+    return tuple(map(int, parts))
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _modules(text: str) -> int | None:
+    if text.lower() != "auto" and not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a whole number nor 'auto'")
+    return None if text.lower() == "auto" else _count(text)
+
+
+_COLUMNS: dict[str, Any] = {"type": _names, "action": "extend", "default": [], "metavar": "COL,..."}
+
+
+def _command(commands: Any, name: str, summary: str, example: str) -> Any:
+    return commands.add_parser(
+        name,
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        epilog=f"example:\n  compsmc {name} {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        inherited_absl_flags=None,
+    )
+
+
+def _model_command(commands: Any, name: str, summary: str, example: str) -> Any:
+    """Adds what all commands on models share."""
+    command = _command(commands, name, summary, example)
+    add = command.add_argument
+    if name != "fit":
+        add("model", type=Path, metavar="MODEL", help="a file from `compsmc fit`")
+    if name != "sample":
+        kinds = "CSV, TSV, DeepLabCut CSV, SLEAP CSV or HDF5, npy or npz"
+        add("files", type=Path, nargs="+", metavar="FILE", help=kinds)
+    later = "" if name == "fit" else "; a model from `compsmc fit` knows its own"
+    add("--ignore", **_COLUMNS, help=f"columns or body points to leave out{later}")
+    add("--inputs", **_COLUMNS, help=f"columns that drive the gate and the modules{later}")
+    add(
+        "--min-confidence",
+        type=float,
+        metavar="P",
+        help="body points below it are missing (default: 0.5, or as the model was fitted)",
+    )
+    add("--seed", type=int, default=0, help="the same seed gives the same result (default: 0)")
+    add("--quiet", action="store_true", help="show no progress")
+    return command
+
+
+def _add_fit(commands: Any) -> None:
+    example = "day1.csv day2.csv --modules 8 --segment-length 30 --out mouse.safetensors"
+    add = _model_command(commands, "fit", "find the modules in recordings", example).add_argument
+    add("--modules", type=_modules, required=True, metavar="N", help="how many, or 'auto'")
+    add("--segment-length", type=float, required=True, metavar="L", help="roughly, in frames")
+    add("--out", type=Path, required=True, metavar="MODEL", help="the model file to write")
+    add("--anchors", metavar="COL", help="a column that names the module on some frames")
+    add("--centre", "--center", metavar="POINT", help="a body point for the origin, or 'mean'")
+    add("--heading", type=_names, metavar="BACK,FRONT", help="turn these points to lie along x")
+    chosen = "(default: chosen from the data)"
+    add("--noise", choices=["module_full", "module_diagonal", "diagonal"], help=chosen)
+    add("--tempering", type=float, help=f"from 0 to 1; lower gives longer segments {chosen}")
+    add("--restarts", type=_count, help=f"searches for the modules {chosen}")
+    add("--reset", action=argparse.BooleanOptionalAction, help=f"modules start afresh {chosen}")
+    add("--transitions", choices=["learned", "durations"], help=chosen)
+    add("--steps", type=_count, default=3000, help="the budget of optimiser steps (default: 3000)")
+    add("--checkpoints", type=Path, metavar="DIR", help="from which an interrupted fit goes on")
+
+
+def parser() -> argparse.ArgumentParser:
+    """Returns the parser of the whole command."""
+    top = argparse_flags.ArgumentParser(
+        prog="compsmc",
+        description="Finds the reusable pieces in sequences.",
+        epilog="`compsmc COMMAND --help` lists a command's options, with an example.",
+        inherited_absl_flags=None,
+    )
+    commands = top.add_subparsers(dest="command", required=True)
+    _add_fit(commands)
+
+    example = "mouse.safetensors day3.csv --out labels.csv"
+    add = _model_command(commands, "infer", "label every frame", example).add_argument
+    add("--out", type=Path, required=True, metavar="LABELS.csv", help="modules and probabilities")
+    add("--segments", type=Path, metavar="CSV", help="default: LABELS.segments.csv")
+    add("--filled", type=Path, metavar="CSV", help="default: LABELS.filled.csv, if there are gaps")
+    add("--tempering", type=float, help="in place of the model's; 1 is none")
+
+    example = "mouse.safetensors day3.csv --labels behaviour"
+    summary = "compare the held-out likelihood with simpler models'"
+    add = _model_command(commands, "score", summary, example).add_argument
+    add("--labels", metavar="COL", help="a column of true labels, for the accuracy")
+    add("--out", type=Path, metavar="JSON", help="also write the figures here")
+
+    example = "mouse.safetensors --start day3.csv --frames 100 --episodes 20 --out forecasts.csv"
+    add = _model_command(
+        commands, "sample", "draw new episodes, or forecasts", example
+    ).add_argument
+    add("--out", type=Path, required=True, metavar="CSV", help="the file to write")
+    add("--frames", type=_count, help="of each episode (default: 500, or all of --drive)")
+    add("--episodes", type=_count, default=1, help="for each start or drive (default: 1)")
+    add("--start", type=Path, nargs="+", metavar="FILE", help="recordings to go on from")
+    add("--drive", type=Path, nargs="+", metavar="FILE", help="the inputs of the frames to draw")
+
+    example = "mouse.safetensors day1.csv day2.csv --out report.html"
+    add = _model_command(
+        commands, "report", "describe the modules in one page", example
+    ).add_argument
+    add("--out", type=Path, required=True, metavar="HTML", help="the page to write")
+
+    summary = "reproduce a result, or run a benchmark"
+    add = _command(commands, "experiment", summary, "rule --seeds 0,1,2").add_argument
+    add("name", choices=EXPERIMENTS)
+    add("--seeds", type=_seeds, help="for example 0,1,2")
+    add("--out", type=Path, help="where to write (default: results/NAME)")
+    add("--recipe", choices=["default", "paper"], help="how to train")
+    add("--steps", type=_count, help="optimiser steps, in place of the recipe's")
+    add("--redraw", action="store_true", help="only draw the figures of the run in --out again")
+    return top

@@ -1,0 +1,226 @@
+"""The commands `fit`, `infer`, `score`, `sample` and `report`: files in, the library, files out."""
+
+import dataclasses
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+import compsmc
+from compsmc.data.episodes import MAX_CELLS
+from compsmc.data.recordings import Layout, Recordings
+from compsmc.data.writing import write_table
+from compsmc.modular.fitted import FittedModel
+from compsmc.modular.inference import Inference
+from compsmc.modular.sampling import STEPS_RECALLED
+from compsmc.training.files import atomically, write_json
+
+_FRAMES_DRAWN = 500
+
+
+def _say(arguments: Namespace, text: str) -> None:
+    if not arguments.quiet:
+        print(text, file=sys.stderr)
+
+
+def _check_outputs(arguments: Namespace, *outputs: Path | None) -> None:
+    """Refuses, before the work, to write over an input or where nothing can be written."""
+    lists = (getattr(arguments, name, None) or () for name in ("files", "start", "drive"))
+    taken = {path.resolve() for paths in lists for path in paths}
+    taken |= {arguments.model.resolve()} if "model" in arguments else set()
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise ValueError(f"{path} is already one of this command's files. Choose another name.")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise OSError(f"{path} cannot be written: give a file's name, in a writable folder.")
+        taken.add(path.resolve())
+
+
+def _read(arguments: Namespace, files: list[Path], **options: object) -> Recordings:
+    options = {"ignore": arguments.ignore, "inputs": arguments.inputs} | options
+    options |= {"min_confidence": arguments.min_confidence, "progress": not arguments.quiet}
+    data = compsmc.read(files, **options)  # type: ignore[arg-type]
+    frames, columns = sum(map(len, data.ys)), data.layout.columns
+    missing = sum(np.isnan(y).sum() for y in data.ys) / (frames * len(columns))
+    _say(
+        arguments,
+        f"{len(data.ys):,} episodes, {frames:,} frames, {missing:.1%} of cells missing, "
+        f"{len(columns)} columns: {', '.join(columns[:12])}{', ...' * (len(columns) > 12)}",
+    )
+    return data
+
+
+def _write(
+    arguments: Namespace,
+    path: Path,
+    formats: dict[str, str] | list[tuple[str, str]],
+    episodes: Iterable[tuple[str, Sequence[np.ndarray]]],
+) -> None:
+    header, patterns = zip(
+        *(formats.items() if isinstance(formats, dict) else formats), strict=True
+    )
+    with atomically(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        write_table(file, header, patterns, episodes)
+    _say(arguments, f"Wrote {path}")
+
+
+def _columns(model: FittedModel) -> Sequence[str]:
+    return model.layout.columns if model.layout else list(map(str, range(model.config.output_size)))
+
+
+def fit(arguments: Namespace) -> None:
+    """Writes a model file."""
+    _check_outputs(arguments, arguments.out)
+    pose = {"centre": arguments.centre, "heading": arguments.heading}
+    data = _read(arguments, arguments.files, labels=arguments.anchors, **pose)
+    passed = ("segment_length", "noise", "tempering", "restarts", "reset", "transitions", "seed")
+    model = compsmc.fit(
+        data,
+        num_modules=arguments.modules,
+        anchors=data.labels,
+        num_steps=arguments.steps,
+        checkpoint_dir=arguments.checkpoints,
+        progress=not arguments.quiet,
+        **{name: getattr(arguments, name) for name in passed},
+    )
+    compsmc.save(model, arguments.out)
+    _say(arguments, f"Wrote {arguments.out}")
+
+
+def _segment_columns(model: FittedModel, times: np.ndarray, result: Inference) -> list[np.ndarray]:
+    first, after, modules = result.segments.T
+    names = np.array([*model.module_names, *[""] * model.config.num_modules])
+    chances = result.smoothed[np.arange(len(times)), result.path].astype(float)
+    confidence = np.add.reduceat(chances, first) / (after - first)
+    return [times[first], times[after - 1], after - first, modules, names[modules], confidence]
+
+
+def infer(arguments: Namespace) -> None:
+    """Writes the labels, the segments, and the data with its gaps filled."""
+    out = arguments.out
+    segments = arguments.segments or out.parent / f"{out.stem}.segments.csv"
+    filled = arguments.filled or out.parent / f"{out.stem}.filled.csv"
+    _check_outputs(arguments, out, segments, filled)
+    model = compsmc.load(arguments.model)
+    data = _read(arguments, arguments.files, layout=model.layout)
+    results = compsmc.infer(
+        model,
+        data,
+        seed=arguments.seed,
+        tempering=arguments.tempering,
+        progress=not arguments.quiet,
+    )
+    rows = list(zip(data.names, data.times, results, strict=True))
+    chances = {f"p{module}": "%.6f" for module in range(model.config.num_modules)}
+    labels = ((name, [t, r.path, *r.smoothed.T]) for name, t, r in rows)
+    _write(arguments, out, {"t": "%r", "module": "%d"} | chances, labels)
+    formats = {"start": "%r", "end": "%r", "frames": "%d", "module": "%d", "name": "%s"}
+    formats |= {"probability": "%.4f", "tempering": "%g"}
+    runs = ((name, _segment_columns(model, t, r), r.tempering) for name, t, r in rows)
+    _write(arguments, segments, formats, ((n, [*x, 0 * x[2] + factor]) for n, x, factor in runs))
+    # An earlier run's file would otherwise stay beside labels that it does not belong to.
+    if arguments.filled or filled.exists() or any(np.isnan(y).any() for y in data.ys):
+        names = _columns(model)
+        both = [(name, "%.12g") for name in names] + [(f"{name}.sd", "%.4g") for name in names]
+        values = ((name, [t, *r.filled.T, *r.filled_sd.T]) for name, t, r in rows)
+        _write(arguments, filled, [("t", "%r"), *both], values)
+    _say(arguments, f"The labels were found with tempering {results[0].tempering:g}.")
+
+
+def score(arguments: Namespace) -> None:
+    """Prints the figures."""
+    _check_outputs(arguments, arguments.out)
+    model = compsmc.load(arguments.model)
+    data = _read(arguments, arguments.files, layout=model.layout, labels=arguments.labels)
+    found = compsmc.score(model, data, seed=arguments.seed, progress=not arguments.quiet)
+    print(f"log-likelihood a frame, over {found.frames:,} frames (higher is better)")
+    print(f"  model   {found.log_likelihood:10.4f}  (Monte Carlo error {found.standard_error:.4f})")
+    for name, value in (("AR-HMM", found.ar_hmm), ("AR(1)", found.ar1)):
+        print(f"  {name:7}", "not in the model file" if value is None else f"{value:10.4f}")
+    if found.accuracy is not None:
+        print(f"accuracy  {found.accuracy:10.4f}  (labels with tempering {model.tempering:g})")
+    if arguments.out:
+        write_json(arguments.out, dataclasses.asdict(found))
+
+
+def _drives(arguments: Namespace, model: FittedModel) -> list[np.ndarray] | None:
+    """Returns the inputs of the frames to draw."""
+    if bool(arguments.drive) != bool(model.config.input_size):
+        raise ValueError(
+            "This model takes no inputs, so leave out --drive."
+            if arguments.drive
+            else "This model takes inputs. Name a file that has them with --drive."
+        )
+    if not arguments.drive:
+        return None
+    names = model.layout.inputs if model.layout else tuple(arguments.inputs)
+    if not names:
+        raise ValueError("This model has no column names. Name its inputs with --inputs.")
+    data = _read(arguments, arguments.drive, layout=Layout(columns=names, inputs=names), inputs=())
+    if arguments.frames and min(map(len, data.ys)) < arguments.frames:
+        raise ValueError(f"An episode of --drive has fewer than {arguments.frames} frames.")
+    return [x[: arguments.frames] for x in data.ys]
+
+
+def _repeated(start: Recordings, sources: np.ndarray) -> Recordings:
+    """Returns as much of the episodes `sources` as a forecast recalls."""
+
+    def ends(episodes: list[np.ndarray]) -> list[np.ndarray]:
+        return [episodes[source][-STEPS_RECALLED:] for source in sources]
+
+    names, inputs = [start.names[source] for source in sources], start.inputs and ends(start.inputs)
+    return Recordings(names, ends(start.times), ends(start.ys), inputs, None, start.layout)
+
+
+def sample(arguments: Namespace) -> None:
+    """Writes new episodes, or forecasts."""
+    _check_outputs(arguments, arguments.out)
+    model = compsmc.load(arguments.model)
+    drives, each, frames = (
+        _drives(arguments, model),
+        arguments.episodes,
+        arguments.frames or _FRAMES_DRAWN,
+    )
+    start = _read(arguments, arguments.start, layout=model.layout) if arguments.start else None
+    count = len(start.ys if start else drives or [None])
+    if drives and len(drives) != count:
+        raise ValueError(f"--start has {count} episodes, but --drive has {len(drives)}.")
+    steps = sum(map(len, drives)) if drives else count * frames
+    if (cells := each * steps * model.config.output_size) > MAX_CELLS:
+        raise ValueError(f"That would be {cells:,} values, and the limit is {MAX_CELLS:,}.")
+    sources = np.repeat(np.arange(count), each)
+    _say(arguments, f"Drawing {len(sources):,} episodes")
+    drawn = compsmc.sample(
+        model,
+        inputs=drives and [drives[i] for i in sources],
+        lengths=None if drives else [frames] * len(sources),
+        start=start and _repeated(start, sources),
+        seed=arguments.seed,
+    )
+
+    def rows(number: int, source: int) -> tuple[str, list[np.ndarray]]:
+        name, times = str(number), np.arange(len(drawn[number].path))
+        if start:
+            before = start.times[source]
+            step = np.diff(before[-2:]).sum() or 1
+            name, times = f"{start.names[source]}/{number % each}", before[-1] + step * (times + 1)
+        inputs = drives[source].T if drives else ()
+        return name, [times, *drawn[number].ys.T, *inputs, drawn[number].path]
+
+    inputs = (model.layout.inputs if model.layout else arguments.inputs) if drives else ()
+    values = [(name, "%.8g") for name in (*_columns(model), *inputs)]
+    formats = [("t", "%r"), *values, ("module", "%d")]
+    _write(arguments, arguments.out, formats, (rows(*pair) for pair in enumerate(sources)))
+
+
+def report(arguments: Namespace) -> None:
+    """Writes the page."""
+    _check_outputs(arguments, arguments.out)
+    model = compsmc.load(arguments.model)
+    data = _read(arguments, arguments.files, layout=model.layout)
+    compsmc.report(model, data, arguments.out, seed=arguments.seed, progress=not arguments.quiet)
+    _say(arguments, f"Wrote {arguments.out}")

@@ -1,0 +1,1 @@
+"""From files to `Recordings`. docs/formats.md describes the layouts."""

@@ -1,0 +1,225 @@
+"""Delimited text: plain tables, and the CSV files of DeepLabCut and SLEAP."""
+
+import codecs
+import collections
+import csv
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import numpy as np
+
+from compsmc.data.readers import cells
+from compsmc.data.readers.headers import EPISODE_NAMES, TIME_NAMES, Header, find_header, split
+from compsmc.data.readers.tables import Table, check_size
+from compsmc.data.recordings import name_key, places
+
+_SAMPLE_CHARACTERS = 2**21
+_SAMPLE_LINES = 400
+_CELLS_AT_ONCE = 2**19
+
+
+class _Body(NamedTuple):
+    """The R data rows of a file.
+
+    Attributes:
+        values: [R, C]
+        lines: [R]
+        texts: [R] for each column that was asked for as text, by its place.
+        faults: why a column is not numbers, by its place.
+        blank: [R] true where a row has nothing but delimiters.
+    """
+
+    values: np.ndarray
+    lines: np.ndarray
+    texts: dict[int, np.ndarray]
+    faults: dict[int, str]
+    blank: np.ndarray
+
+
+def _rows(source: str, file: TextIO, header: Header) -> Iterator[tuple[int, list[str]]]:
+    """Yields each data row with its line number, but no empty line, comment or repeated header."""
+    reader, width = split(file, header.delimiter), len(header.names)
+    needed = max((place + 1 for place, name in enumerate(header.names) if name), default=width)
+    for row in itertools.islice(reader, header.rows, None):
+        if len(row) != width or row[0].startswith("#"):
+            if not "".join(row).strip() or (row[0].startswith("#") and not any(row[1:])):
+                continue
+            if len(row) < needed or "".join(row[width:]).strip():
+                raise ValueError(
+                    f"{source}, row {reader.line_num}: there are {len(row)} cells, but the header "
+                    f"has {width}. The file may be cut short, or a cell may hold the delimiter "
+                    f"{header.delimiter!r}."
+                )
+            row = (row + [""] * width)[:width]
+        if row != header.names or row[-1].isdecimal():
+            yield reader.line_num, row
+
+
+def _body(
+    source: str, file: TextIO, header: Header, as_text: set[int], tick: Callable[[int], object]
+) -> _Body:
+    rows, width = _rows(source, file, header), len(header.names)
+    blocks, lines, blank, count, done = [], [], [], 0, 0
+    texts: dict[int, list[str]] = {place: [] for place in as_text}
+    faults: dict[int, str] = {}
+    shared: dict[str, str] = {}  # so that a name is stored once, not once a row
+    while batch := list(itertools.islice(rows, _CELLS_AT_ONCE // width + 1)):
+        check_size(source, count := count + len(batch), width)
+        numbers, block = zip(*batch, strict=True)
+        values = np.full((len(block), width), np.nan)
+        for place, column in enumerate(zip(*block, strict=True)):
+            if place in texts:
+                texts[place] += [shared.setdefault(cell, cell.strip()) for cell in column]
+            try:
+                values[:, place] = np.nan if place in faults else cells.numbers(column, header.mark)
+            except cells.NotANumber as error:
+                name = header.names[place]
+                faults[place] = f"{source}, row {numbers[error.place]}, column {name!r}: {error}."
+        empty = np.isnan(values).all(axis=1)
+        empty[empty] = [not "".join(block[i]).strip() for i in np.flatnonzero(empty)]
+        blocks.append(values), lines.append(np.array(numbers)), blank.append(empty)  # type: ignore[func-returns-value]
+        tick(file.buffer.tell() - done)
+        done = file.buffer.tell()
+    if not blocks or all(part.all() for part in blank):
+        raise ValueError(f"{source} has a header, but no rows of data.")
+    arrays = {place: np.array(column, object) for place, column in texts.items()}
+    return _Body(np.vstack(blocks), np.concatenate(lines), arrays, faults, np.concatenate(blank))
+
+
+def _kept_rows(source: str, body: _Body, timed: bool) -> np.ndarray:
+    """Returns the rows that are frames."""
+    filled = np.flatnonzero(~body.blank)
+    inner = np.arange(filled[0], filled[-1] + 1)
+    if timed or len(inner) == len(filled):
+        return filled
+    warnings.warn(
+        f"{source}, row {body.lines[inner[body.blank[inner]][0]]}: a row of empty cells may be a "
+        "missing frame, or no frame at all. It was read as a missing frame. A column `t` would "
+        "settle that.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    return inner
+
+
+def _episodes(
+    source: str, body: _Body, rows: np.ndarray, owners: list[int], sleap: bool
+) -> dict[str, np.ndarray]:
+    """Groups `rows` by the columns `owners`, in order of appearance."""
+    if not owners:
+        return {"": rows}
+    names = body.texts[owners[0]][rows]
+    for place in owners[1:]:
+        names = names + "/" + body.texts[place][rows]
+    numbers: dict[str, int] = {}
+    codes = np.array([numbers.setdefault(name, len(numbers)) for name in names])
+    parts = np.split(rows[np.argsort(codes, kind="stable")], np.bincount(codes).cumsum()[:-1])
+    groups = dict(zip(numbers, parts, strict=True))
+    if "" in groups and len(groups) > 1:
+        place = f"{source}, row {body.lines[groups.pop('')[0]]}"
+        if not sleap:
+            raise ValueError(f"{place}: the episode's name is empty, though other rows have one.")
+        warnings.warn(f"{place}: animals without a track are left out.", RuntimeWarning, 2)
+    return {"": groups.popitem()[1]} if sleap and len(groups) == 1 else groups
+
+
+def _animals(source: str, header: Header, measured: list[int]) -> dict[str, list[int]]:
+    """Groups the columns `measured` by DeepLabCut's individuals."""
+    groups = collections.defaultdict(list)
+    for place in measured:
+        groups[header.animals[place] if header.animals else ""].append(place)
+    if len(groups) > 1 and groups.pop("single", None):
+        warnings.warn(f"{source}: points of no animal ('single') are left out.", RuntimeWarning, 2)
+    for group in groups.values():
+        counts = collections.Counter(header.names[place] for place in group)
+        if counts and (twice := counts.most_common(1)[0])[1] > 1:
+            raise ValueError(f"{source} has {twice[1]} columns named {twice[0]!r}. Rename them.")
+    return groups if len(groups) > 1 else {"": next(iter(groups.values()), [])}
+
+
+def _tables(
+    source: str,
+    file: TextIO,
+    ignore: tuple[str, ...],
+    labels: str | None,
+    tick: Callable[[int], object],
+) -> list[Table]:
+    sample = file.read(_SAMPLE_CHARACTERS)
+    if "\0" in sample:
+        raise ValueError(
+            f"{source} is not a table in UTF-8, or in UTF-16 with a byte-order mark, nor an npy, "
+            "npz or SLEAP HDF5 file."
+        )
+    head = sample.splitlines(keepends=True)
+    if len(sample) == _SAMPLE_CHARACTERS and len(head := head[:-1]) < 5:
+        raise ValueError(f"{source} has lines that are too long. Frames go down the rows.")
+    header = find_header(source, head[:_SAMPLE_LINES])
+    check_size(source, 0, len(header.names))
+    ignored = set(map(name_key, ignore))
+    keys = ["" if name_key(name) in ignored else name_key(name) for name in header.names]
+    sleap = {"track", "frame idx"} <= set(keys)
+    owners = [keys.index(key) for key in (("track",) if sleap else EPISODE_NAMES) if key in keys]
+    clocks = [keys.index(key) for key in TIME_NAMES if key in keys]
+    spare = {*owners, *clocks} | {i for i, key in enumerate(keys) if sleap and "instance" in key}
+    owners = owners[:1] if "episode" in keys else owners
+    label = places((labels,), tuple(header.names), source) if labels else []
+    file.seek(0)
+    body = _body(source, file, header, {*owners, *label}, tick)
+    if clocks and clocks[0] in body.faults:
+        raise ValueError(f"{body.faults[clocks[0]]} To go by the rows' order, ignore that column.")
+
+    for place, name in enumerate(header.names):
+        # A first column without a name is a table's index.
+        if (
+            not name
+            and place
+            and (place in body.faults or not np.isnan(body.values[:, place]).all())
+        ):
+            header.names[place] = f"column {place + 1}"
+    animals = _animals(
+        source,
+        header,
+        [i for i, name in enumerate(header.names) if name and not (header.animals and i == 0)],
+    )
+    rows = _kept_rows(source, body, timed=bool(clocks or owners))
+    times = body.values[:, clocks[0]] if clocks else None
+    last = (
+        int(np.nanmax(np.append(times, 0).clip(0, 2**62))) if sleap and times is not None else None
+    )
+    return [
+        Table(
+            source=source,
+            name=name or animal,
+            columns=tuple(header.names[place] for place in columns),
+            values=body.values[np.ix_(members, columns)],
+            lines=body.lines[members],
+            times=None if times is None else times[members],
+            last_frame=last,
+            labels=body.texts[label[0]][members] if label else None,
+            faults={header.names[i]: text for i, text in body.faults.items() if i in columns},
+            spare=frozenset(header.names[place] for place in spare),
+        )
+        for name, members in _episodes(source, body, rows, owners, sleap).items()
+        for animal, columns in animals.items()
+    ]
+
+
+def read_text(
+    path: Path, ignore: tuple[str, ...], labels: str | None, tick: Callable[[int], object]
+) -> list[Table]:
+    """Returns the file's episodes. `tick` hears of the bytes read."""
+    with path.open("rb") as file:
+        wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    # Excel on Windows saves in the last of these.
+    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
+        try:
+            with path.open(encoding=encoding) as text:
+                return _tables(str(path), text, ignore, labels, tick)
+        except UnicodeError:
+            continue
+        except csv.Error as error:
+            raise ValueError(f"{path} is not a table: {error}. Look for a stray quote.") from None
+    raise ValueError(f"{path} is not text in UTF-8 or UTF-16, nor an npy, npz or SLEAP HDF5 file.")

@@ -1,0 +1,78 @@
+"""The commands `fit` and `infer` on one very long recording, from CSV to CSV."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from compsmc.data import switching
+from compsmc.data.annotations import matched_accuracy
+
+from ..harness import Record, claim, markdown
+
+_SECONDS = {"fit": 900, "infer": 120}
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """The first seed draws the recording, and is that of the commands."""
+
+    seeds: tuple[int, ...] = (0,)
+    frames: int = 1_000_000
+    columns: int = 12
+    modules: int = 12
+    segment_length: int = 50
+    missing: float = 0.0
+
+
+def _timed(*arguments: object) -> Record:
+    began = time.monotonic()
+    with subprocess.Popen([sys.executable, "-m", "compsmc", *map(str, arguments)]) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise ChildProcessError(f"`compsmc {arguments[0]}` failed.")
+    gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return {"command": arguments[0], "seconds": time.monotonic() - began, "gigabytes": gigabytes}
+
+
+def run(config: Config, out: Path) -> tuple[Record, Record]:
+    """Times each command in a process of its own, start-up, compilation and files included."""
+    rng, seed = np.random.default_rng(config.seeds[0]), ("--seed", config.seeds[0])
+    sizes = config.frames, config.columns, config.modules, config.segment_length
+    ys, truth = switching.recording(rng, *sizes)
+    ys[rng.random(ys.shape) < config.missing] = np.nan
+    with tempfile.TemporaryDirectory() as folder:
+        data, labels, model = (
+            Path(folder, "data.csv"),
+            Path(folder, "labels.csv"),
+            out / "model.safetensors",
+        )
+        header = ",".join(f"c{column}" for column in range(config.columns))
+        np.savetxt(data, ys, "%.6g", ",", header=header, comments="")
+        wanted = "--modules", config.modules, "--segment-length", config.segment_length
+        rows = [
+            _timed("fit", data, *wanted, *seed, "--out", model),
+            _timed("infer", model, data, *seed, "--out", labels),
+        ]
+        path = np.loadtxt(labels, int, delimiter=",", skiprows=1, usecols=2)
+    claims = [
+        claim(f"{x['command']}, seconds", x["seconds"], "<=", _SECONDS[x["command"]]) for x in rows
+    ]
+    claims += [claim(f"{x['command']}, gigabytes", x["gigabytes"], "<=", 2) for x in rows]
+    return {"measurements": rows, "accuracy": matched_accuracy(path, truth), "claims": claims}, {}
+
+
+def table(metrics: Record) -> str:
+    """One row for each command."""
+    return f"{markdown(metrics['measurements'])}\n\naccuracy: {metrics['accuracy']:.4f}"
+
+
+def draw(metrics: Record, data: Record) -> dict[str, Figure]:
+    """Nothing: the table says it all."""
+    return {}

@@ -1,0 +1,165 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.stats import multivariate_normal
+
+import compsmc
+from compsmc import modular
+from compsmc.modular import chunks, noise
+from compsmc.modular.fitted import Scaling
+from compsmc.modular.switching.em import Chain
+from tests.modular.chains import (
+    as_model,
+    forward_backward,
+    joint_gaussian,
+    log_densities,
+    random_chain,
+    simulate,
+)
+
+CHAIN = random_chain()
+MODEL = as_model(CHAIN)
+YS = simulate(CHAIN, 60)[0]
+GAPPY = np.where(np.random.default_rng(0).random(YS.shape) < 0.35, np.nan, YS)
+ONLY_FIRST = CHAIN._replace(transitions=np.tile([1, 1e-12, 1e-12], (4, 1)))
+
+
+def recurrent(model):
+    """The model with a memory in its gate and modules."""
+    rng = np.random.default_rng(1)
+    params = jax.tree.map(lambda x: np.float32(x + rng.normal(0, 0.1, x.shape)), model.params)
+    return dataclasses.replace(model, params=params)
+
+
+@pytest.mark.parametrize("tempering", [1, 0.3])
+def test_an_ar_hmm_gives_its_exact_answers_and_only_the_labels_are_tempered(tempering):
+    (result,) = compsmc.infer(dataclasses.replace(MODEL, tempering=tempering), [YS])
+    _, filtered, smoothed, path = forward_backward(tempering * log_densities(CHAIN, YS))
+    np.testing.assert_allclose(result.filtered, filtered, atol=1e-3)
+    np.testing.assert_allclose(result.smoothed, smoothed, atol=1e-3)
+    np.testing.assert_array_equal(result.path, path)
+    np.testing.assert_array_equal(
+        np.repeat(result.segments[:, 2], np.diff(result.segments[:, :2]).ravel()), path
+    )
+    assert result.log_likelihood == pytest.approx(
+        forward_backward(log_densities(CHAIN, YS))[0], abs=0.01
+    )
+    assert result.tempering == tempering
+
+
+@pytest.mark.slow
+def test_2000_frames_of_a_plain_hmm_in_chunks_match_forward_backward(monkeypatch):
+    monkeypatch.setattr(chunks, "_LENGTHS", (64, 512, 512))
+    chain = random_chain(memory=0, full=False)
+    ys = simulate(chain, 2000)[0]
+    ys[700, 1] = np.nan
+    densities = log_densities(chain, np.nan_to_num(ys))
+    densities[700] = [
+        multivariate_normal(w[-1, 0], c[0, 0]).logpdf(ys[700, 0])
+        for w, c in zip(*chain[:2], strict=True)
+    ]
+    total, _, smoothed, path = forward_backward(densities)
+    (result,) = compsmc.infer(as_model(chain, full=False), [ys])
+    assert np.abs(result.smoothed - smoothed).sum(axis=1).mean() / 2 < 1e-3
+    assert result.log_likelihood == pytest.approx(total, abs=0.05)
+    np.testing.assert_array_equal(result.path, path)
+
+
+def test_with_one_module_in_use_gaps_are_marginalised_exactly():
+    mean, covariance = joint_gaussian(CHAIN, [0] * len(YS))
+    seen = ~np.isnan(GAPPY.ravel())
+    exact = multivariate_normal(mean[seen], covariance[np.ix_(seen, seen)]).logpdf(
+        GAPPY.ravel()[seen]
+    )
+    chain = Chain(CHAIN.weights[[0] * 3], CHAIN.covariance[[0] * 3], *CHAIN[2:])
+    assert compsmc.infer(as_model(chain), [GAPPY])[0].log_likelihood == pytest.approx(
+        exact, abs=0.02
+    )
+
+
+def test_gaps_are_filled_by_the_gaussian_conditional_along_the_path():
+    (result,) = compsmc.infer(MODEL, [GAPPY])
+    (mean, covariance), seen = joint_gaussian(CHAIN, result.path), ~np.isnan(GAPPY.ravel())
+    gain = covariance[:, seen] @ np.linalg.inv(covariance[np.ix_(seen, seen)])
+    assert len(set(result.path)) > 1
+    np.testing.assert_allclose(
+        result.filled.ravel(), mean + gain @ (GAPPY.ravel() - mean)[seen], atol=2e-3
+    )
+    variances = np.diag(covariance - gain @ covariance[seen])
+    np.testing.assert_allclose(result.filled_sd.ravel() ** 2, variances, atol=2e-3)
+
+
+def test_a_long_gap_in_an_unstable_module_stays_finite():
+    ys = np.where((np.arange(60) % 55 < 4)[:, None], YS, np.nan)
+    (result,) = compsmc.infer(as_model(random_chain(memory=4)), [ys])
+    assert np.isfinite([result.filled, result.filled_sd]).all()
+
+
+def test_the_sweeps_derivative_matches_finite_differences(float64):
+    rng, seen = np.random.default_rng(0), jnp.array([1.0, 0, 1, 0])
+    root, change = rng.standard_normal((2, 4, 4))
+    covariance, change = root @ root.T + np.eye(4), change + change.T
+    found = jax.jvp(lambda x: noise.sweep(x, seen), (covariance,), (change,))[1]
+    above, below = (noise.sweep(jnp.asarray(covariance + x * change), seen) for x in (1e-6, -1e-6))
+    for tangent, high, low in zip(found, above, below, strict=True):
+        np.testing.assert_allclose(tangent, (high - low) / 2e-6, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_merging_is_unbiased_for_a_model_with_a_memory():
+    model, keys = recurrent(MODEL), jax.random.split(jax.random.key(0), 4000)
+
+    def estimate(key, **options):
+        return modular.log_likelihood(key, model.config, model.params, GAPPY[:4], **options)
+
+    estimates = jax.vmap(lambda key: estimate(key, num_particles=3, method="merge"))(keys)
+    ratios = np.exp(estimates - estimate(keys[0], num_particles=81))
+    assert 1e-3 < ratios.std() < 0.5
+    assert ratios.mean() == pytest.approx(1, abs=4 * ratios.std() / np.sqrt(len(ratios)) + 1e-4)
+
+
+def test_later_frames_change_no_earlier_probability_and_a_stream_agrees():
+    model, changed = dataclasses.replace(recurrent(MODEL), tempering=0.5), GAPPY.copy()
+    changed[30:] = -YS[30:]
+    before, after = (compsmc.infer(model, [ys])[0].filtered for ys in (GAPPY, changed))
+    np.testing.assert_array_equal(before[:30], after[:30])
+    assert np.abs(before[30:] - after[30:]).max() > 0.1
+    stream = compsmc.stream(model)
+    for y, expected in zip(GAPPY, before, strict=True):
+        stream = stream.update(y)
+        np.testing.assert_allclose(stream.probabilities, expected, atol=1e-4)
+
+
+def test_samples_and_forecasts_follow_the_ar_hmms_law():
+    drawn = compsmc.sample(as_model(ONLY_FIRST), lengths=[3] * 8000)
+    ys, (mean, covariance) = np.array([x.ys.ravel() for x in drawn]), joint_gaussian(CHAIN, [0] * 3)
+    np.testing.assert_allclose(ys.mean(axis=0), mean, atol=0.04)
+    np.testing.assert_allclose(np.cov(ys.T), covariance, atol=0.04)
+
+    drawn = compsmc.sample(MODEL, start=[YS[:11]] * 8000, lengths=[1] * 8000)
+    chances = forward_backward(log_densities(CHAIN, YS[:11]))[1][-1] @ CHAIN.transitions[:-1]
+    np.testing.assert_allclose(np.bincount([x.path[0] for x in drawn]) / 8000, chances, atol=0.02)
+    expected = chances @ (np.append(YS[10], 1) @ CHAIN.weights)
+    np.testing.assert_allclose(np.mean([x.ys[0] for x in drawn], axis=0), expected, atol=0.05)
+
+
+def test_score_is_untempered_in_the_datas_units_beside_exact_baselines():
+    single = Chain(CHAIN.weights[:1], CHAIN.covariance[:1], np.ones((2, 1)), CHAIN.before)
+    scaling = Scaling(np.array([5.0, 0]), np.array([10.0, 2]))
+    fields = {"baselines": {"ar1": single, "ar_hmm": CHAIN}, "tempering": 0.3}
+    model = dataclasses.replace(recurrent(MODEL), output_scaling=scaling, **fields)
+    (result,) = compsmc.infer(model, [scaling.undo(YS)])
+    labels = np.array(["c", "a", "b"], object)[result.path]
+    labels[:6], labels[6:10] = "other", ""
+    found = compsmc.score(model, [scaling.undo(YS)], labels=[labels])
+    densities = log_densities(CHAIN, YS) - np.log(20)
+    assert found.ar1 == pytest.approx(densities[:, 0].mean(), abs=1e-3)
+    assert found.ar_hmm == pytest.approx(forward_backward(densities)[0] / 60, abs=1e-3)
+    assert 0 < found.standard_error < 0.02
+    assert found.log_likelihood == pytest.approx(
+        result.log_likelihood / 60, abs=12 * found.standard_error
+    )
+    assert found.accuracy == pytest.approx(50 / 56)

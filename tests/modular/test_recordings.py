@@ -1,0 +1,126 @@
+"""`fit` on few, long episodes."""
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+import compsmc
+from compsmc.data import switching
+from compsmc.data.annotations import matched_accuracy
+from compsmc.data.episodes import gather
+from compsmc.modular.switching import starting, tempering
+from tests.modular.chains import forward_backward, log_densities, random_chain, simulate
+
+pytestmark = pytest.mark.optimised
+HMM = random_chain(memory=0, full=False)
+HMM = HMM._replace(weights=2 * HMM.weights)
+
+
+def start(ys, known=None, **options):
+    episodes = gather([(ys - np.nanmean(ys, 0)) / np.nanstd(ys, 0)])
+    known = np.full(len(ys), -1, np.int32) if known is None else known
+    defaults = {"number": 3, "segment_length": 10, "full": None, "tempering": None, "restarts": 2}
+    rng = np.random.default_rng(0)
+    found = starting.find_start(rng, episodes, known, **defaults | options, label=None)
+    return found, found.search.path(found.best)[np.argsort(found.rows)]
+
+
+@pytest.mark.slow
+def test_a_plain_hmm_is_fitted_untempered_and_smoothed_as_by_forward_backward():
+    ys = simulate(HMM, 2000)[0]
+    model = compsmc.fit([ys], num_modules=3, segment_length=11, reset=False, num_steps=300)
+    found, exact = (
+        compsmc.infer(model, [ys])[0].smoothed,
+        forward_backward(log_densities(HMM, ys))[2],
+    )
+    assert (model.tempering, model.config.noise) == (1, "module_diagonal")
+    assert (
+        np.abs(found[:, np.argmax(exact.T @ found, axis=1)] - exact).sum(axis=1).mean() / 2 < 0.05
+    )
+
+
+@pytest.mark.slow
+def test_the_number_of_modules_is_found():
+    ys, truth = simulate(HMM, 2000)
+    found, path = start(ys, number=None)
+    assert len(found.best.weights) == 3
+    assert matched_accuracy(path, truth) > 0.93
+
+
+def test_segment_length_steers_the_segments():
+    noise = np.random.default_rng(0).standard_normal((2000, 2))
+    ys = (
+        np.column_stack([np.convolve(x, np.hanning(9), "same") for x in noise.T]) * noise[::-1] ** 2
+    )
+    short, long = (
+        2000 / np.count_nonzero(np.diff(start(ys, segment_length=x)[1])) for x in (8, 60)
+    )
+    assert short < 16 < 30 < long
+
+
+def test_anchors_fix_the_modules_numbers_even_among_gaps():
+    ys, truth = simulate(HMM, 2000)
+    ys[np.random.default_rng(0).random(ys.shape) < 0.2] = np.nan
+    wanted, known = (truth + 1) % 3, np.full(2000, -1, np.int32)
+    known[:120] = wanted[:120]
+    path = start(ys, known)[1]
+    np.testing.assert_array_equal(path[:120], wanted[:120])
+    assert np.mean(path == wanted) > 0.9
+
+
+@pytest.mark.parametrize(("memory", "expected"), [(0, 1), (0.6, 3.8)])
+def test_redundancy_is_the_autocorrelation_time(memory, expected):
+    # For an AR(1) it is (1 + memory) / (1 - memory), less a little for the window.
+    noise = np.random.default_rng(0).standard_normal(20_000)
+    ratios = np.convolve(noise, memory ** np.arange(30))[:20_000]
+    found = tempering.redundancy(np.column_stack([ratios, 0 * ratios]), np.zeros(20_000, int), 30)
+    assert found == pytest.approx(expected, rel=0.1)
+
+
+@pytest.mark.slow
+def test_inputs_drive_the_gate_and_the_modules():
+    rng = np.random.default_rng(0)
+    xs = np.column_stack(
+        [rng.choice([-1, 0, 1], 3000, p=[0.04, 0.92, 0.04]), rng.normal(size=3000)]
+    )
+    path = xs[np.maximum.accumulate(np.abs(xs[:, 0]) * np.arange(3000)).astype(int), 0] > 0
+    ys = np.where(path, 2, -1)[:, None] * xs[:, 1:] + rng.normal(0, 0.2, (3000, 1))
+    anchors = np.where(np.arange(2500) < 100, np.where(path[:2500], "on", "off"), "")
+    options = {"num_modules": 2, "segment_length": 25, "num_steps": 1800, "anchors": [anchors]}
+    model = compsmc.fit([ys[:2500]], inputs=[xs[:2500]], **options)
+    (drawn,) = compsmc.sample(model, inputs=[xs[2500:]])
+    assert model.module_names == ("off", "on")
+    assert np.mean(drawn.path == path[2500:]) > 0.8
+    assert np.median(np.abs(drawn.ys - ys[2500:])) < 0.35
+
+
+@pytest.mark.slow
+def test_grow_adds_a_module_to_a_model_of_recordings():
+    ys, truth = switching.recording(np.random.default_rng(0), 6000, 4, 3, 40)
+    options = {"num_steps": 12, "progress": False}
+    old = compsmc.fit(
+        [ys[truth < 2][:1500]], num_modules=2, segment_length=60, restarts=1, **options
+    )
+    grown = compsmc.grow(old, [ys[-1500:]], **options)
+    assert grown.choices["num_modules"] == grown.config.num_modules == 3
+    for part in ("cell", "readout", "direct"):
+        kept = jax.tree.map(lambda stack: stack[:2], grown.params["modules"][part])
+        chex.assert_trees_all_equal(kept, old.params["modules"][part])
+    assert matched_accuracy(compsmc.infer(grown, [ys[-1500:]])[0].path, truth[-1500:]) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tempering": 0}, "`tempering` must be above 0"),
+        ({"tempering": 0.5, "reset": True}, "do not go with"),
+        ({"anchors": [[0, 1]]}, r"`anchors\[0\]` must have shape \(3,\)"),
+        ({"anchors": [["a", "b", "c"]]}, "call for 3 modules, but there are only 2"),
+        ({"anchors": [[0, 0.5, 1]]}, "whole numbers"),
+        ({"ys": [np.ones((3, 129))], "noise": "module_diagonal"}, "at most 128 columns"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        compsmc.fit(**{"ys": [np.ones((3, 2))], "num_modules": 2} | options)
