@@ -1,4 +1,4 @@
-"""Runs a command, and turns its failures into messages. JAX loads only once there is work for it."""
+"""Runs a command, and turns its failures into messages. JAX loads only when it is needed."""
 
 import argparse
 import importlib

@@ -186,7 +186,7 @@ def sample(arguments: Namespace) -> None:
         arguments.frames or _FRAMES_DRAWN,
     )
     start = _read(arguments, arguments.start, layout=model.layout) if arguments.start else None
-    count = len(start.ys if start else drives or [None])
+    count = len(start.ys) if start else len(drives) if drives else 1
     if drives and len(drives) != count:
         raise ValueError(f"--start has {count} episodes, but --drive has {len(drives)}.")
     steps = sum(map(len, drives)) if drives else count * frames
@@ -214,7 +214,7 @@ def sample(arguments: Namespace) -> None:
     inputs = (model.layout.inputs if model.layout else arguments.inputs) if drives else ()
     values = [(name, "%.8g") for name in (*_columns(model), *inputs)]
     formats = [("t", "%r"), *values, ("module", "%d")]
-    _write(arguments, arguments.out, formats, (rows(*pair) for pair in enumerate(sources)))
+    _write(arguments, arguments.out, formats, (rows(*pair) for pair in enumerate(sources.tolist())))
 
 
 def report(arguments: Namespace) -> None:

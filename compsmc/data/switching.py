@@ -1,5 +1,7 @@
 """Synthetic recordings, whose modules are damped rotations with noise of their own."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from jax import lax
@@ -25,7 +27,7 @@ def recording(
     for module, own in enumerate(0.5 * (np.eye(columns) + 0.3 * mixing)):
         drive[path == module] = drive[path == module] @ own + 0.1 * rng.standard_normal(columns)
 
-    def step(y: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def step(y: jax.Array, now: Any) -> tuple[jax.Array, jax.Array]:
         return (y @ carries[now[0]] + now[1]).astype(y.dtype), y
 
     ys = lax.scan(step, drive[0], (np.roll(path, -1), np.roll(drive, -1, axis=0)))[1]

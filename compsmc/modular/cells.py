@@ -15,6 +15,7 @@ def _half_tanh(x: Array) -> Array:
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "identity": lambda x: x,
     "tanh": jnp.tanh,
+    "hard_tanh": jax.nn.hard_tanh,
     "relu": jax.nn.relu,
     "half_tanh": _half_tanh,
 }
@@ -30,8 +31,9 @@ class Elman(nn.RNNCellBase):
 
     Attributes:
         features: the number of units.
-        activation: "tanh", "relu", "identity", or "half_tanh", in which every other unit is
-            linear, so that one cell can hold a linear map exactly and a curved one closely.
+        activation: "tanh"; "hard_tanh", which only clips and is quicker; "relu"; "identity"; or
+            "half_tanh", in which every other unit is linear, so that one cell can hold a linear
+            map exactly and a curved one closely.
         init_scale: the gain of the initial weights: Xavier uniform for W, orthogonal for V.
     """
 

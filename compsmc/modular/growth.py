@@ -45,7 +45,7 @@ def _replay(model: FittedModel, seed: int, episodes: Episodes, count: int) -> St
 
 
 def _used(replay: Steps, number: int) -> np.ndarray:
-    """Returns the modules for EM to see. It would fill an idle one, which training cannot change."""
+    """Returns the modules that EM sees. It would fill an idle one, which cannot be trained."""
     counts = np.bincount(replay.known[replay.real], minlength=number)
     return np.flatnonzero(counts >= min(_FEWEST_STEPS, counts.max()))
 

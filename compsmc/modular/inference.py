@@ -14,7 +14,7 @@ from jax import Array
 from compsmc import filter as smc
 from compsmc.data.episodes import Episodes, by_padded_length, episode_name, padded
 from compsmc.data.recordings import Recordings
-from compsmc.modular import chunks
+from compsmc.modular import chunks, merging
 from compsmc.modular.arguments import checked_seed, checked_tempering, one_of, whole_number
 from compsmc.modular.fitted import FittedModel, in_model_units, matched, scalings
 from compsmc.modular.likelihood import make_cues, state_space_model
@@ -210,7 +210,7 @@ def _by_widening(
     if tempering != 1:
         for index, found in _search(model, key, episodes, every, method, widths[0]):
             results[index] = results[index]._replace(log_likelihood=found.log_likelihood)
-    return [results[index] for index in every]
+    return [results[index] for index in every.tolist()]
 
 
 def _by_chunks(
@@ -224,11 +224,11 @@ def _by_chunks(
     config, factor = model.config, np.float32(tempering)
 
     def job(batch: chunks.Batch) -> tuple[Array, ...]:
-        increments, *probabilities = chunks.filtered(config, num_particles, key, factor, batch)
+        increments, *probabilities = merging.filtered(config, num_particles, key, factor, batch)
         if tempering != 1:
-            increments = chunks.filtered(config, num_particles, key, np.float32(1), batch)[0]
-        paths = chunks.best_paths(config, num_particles, factor, batch)
-        return paths, *probabilities, *chunks.predictions(config, paths, batch), increments
+            increments = merging.filtered(config, num_particles, key, np.float32(1), batch)[0]
+        paths = merging.best_paths(config, num_particles, factor, batch)
+        return paths, *probabilities, *merging.predictions(config, paths, batch), increments
 
     rows = chunks.over_chunks(job, config, model.params, episodes, label)
     for *parts, increments in zip(*(np.split(x, episodes.starts[1:]) for x in rows), strict=True):
@@ -283,7 +283,7 @@ def infer(
     tempering = checked_tempering(model.tempering if tempering is None else tempering)
     widths = _WIDTHS if num_particles is None else (whole_number("num_particles", num_particles),)
     if method == "merge" or (method is None and config.module_noise):
-        number, label = chunks.particles(config, num_particles), "infer" if progress else None
+        number, label = merging.particles(config, num_particles), "infer" if progress else None
         found = list(_by_chunks(model, key, episodes, number, tempering, label))
     elif int(episodes.lengths.max()) * widths[0] > MAX_PARTICLE_STEPS:
         raise ValueError(
@@ -298,8 +298,8 @@ def infer(
     for index, (one, y) in enumerate(zip(found, np.split(given.ys, given.starts[1:]), strict=True)):
         if one.failed_at >= 0:
             raise ValueError(
-                f"The model finds step {one.failed_at} of {episode_name(ys, index)} impossible: its "
-                "numbers overflowed. Check that the episode is in the units of the training data."
+                f"The model finds step {one.failed_at} of {episode_name(ys, index)} impossible: "
+                "its numbers overflowed. Check that it is in the units of the training data."
             )
         missing = np.isnan(y)
         cells = len(y) - missing.sum(axis=0)

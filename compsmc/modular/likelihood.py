@@ -129,7 +129,8 @@ def log_likelihood(
         inputs: [T, U], or None.
         num_particles: K. "expand" is exact while N**T <= K.
         method: "expand"; "merge", for long episodes, with K a multiple of N; "guided"
-            (equations 10 to 14); or "bootstrap" (equations 5 to 8). The last two resample at every step.
+            (equations 10 to 14); or "bootstrap" (equations 5 to 8). The last two resample at
+            every step.
         temperature: for those two, mixes the modules by a Gumbel-softmax draw and backpropagates
             plainly, as the paper does in training. Without it the choices are hard, and under
             "bootstrap" the gate gets no gradient.

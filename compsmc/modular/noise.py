@@ -61,7 +61,7 @@ class Seen(NamedTuple):
 
 
 def initial(number: int, size: int, full: bool) -> dict[str, Array]:
-    """Returns the parameters of unit noise. The factor of a covariance is diag(scale) (I + lower)."""
+    """Returns the parameters of unit noise. A covariance's root is diag(scale) (I + lower)."""
     params = {"log_scale": jnp.zeros((number, size)), "before": jnp.eye(size)}
     return params | ({"lower": jnp.zeros((number, size, size))} if full else {})
 
@@ -112,7 +112,12 @@ def _sweep_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Any]) -> tup
 
 def jittered(covariance: Array) -> Array:
     """Returns `covariance` [D, D], safe to invert."""
-    return covariance * (1 + _JITTER * jnp.eye(len(covariance), dtype=covariance.dtype))
+    # A Kalman filter damps rounding errors only if they are symmetric.
+    return (
+        (covariance + covariance.T)
+        / 2
+        * (1 + _JITTER * jnp.eye(len(covariance), dtype=covariance.dtype))
+    )
 
 
 def advance(carry: Array, noise: Array, doubt: Array, seen: Array) -> tuple[Array, Spread]:

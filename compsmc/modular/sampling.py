@@ -14,9 +14,9 @@ from compsmc.data.episodes import MAX_CELLS, Episodes, by_padded_length, padded,
 from compsmc.data.recordings import Recordings
 from compsmc.modular import noise
 from compsmc.modular.arguments import checked_seed, whole_number
-from compsmc.modular.chunks import particles
 from compsmc.modular.fitted import FittedModel, in_model_units, matched, scaled, scalings
 from compsmc.modular.likelihood import draw_child, make_cues, state_space_model
+from compsmc.modular.merging import particles
 from compsmc.modular.network import (
     Config,
     Cue,

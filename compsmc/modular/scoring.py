@@ -12,7 +12,7 @@ from jax import Array
 from compsmc.data.annotations import matched_accuracy, numbered
 from compsmc.data.episodes import Episodes
 from compsmc.data.recordings import Recordings
-from compsmc.modular import chunks
+from compsmc.modular import chunks, merging
 from compsmc.modular.arguments import checked_seed
 from compsmc.modular.fitted import FittedModel, in_model_units, matched, scalings
 from compsmc.modular.network import Config, Params
@@ -56,7 +56,7 @@ def _totals(
     """Returns [keys] estimates of the log-likelihood, in the model's units."""
 
     def job(batch: chunks.Batch) -> tuple[Array]:
-        runs = [chunks.filtered(config, number, key, np.float32(1), batch)[0] for key in keys]
+        runs = [merging.filtered(config, number, key, np.float32(1), batch)[0] for key in keys]
         return (jnp.stack(runs, axis=-1),)
 
     return chunks.over_chunks(job, config, params, episodes, label)[0].sum(axis=0, dtype=np.float64)
@@ -94,7 +94,7 @@ def score(
         progress: whether to show progress bars.
     """
     episodes, config = in_model_units(model, matched(model, ys, inputs, lengths)), model.config
-    seen, number = ~np.isnan(episodes.ys), chunks.particles(config, num_particles)
+    seen, number = ~np.isnan(episodes.ys), merging.particles(config, num_particles)
     if not (frames := int(seen.any(axis=1).sum())):
         raise ValueError("`ys` is empty of observations: every value is NaN.")
     stretch = seen.sum(axis=0) @ np.log(scalings(model)[0].scale)
@@ -108,7 +108,7 @@ def score(
     if labels is not None:
         truth, factor = numbered("labels", labels, episodes.lengths)[0], np.float32(model.tempering)
         (path,) = chunks.over_chunks(
-            lambda batch: (chunks.best_paths(config, number, factor, batch),),
+            lambda batch: (merging.best_paths(config, number, factor, batch),),
             *(config, model.params, episodes, label("labels")),
         )
         accuracy = matched_accuracy(path, truth)

@@ -78,9 +78,8 @@ def _notes(model: FittedModel) -> dict[str, Any]:
 def _with_notes(model: FittedModel, record: dict[str, Any]) -> FittedModel:
     layout, config = record.get("layout"), model.config
     if layout is not None:
-        layout = Layout(
-            **{k: tuple(v) if isinstance(v, list) else v for k, v in dict(layout).items()}
-        )
+        fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in dict(layout).items()}
+        layout = Layout(**fields)
         if (len(layout.columns), len(layout.inputs)) != (config.output_size, config.input_size):
             raise ValueError("its column names are not one for each column")
     return dataclasses.replace(

@@ -11,7 +11,7 @@ from jax import Array
 
 from compsmc import filter as smc
 from compsmc.data.episodes import gather
-from compsmc.modular import chunks, noise
+from compsmc.modular import merging, noise
 from compsmc.modular.arguments import checked_seed, checked_tempering
 from compsmc.modular.fitted import FittedModel, in_model_units, scalings
 from compsmc.modular.likelihood import state_space_model
@@ -51,7 +51,7 @@ def _step(
             u=cue,
             method="merge",
             mean=False,
-            summary=chunks.pair_probabilities,
+            summary=merging.pair_probabilities,
         )
     else:
         state, report = smc.update(past.state, params, y, u=cue)
@@ -105,7 +105,7 @@ def stream(
     scalings(model)
     tempering = checked_tempering(model.tempering if tempering is None else tempering)
     params = jax.device_put(model.params | {"tempering": np.float32(tempering)})
-    number, key = chunks.particles(model.config, num_particles), jax.random.key(checked_seed(seed))
+    number, key = merging.particles(model.config, num_particles), jax.random.key(checked_seed(seed))
     return Stream(
         None, tempering, model, functools.partial(_step, model.config, number, key, params), None
     )

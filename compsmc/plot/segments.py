@@ -87,7 +87,7 @@ def module_card(
     width = -(-longest // 24)
     counts.hist(durations.clip(max=longest), np.arange(0.5, longest + width, width), color=colour)
     counts.set(title="durations", xlabel="frames", ylabel="segments")
-    counts.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    counts.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg,unused-ignore]
     motion.plot(standardised, ".-" if len(example) < 3 else "-", linewidth=0.8)
     motion.set(title="a typical segment", xlabel="frames", ylabel="standard deviations")
     for axes in plane:
@@ -96,7 +96,7 @@ def module_card(
 
 
 def grammar(switches: np.ndarray, usage: np.ndarray) -> Figure:
-    """Draws the modules on a circle, sized by `usage` [N], and their `switches` [N, N] as arrows."""
+    """Draws the modules in a ring, sized by `usage` [N], and their `switches` [N, N] as arrows."""
     figure = Figure(figsize=(5.4, 5.4), layout="constrained")
     axes = figure.subplots()
     used, palette = np.flatnonzero(usage), colours(len(usage))

@@ -1,5 +1,6 @@
 """NumPy's npy and npz files, and SLEAP's HDF5 analysis files. Nothing is unpickled."""
 
+import itertools
 import math
 import zipfile
 import zlib
@@ -91,7 +92,7 @@ def _joined(
     texts = None if labels is None else np.array(_texts(labels), object)
     return [
         _table(source, str(i), values[a:b], names, labels=None if texts is None else texts[a:b])
-        for i, (a, b) in enumerate(zip(edges[:-1], edges[1:], strict=True))
+        for i, (a, b) in enumerate(itertools.pairwise(edges))
     ]
 
 

@@ -3,7 +3,8 @@
 import collections
 import csv
 import itertools
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from compsmc.data.readers.cells import decimal_mark, is_missing, looks_numeric
 from compsmc.data.recordings import name_key
@@ -32,11 +33,11 @@ class Header(NamedTuple):
     rows: int
 
 
-def split(lines: object, delimiter: str) -> "csv._reader":  # type: ignore[name-defined]
-    """Returns a reader of rows."""
+def split(lines: Iterable[str], delimiter: str) -> Any:
+    """Returns a `csv.reader`."""
     if delimiter == " ":
-        lines = (line.strip() for line in lines)  # type: ignore[attr-defined]
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)  # type: ignore[arg-type]
+        lines = (line.strip() for line in lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def _filled(rows: list[list[str]]) -> list[list[str]]:

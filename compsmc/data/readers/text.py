@@ -19,6 +19,7 @@ from compsmc.data.recordings import name_key, places
 _SAMPLE_CHARACTERS = 2**21
 _SAMPLE_LINES = 400
 _CELLS_AT_ONCE = 2**19
+_SUMMARIES = ("total", "sum", "mean", "average")
 
 
 class _Body(NamedTuple):
@@ -80,7 +81,9 @@ def _body(
                 faults[place] = f"{source}, row {numbers[error.place]}, column {name!r}: {error}."
         empty = np.isnan(values).all(axis=1)
         empty[empty] = [not "".join(block[i]).strip() for i in np.flatnonzero(empty)]
-        blocks.append(values), lines.append(np.array(numbers)), blank.append(empty)  # type: ignore[func-returns-value]
+        blocks.append(values)
+        lines.append(np.array(numbers))
+        blank.append(empty)
         tick(file.buffer.tell() - done)
         done = file.buffer.tell()
     if not blocks or all(part.all() for part in blank):
@@ -118,11 +121,16 @@ def _episodes(
     codes = np.array([numbers.setdefault(name, len(numbers)) for name in names])
     parts = np.split(rows[np.argsort(codes, kind="stable")], np.bincount(codes).cumsum()[:-1])
     groups = dict(zip(numbers, parts, strict=True))
+    if names[-1].casefold() in _SUMMARIES and len(groups[names[-1]]) == 1:
+        raise ValueError(
+            f"{source}, row {body.lines[rows[-1]]}: {names[-1]!r} may be a summary, or an episode "
+            "of one frame. Delete the row, or rename the episode."
+        )
     if "" in groups and len(groups) > 1:
-        place = f"{source}, row {body.lines[groups.pop('')[0]]}"
+        where = f"{source}, row {body.lines[groups.pop('')[0]]}"
         if not sleap:
-            raise ValueError(f"{place}: the episode's name is empty, though other rows have one.")
-        warnings.warn(f"{place}: animals without a track are left out.", RuntimeWarning, 2)
+            raise ValueError(f"{where}: the episode's name is empty, though other rows have one.")
+        warnings.warn(f"{where}: animals without a track are left out.", RuntimeWarning, 2)
     return {"": groups.popitem()[1]} if sleap and len(groups) == 1 else groups
 
 
@@ -131,7 +139,7 @@ def _animals(source: str, header: Header, measured: list[int]) -> dict[str, list
     groups = collections.defaultdict(list)
     for place in measured:
         groups[header.animals[place] if header.animals else ""].append(place)
-    if len(groups) > 1 and groups.pop("single", None):
+    if len(groups) > 1 and groups.pop("single", []):
         warnings.warn(f"{source}: points of no animal ('single') are left out.", RuntimeWarning, 2)
     for group in groups.values():
         counts = collections.Counter(header.names[place] for place in group)
@@ -194,7 +202,7 @@ def _tables(
             source=source,
             name=name or animal,
             columns=tuple(header.names[place] for place in columns),
-            values=body.values[np.ix_(members, columns)],
+            values=body.values[members[:, None], columns],
             lines=body.lines[members],
             times=None if times is None else times[members],
             last_frame=last,

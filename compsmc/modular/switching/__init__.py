@@ -1,4 +1,4 @@
-"""How `fit` treats recordings: it finds an AR-HMM, writes it into the recurrent model, and trains on.
+"""How `fit` treats recordings: it writes an AR-HMM into the recurrent model, and trains on.
 
 A few long recordings are too little data to train recurrent modules from random weights.
 """

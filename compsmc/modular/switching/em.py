@@ -143,10 +143,10 @@ def pose_problem(
         1 / max(segment_length, 1.1),
         _PSEUDO_FRAMES,
     )
-    rows, usable, *rest = (jnp.asarray(x, jnp.float32) for x in floats)
+    arrays = [jnp.asarray(x, jnp.float32) for x in floats]
     before = (ys.T @ ys + np.eye(size)) / (len(ys) + 1)
     return (
-        Problem(rows, usable, jnp.asarray(frames.first), jnp.asarray(frames.known), *rest),
+        Problem._make([*arrays[:2], *map(jnp.asarray, (frames.first, frames.known)), *arrays[2:]]),
         Basis(whitening, pooled, root, before),
     )
 

@@ -18,7 +18,7 @@ def architecture(number: int, size: int, inputs: int, full: bool, transitions: s
         num_modules=number,
         output_size=size,
         input_size=inputs,
-        module_cell=Elman(int(np.clip(3 * size // 2, 12, 48)), "tanh", init_scale=0.3),
+        module_cell=Elman(16 * min(-(-size // 16), 3), "hard_tanh", init_scale=0.3),
         gate_cell=Elman(number + _MEMORY_UNITS, "tanh", init_scale=0.3),
         feedback=True,
         own_readouts=True,

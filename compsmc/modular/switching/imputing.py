@@ -44,7 +44,7 @@ def drawn(rng: np.random.Generator, frames: Frames, chain: Chain, path: np.ndarr
         return np.pad(values, spare, constant_values=padding).reshape(-1, _BLOCK, *values.shape[1:])
 
     first = blocks(frames.first, True) | (np.arange(_BLOCK) == 0)
-    ys, offsets = blocks(np.float32(frames.ys), np.nan), blocks(np.float32(offsets))
+    ys, offsets = blocks(frames.ys.astype(np.float32), np.nan), blocks(offsets.astype(np.float32))
     draws = rng.standard_normal(ys.shape, np.float32)
     found = np.asarray(_draw(linear, blocks(path), offsets, ys, first, draws))
     return np.nan_to_num(found.reshape(-1, size)[:count])

@@ -27,7 +27,6 @@ _FRAMES_A_BATCH = 512
 _FRAMES_CHECKED = 4096
 _RATES = {"gate": 5e-3, "shared": 3e-3, "own": 5e-4}
 _WEIGHT_DECAY = {"gate": 0.3, "shared": 0.1, "own": 3.0}
-DEBUG = False
 _PATIENCE = 8  # log entries, of 50
 
 
@@ -198,7 +197,5 @@ def refine(
             stop=lambda log: len(log) - 1 - _best_entry(log) >= _PATIENCE,
         )
         steps = int(log[min(_best_entry(log), len(log) - 1)]["step"])
-        if DEBUG:
-            print([(e["step"], round(e["held_out"], 2)) for e in log[::2]])
     change, _ = run("filter", data, stop=lambda log: log[-1]["step"] >= steps)
     return jax.device_get(changed(objective.config, data.start, change)), steps

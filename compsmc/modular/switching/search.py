@@ -1,4 +1,4 @@
-"""The search among the AR-HMM's optima: restarts, moves of the least useful module, and its size."""
+"""The search among the AR-HMM's optima, and over its number of modules."""
 
 import warnings
 from collections.abc import Callable
@@ -158,11 +158,16 @@ class Search:
         Where `score` has a charge, they shrink the modules only a little. Otherwise a rare
         behaviour would gain too little to pay it.
         """
-        usual = self.problem
-        if self.redundancy > 1:
+        if self.redundancy == 1:
+            return [self.repaired(self.fresh(number)) for _ in range(restarts)]
+        found = []
+        for _ in range(restarts):
+            usual = self.problem
             self.problem = usual._replace(pseudo_frames=jnp.float32(_PSEUDO_FRAMES_IF_CHARGED))
-        found = [self.repaired(self.fresh(number)) for _ in range(restarts)]
-        self.problem = usual
+            found.append(self.repaired(self.fresh(number)))
+            self.problem = usual
+            # One draw of the gaps would be a quirk that all restarts share.
+            self.refilled(found[-1], 2)
         return found
 
     def agreed(self, solutions: list[Solution]) -> Solution:
@@ -226,16 +231,14 @@ class Search:
             return self.path(self.run(best.posterior))
 
         free = 1 / self.redundancy
-        chosen = tempering.choose(path_at, self.frames.first, self.segment_length, free)
-        if self.redundancy > 1:
-            # Redundant frames leave room for more, and the search then strays less.
-            wanted = len(labels) / self.segment_length
-            for factor in tempering.LADDER[tempering.LADDER.index(chosen) :]:
-                chosen, found = (
-                    factor,
-                    tempering.segment_numbers(path_at(factor), self.frames.first),
-                )
-                if found[-1] < wanted or factor <= max(0.45 * free, _LEAST_UNFORCED_TEMPERING):
-                    break
-        self.tempering = chosen
+        self.tempering = tempering.choose(path_at, self.frames.first, self.segment_length, free)
+        # Redundant frames leave room for more, while a fresh start finds too many segments.
+        while self.redundancy > 1 and self.tempering > max(0.45 * free, _LEAST_UNFORCED_TEMPERING):
+            path = self.path(self.fresh(len(best.weights)))
+            if (
+                tempering.segment_numbers(path, self.frames.first)[-1]
+                < len(path) / self.segment_length
+            ):
+                break
+            self.tempering = tempering.LADDER[tempering.LADDER.index(self.tempering) + 1]
         return self.run(best.posterior)

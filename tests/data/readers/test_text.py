@@ -91,6 +91,7 @@ def test_one_recording_a_file(read, text, columns, values):
         ("t,a\n0,1\n1,2\n2,2\n99999999999,2\n", {}, "row 5: the times leave out"),
         ("t\ta\n0\t1,234\n1\t5,678\n", {}, "may mark decimals or thousands"),
         ("a;b\n1,5;2,5\n3,5;1.234\n", {}, "row 3, column 'b': '1.234' is ambiguous"),
+        ("episode,a\nx,1\nTotal,1\n", {}, "row 3: 'Total' may be a summary"),
         ("a,a\n1,2\n", {}, "2 columns named 'a'"),
         ("episode,a\nx,1\n,2\n", {}, "row 3: the episode's name is empty"),
         ("t,a,u\n0,1,\n", {"inputs": "u"}, "row 2, column 'u': an input cannot be missing"),
