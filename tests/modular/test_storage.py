@@ -48,9 +48,23 @@ def test_a_model_comes_back_whole(path, changes):
 def test_a_file_of_each_format_version_still_means_the_same(version):
     expected = json.loads((STORED / f"version{version}.json").read_text())
     model = compsmc.load(STORED / f"version{version}.safetensors")
-    (result,) = compsmc.infer(model, [YS], inputs=[INPUTS])
+    (result,) = compsmc.infer(model, [YS], inputs=[INPUTS], method="expand")
     for name, value in expected.items():
         np.testing.assert_allclose(getattr(result, name), value, rtol=1e-4, atol=1e-4)
+
+
+def test_version_3_keeps_its_names_and_baselines():
+    model = compsmc.load(STORED / "version3.safetensors")
+    assert dataclasses.astuple(model.layout) == (
+        ("a.x", "a.y"),
+        ("u",),
+        ("n",),
+        0.9,
+        "b",
+        ("b", "c"),
+    )
+    assert (model.module_names, model.choices) == (("rest",), {"restarts": 3})
+    assert [chain.weights.shape for chain in model.baselines.values()] == [(1, 4, 2), (2, 4, 2)]
 
 
 @pytest.mark.parametrize(
