@@ -24,6 +24,7 @@ from compsmc.modular.labelling.guessing import Guess
 from compsmc.modular.labelling.successors import successors_matter
 from compsmc.modular.network import MAX_MODULES, Config, init
 from compsmc.modular.switching import embedding, starting, training
+from compsmc.modular.switching.tempering import count
 
 _LONG_EPISODE = 100
 _FEW_EPISODES = 50
@@ -58,12 +59,12 @@ def _like_recordings(episodes: Episodes) -> bool:
 
 
 def _noted(start: starting.Start, number: int, segment_length: float) -> dict[str, Any]:
-    path, first = start.search.path(start.best), start.search.frames.first
-    segments = np.sum((np.diff(path, prepend=-1) != 0) | first)
+    path = start.search.path(start.best, start.tempering)
     return {
         "unused_modules": sorted(set(range(number)) - set(path.tolist())),
+        "pseudo_frames": start.search.pseudo_frames,
         "segment_length": segment_length,
-        "mean_segment_found": round(len(path) / int(segments), 1),
+        "mean_segment_found": round(len(path) / count(path, start.search.frames.first), 1),
     }
 
 
@@ -203,7 +204,7 @@ def fit(
     )
     model = FittedModel(
         *(config, {}, *units),
-        tempering=start.search.tempering,
+        tempering=start.tempering,
         layout=layout,
         module_names=names,
         choices={"restarts": start.restarts} | _noted(start, number, segment_length),

@@ -100,10 +100,10 @@ def test_a_long_gap_in_an_unstable_module_stays_finite():
 
 def test_the_sweeps_derivative_matches_finite_differences(float64):
     rng, seen = np.random.default_rng(0), jnp.array([1.0, 0, 1, 0])
-    root, change = rng.standard_normal((2, 4, 4))
+    root, change = jnp.asarray(rng.standard_normal((2, 4, 4)))
     covariance, change = root @ root.T + np.eye(4), change + change.T
     found = jax.jvp(lambda x: noise.sweep(x, seen), (covariance,), (change,))[1]
-    above, below = (noise.sweep(jnp.asarray(covariance + x * change), seen) for x in (1e-6, -1e-6))
+    above, below = (noise.sweep(covariance + x * change, seen) for x in (1e-6, -1e-6))
     for tangent, high, low in zip(found, above, below, strict=True):
         np.testing.assert_allclose(tangent, (high - low) / 2e-6, atol=1e-6)
 

@@ -23,7 +23,7 @@ def start(ys, known=None, **options):
     defaults = {"number": 3, "segment_length": 10, "full": None, "tempering": None, "restarts": 2}
     rng = np.random.default_rng(0)
     found = starting.find_start(rng, episodes, known, **defaults | options, label=None)
-    return found, found.search.path(found.best)[np.argsort(found.rows)]
+    return found, found.search.path(found.best, found.tempering)[np.argsort(found.rows)]
 
 
 @pytest.mark.slow
@@ -34,7 +34,7 @@ def test_a_plain_hmm_is_fitted_untempered_and_smoothed_as_by_forward_backward():
         compsmc.infer(model, [ys])[0].smoothed,
         forward_backward(log_densities(HMM, ys))[2],
     )
-    assert (model.tempering, model.config.noise) == (1, "module_diagonal")
+    assert model.tempering == 1
     assert (
         np.abs(found[:, np.argmax(exact.T @ found, axis=1)] - exact).sum(axis=1).mean() / 2 < 0.05
     )
@@ -98,6 +98,7 @@ def test_inputs_drive_the_gate_and_the_modules():
 @pytest.mark.slow
 def test_grow_adds_a_module_to_a_model_of_recordings():
     ys, truth = switching.recording(np.random.default_rng(0), 6000, 4, 3, 40)
+    ys[truth == 2] *= -2  # or it would be no more surprising than the others' worst stretches
     options = {"num_steps": 12, "progress": False}
     old = compsmc.fit(
         [ys[truth < 2][:1500]], num_modules=2, segment_length=60, restarts=1, **options

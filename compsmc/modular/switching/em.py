@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-_PSEUDO_FRAMES = 30.0
 _PSEUDO_SWITCHES = 0.5  # for each pair of modules
 _RULED_OUT = 1e9
 
@@ -113,7 +112,7 @@ class Solution(NamedTuple):
 
 
 def pose_problem(
-    frames: Frames, filled: np.ndarray, segment_length: float, full: bool
+    frames: Frames, filled: np.ndarray, segment_length: float, full: bool, pseudo_frames: float
 ) -> tuple[Problem, Basis]:
     """Whitens `frames`, whose ys are `filled` [S, D] in the gaps."""
     ys, seen = filled.astype(np.float64), ~np.isnan(frames.ys).all(axis=1)
@@ -141,7 +140,7 @@ def pose_problem(
         inverse.T @ floor @ inverse,
         coupled,
         1 / max(segment_length, 1.1),
-        _PSEUDO_FRAMES,
+        pseudo_frames,
     )
     arrays = [jnp.asarray(x, jnp.float32) for x in floats]
     before = (ys.T @ ys + np.eye(size)) / (len(ys) + 1)

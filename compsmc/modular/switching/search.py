@@ -1,5 +1,6 @@
 """The search among the AR-HMM's optima, and over its number of modules."""
 
+import functools
 import warnings
 from collections.abc import Callable
 
@@ -16,14 +17,16 @@ from compsmc.modular.switching.em import Frames, Solution
 
 MOST_MODULES = 32
 _CHARGE = 3.0
+_PSEUDO_FRAMES = (1.0, 3.0, 10.0, 30.0, 100.0)
+_FIRST_PSEUDO_FRAMES = 30.0
 _PSEUDO_FRAMES_IF_CHARGED = 3.0
-_LEAST_UNFORCED_TEMPERING = 1 / 16
+_FOLDS = 4
+_LEAST_TEMPERING = 1 / 16
 _ITERATIONS = 7
 _STARTS = 3
 _MOVES_A_MODULE = 6
 _PATIENCE_A_MODULE = 3
-_PILOT_TEMPERING = 0.35
-_A_MODULES_WORTH = 0.02  # tempered nats a frame
+_A_MODULES_WORTH = 0.01  # tempered nats a frame
 _MOST_CLUSTERED = 4000
 _ATTEMPTS = 6
 
@@ -34,6 +37,7 @@ class Search:
     Attributes:
         kept: how many modules, from the first, the anchors name. These are never moved.
         redundancy: how many frames are worth one independent frame.
+        pseudo_frames: how many frames of the pooled fit each module is given.
         holes: whether any cell is missing.
     """
 
@@ -48,27 +52,35 @@ class Search:
     ) -> None:
         self.rng, self.frames, self.segment_length = rng, frames, segment_length
         self._fixed, self._tick = fixed_tempering, tick
-        self.tempering = fixed_tempering or _PILOT_TEMPERING
-        self.redundancy = 1.0
+        self.tempering = fixed_tempering or 1.0
+        self.redundancy, self.pseudo_frames = 1.0, _FIRST_PSEUDO_FRAMES
         self.kept, self.holes = int(frames.known.max()) + 1, bool(np.isnan(frames.ys).any())
         self.pose(imputing.interpolated(frames), full)
 
     def pose(self, filled: np.ndarray, full: bool) -> None:
         """Sets the completed ys [S, D], and whether covariances are `full`."""
         self.filled, self.full = filled, full
-        self.problem, self.basis = em.pose_problem(self.frames, filled, self.segment_length, full)
+        self.problem, self.basis = em.pose_problem(
+            self.frames, filled, self.segment_length, full, self.pseudo_frames
+        )
+
+    def shrink_by(self, pseudo_frames: float) -> None:
+        """Sets `pseudo_frames`."""
+        self.pseudo_frames = pseudo_frames
+        self.problem = self.problem._replace(pseudo_frames=jnp.float32(pseudo_frames))
 
     def run(self, posterior: np.ndarray, iterations: int = _ITERATIONS) -> Solution:
-        """Runs EM from `posterior` [S, N]."""
+        """Runs EM from `posterior` [S, N]. The first M step skips frames whose row is zero."""
         known = self.frames.known[:, None]
-        start = np.where(known < 0, posterior, known == np.arange(posterior.shape[1]))
+        anchored = (known >= 0) & posterior.any(axis=1, keepdims=True)
+        start = np.where(anchored, known == np.arange(posterior.shape[1]), posterior)
         self._tick()
         settings = np.float32(self.tempering), np.int32(iterations)
         return jax.device_get(em.improve(self.problem, np.float32(start), *settings))
 
-    def path(self, solution: Solution) -> np.ndarray:
-        """Returns [S] the most probable path."""
-        return np.asarray(em.decode(self.problem, solution, np.float32(self.tempering)))
+    def path(self, solution: Solution, factor: float | None = None) -> np.ndarray:
+        """Returns [S] the most probable path, under the tempering `factor` or the current one."""
+        return np.asarray(em.decode(self.problem, solution, np.float32(factor or self.tempering)))
 
     def score(self, solution: Solution) -> float:
         """Returns the fit, less a charge for modules that tell the episodes apart.
@@ -162,10 +174,9 @@ class Search:
             return [self.repaired(self.fresh(number)) for _ in range(restarts)]
         found = []
         for _ in range(restarts):
-            usual = self.problem
-            self.problem = usual._replace(pseudo_frames=jnp.float32(_PSEUDO_FRAMES_IF_CHARGED))
+            self.shrink_by(_PSEUDO_FRAMES_IF_CHARGED)
             found.append(self.repaired(self.fresh(number)))
-            self.problem = usual
+            self.shrink_by(_FIRST_PSEUDO_FRAMES)
             # One draw of the gaps would be a quirk that all restarts share.
             self.refilled(found[-1], 2)
         return found
@@ -211,6 +222,19 @@ class Search:
             best = tried
         return best
 
+    def reshrunk(self, best: Solution) -> Solution:
+        """Picks the shrinkage by cross-validation on long blocks of frames, with their labels."""
+        folds = np.arange(len(self.filled)) * _FOLDS // len(self.filled)
+        masks = (folds == np.arange(_FOLDS)[:, None])[..., None]
+
+        def held_out(pseudo_frames: float) -> float:
+            self.shrink_by(pseudo_frames)
+            densities = (mask * self.run(best.posterior * ~mask, 1).log_densities for mask in masks)
+            return float(np.sum(best.posterior * sum(densities)))
+
+        self.shrink_by(max(_PSEUDO_FRAMES[::-1], key=held_out))
+        return self.run(best.posterior)
+
     def refilled(self, best: Solution, rounds: int) -> Solution:
         """Alternates EM with new draws of the missing cells (stochastic EM)."""
         for _ in range(rounds * self.holes):
@@ -219,26 +243,28 @@ class Search:
             best = self.run(best.posterior, 2)
         return best
 
-    def retempered(self, best: Solution) -> Solution:
-        """Measures the frames' redundancy, and fits the tempering to the segment length."""
-        labels = best.posterior.argmax(axis=1)
-        self.redundancy = tempering.redundancy(best.log_densities, labels, self.segment_length)
-        if self._fixed:
-            return best
+    def temper(self, best: Solution) -> None:
+        """Measures the frames' redundancy, and tempers while that allows and segments are too short.
 
-        def path_at(factor: float) -> np.ndarray:
+        More would merge modules, since the fewer there are, the fewer switches the path pays for.
+        """
+        labels, length = best.posterior.argmax(axis=1), self.segment_length
+        self.redundancy = tempering.redundancy(best.log_densities, labels, length)
+        if self._fixed or self.redundancy == 1:
+            return
+        self.shrink_by(_PSEUDO_FRAMES_IF_CHARGED)
+        for factor in tempering.LADDER:
             self.tempering = factor
-            return self.path(self.run(best.posterior))
-
-        free = 1 / self.redundancy
-        self.tempering = tempering.choose(path_at, self.frames.first, self.segment_length, free)
-        # Redundant frames leave room for more, while a fresh start finds too many segments.
-        while self.redundancy > 1 and self.tempering > max(0.45 * free, _LEAST_UNFORCED_TEMPERING):
-            path = self.path(self.fresh(len(best.weights)))
-            if (
-                tempering.segment_numbers(path, self.frames.first)[-1]
-                < len(path) / self.segment_length
-            ):
+            if factor <= max(0.45 / self.redundancy, _LEAST_TEMPERING):
                 break
-            self.tempering = tempering.LADDER[tempering.LADDER.index(self.tempering) + 1]
-        return self.run(best.posterior)
+            paths = map(self.path, (self.run(best.posterior), self.fresh(len(best.weights))))
+            if max(tempering.count(x, self.frames.first) for x in paths) <= len(labels) / length:
+                break
+        self.shrink_by(_FIRST_PSEUDO_FRAMES)
+
+    def steering(self, best: Solution) -> float:
+        """Returns the tempering for labels, which may go further: the modules no longer change."""
+        path_at = functools.partial(self.path, best)
+        return self._fixed or tempering.choose(
+            path_at, self.frames.first, self.segment_length, self.tempering
+        )

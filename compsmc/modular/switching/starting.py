@@ -28,12 +28,14 @@ class Start(NamedTuple):
         best: the solution. Modules without anchors come in order of use.
         rows: [S] the frames' places in the episodes.
         restarts: how many were run.
+        tempering: for labels. It may be below that of the search, which is also that of training.
     """
 
     search: Search
     best: Solution
     rows: np.ndarray
     restarts: int
+    tempering: float
 
 
 def affordable_noise(noise: str | None, number: int | None, size: int, needed: bool) -> bool | None:
@@ -119,12 +121,12 @@ def find_start(
     with tqdm(desc=label, unit=" runs of EM", disable=label is None, mininterval=1) as bar:
         settings = segment_length, full is not False, tempering, bar.update
         search = Search(rng, Frames(*(part[:some] for part in frames)), *settings)
-        best = search.fresh(number or max(search.kept, 4))
-        best = search.retempered(search.refilled(best, 4))
+        best = search.refilled(search.fresh(number or max(search.kept, _GUESSED_NUMBER // 2)), 4)
+        best = search.refilled(search.repaired(best), 4)
+        search.temper(best)
+        best = search.reshrunk(best) if search.redundancy == 1 else search.run(best.posterior)
         if number is None:
-            best = search.grown(search.fresh(max(search.kept, 1)))
-            best = search.grown(search.retempered(best))
-        best = search.retempered(search.refilled(search.repaired(best), 4))
+            best = search.repaired(search.grown(search.fresh(max(search.kept, 1))))
         found = search.restarted(len(best.weights), restarts)
         if search.redundancy == 1:
             found.append(best)
@@ -135,9 +137,10 @@ def find_start(
             factor, search = search.tempering, Search(rng, frames, *settings)
             search.tempering = factor
             best = search.run(np.pad(best.posterior, ((0, len(rows) - some), (0, 0))))
-        best = search.refilled(best, 6)
+        best = search.refilled(search.reshrunk(best), 6)
         if full is None and not _correlations_matter(best, search):
             search.pose(search.filled, full=False)
         use = best.posterior.sum(axis=0)[search.kept :]
         order = np.append(np.arange(search.kept), search.kept + np.argsort(-use, kind="stable"))
-        return Start(search, search.run(best.posterior[:, order]), rows, restarts)
+        best = search.run(best.posterior[:, order])
+    return Start(search, best, rows, restarts, search.steering(best))
