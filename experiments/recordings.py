@@ -249,7 +249,8 @@ def table(metrics: Record) -> str:
 def draw(metrics: Record, data: Record) -> dict[str, Figure]:
     """The first seed's segments, each module in the colour of the label that it is matched with."""
     figure = Figure(figsize=(10, 5), layout="constrained")
-    for axes, (name, paths) in zip(figure.subplots(len(_SETS)), data["paths"].items(), strict=True):
+    rows = figure.subplots(len(_SETS), squeeze=False)[:, 0]
+    for axes, (name, paths) in zip(rows, data["paths"].items(), strict=True):
         number, strips = _SETS[name].modules, []
         for path in paths.values():
             agreement = np.zeros((number, number))

@@ -138,7 +138,7 @@ def score(arguments: Namespace) -> None:
     data = _read(arguments, arguments.files, layout=model.layout, labels=arguments.labels)
     found = compsmc.score(model, data, seed=arguments.seed, progress=not arguments.quiet)
     print(f"log-likelihood a frame, over {found.frames:,} frames (higher is better)")
-    print(f"  model   {found.log_likelihood:10.4f}  (Monte Carlo error {found.standard_error:.4f})")
+    print(f"  model   {found.log_likelihood:10.4f}  (Monte Carlo error {found.standard_error:.2g})")
     for name, value in (("AR-HMM", found.ar_hmm), ("AR(1)", found.ar1)):
         print(f"  {name:7}", "not in the model file" if value is None else f"{value:10.4f}")
     if found.accuracy is not None:

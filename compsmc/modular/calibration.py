@@ -47,7 +47,7 @@ def _running_totals(
     """Returns [B, T] the log-likelihood and the observed cells so far."""
     found = np.array(_increments(model.config, jax.random.key(seed), model.params, ys, inputs))
     cells = (~np.isnan(ys)).sum(axis=-1)
-    if model.config.module_noise and ys.shape[1] > 1:
+    if model.config.module_noise:
         # A piece stands for a long recording, in which the costly first frame counts for nothing.
         found[:, 0] = cells[:, 0] = 0
     return found.cumsum(axis=1), cells.cumsum(axis=1)

@@ -28,6 +28,7 @@ from compsmc.modular.switching.tempering import count
 
 _LONG_EPISODE = 100
 _FEW_EPISODES = 50
+_FEWEST_TO_COMPARE = 1000
 
 
 def _architecture(guess: Guess, num_modules: int, transitions: str | None) -> Config:
@@ -76,7 +77,7 @@ def _told(model: FittedModel, progress: bool) -> FittedModel:
         print("fit chose", ", ".join(f"{k}={v!r}" for k, v in choices.items()), file=sys.stderr)
     if unused := choices["unused_modules"]:
         warnings.warn(
-            f"The data need only {model.config.num_modules - len(unused)} modules. "
+            f"The fit has no use for {len(unused)} of the {model.config.num_modules} modules. "
             f"These are never used: {', '.join(map(str, unused))}.",
             RuntimeWarning,
             stacklevel=3,
@@ -172,7 +173,9 @@ def fit(
     pieces = phases.split(rng, episodes, segment_length)
     steps, label = phases.unlabelled(pieces.training), "fit" if progress else None
     if not (shared or own) and size <= starting.MOST_COLUMNS and _like_recordings(episodes):
-        if reset is None and guessing.may_be_templates(segment_length, num_modules, steps):
+        # The regressions of that contest need many frames, and take a missing cell for a zero.
+        fair = len(episodes.ys) >= _FEWEST_TO_COMPARE and np.isnan(episodes.ys).mean() < 0.01
+        if fair and reset is None and guessing.may_be_templates(segment_length, num_modules, steps):
             reset = guessing.templates_fit_better(rng, steps, segment_length, num_modules)
         own = not reset
     run: dict[str, Any] = {"seed": seed, "checkpoint_dir": checkpoint_dir, "label": label}
@@ -198,7 +201,8 @@ def fit(
         restarts=restarts,
         label=label and f"{label} (start)",
     )
-    number = num_modules or len(start.best.weights)
+    # A gate that knows only durations could not keep a spare module out of use.
+    number = num_modules if num_modules and transitions != "durations" else len(start.best.weights)
     config = embedding.architecture(
         number, size, episodes.inputs.shape[1], start.search.full, transitions or "learned"
     )

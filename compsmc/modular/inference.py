@@ -90,6 +90,7 @@ class _Found(NamedTuple):
     """An `Inference` in the model's units, and two signs of trouble.
 
     Attributes:
+        opening: [] the first step's part of the log-likelihood.
         failed_at: [] as the filter reports it.
         lost: [] whether a gap seems to have outgrown the hypotheses: just after it, the best path
             misses the observation, or the filter explains it far worse than the beam does.
@@ -102,6 +103,7 @@ class _Found(NamedTuple):
     filled: Any
     variances: Any
     log_likelihood: Any
+    opening: Any
     failed_at: Any
     lost: Any
 
@@ -149,6 +151,7 @@ def _infer_batch(
             filled=filled,
             variances=doubts,
             log_likelihood=out.log_likelihood,
+            opening=out.increments[0],
             failed_at=out.failed_at,
             lost=jnp.any(
                 (cues.gap > 0) & ((squares > _LOST_DEVIATIONS**2) | (behind > _LOST_NATS))
@@ -209,7 +212,8 @@ def _by_widening(
         wanted = wanted[np.array([results[index].lost for index in wanted], bool)]
     if tempering != 1:
         for index, found in _search(model, key, episodes, every, method, widths[0]):
-            results[index] = results[index]._replace(log_likelihood=found.log_likelihood)
+            plain = {"log_likelihood": found.log_likelihood, "opening": found.opening}
+            results[index] = results[index]._replace(**plain)
     return [results[index] for index in every.tolist()]
 
 
@@ -233,7 +237,8 @@ def _by_chunks(
     rows = chunks.over_chunks(job, config, model.params, episodes, label)
     for *parts, increments in zip(*(np.split(x, episodes.starts[1:]) for x in rows), strict=True):
         failures = np.append(np.flatnonzero(~np.isfinite(increments)), -1)
-        yield _Found._make([*parts, increments.sum(dtype=np.float64), failures[0], False])
+        total = increments.sum(dtype=np.float64)
+        yield _Found._make([*parts, total, increments[0], failures[0], False])
 
 
 def _warn(ys: Any, indices: list[int], total: int, text: str) -> None:
@@ -265,7 +270,7 @@ def infer(
         num_particles: how many hypotheses to keep. By default 256, and then 1,024 and 4,096 for
             an episode in which a gap's hypotheses did not fit. A warning names any episode that
             even the widest search does not explain. "merge" rounds it up to a multiple of N, and
-            by default keeps N if modules have their own noise, or else 64.
+            takes up to 1,024. By default it keeps N if modules have their own noise, or else 64.
         method: "expand" keeps distinct hypotheses, and finds the path by beam search.
             "merge" keeps as many for each module, and works in chunks, on episodes of any length.
             "bootstrap" is the paper's filter, with the most probable of its last particles' paths.
@@ -303,7 +308,9 @@ def infer(
             )
         missing = np.isnan(y)
         cells = len(y) - missing.sum(axis=0)
-        rank = standing(one.log_likelihood, cells.sum(), *y.shape)
+        skip = config.module_noise  # as `calibrate` does, for such models
+        later = one.log_likelihood - skip * one.opening, np.sum(~missing[int(skip) :])
+        rank = standing(*later, *y.shape)
         results.append(
             Inference(
                 path=one.path,

@@ -15,7 +15,7 @@ from compsmc.modular.network import Config, Cue, Hidden
 from compsmc.modular.paths import predict
 
 _PARTICLES_IF_SHARED_NOISE = 64
-_MOST_PARTICLES = 4096
+_MOST_PARTICLES = 1024
 
 
 def particles(config: Config, wanted: int | None) -> int:

@@ -21,7 +21,7 @@ _PSEUDO_FRAMES = (1.0, 3.0, 10.0, 30.0, 100.0)
 _FIRST_PSEUDO_FRAMES = 30.0
 _PSEUDO_FRAMES_IF_CHARGED = 3.0
 _FOLDS = 4
-_LEAST_TEMPERING = 1 / 16
+_LEAST_TEMPERING = 1 / 8
 _ITERATIONS = 7
 _STARTS = 3
 _MOVES_A_MODULE = 6
@@ -244,7 +244,7 @@ class Search:
         return best
 
     def temper(self, best: Solution) -> None:
-        """Measures the frames' redundancy, and tempers while that allows and segments are too short.
+        """Measures the frames' redundancy, and tempers as far as that and the segments allow.
 
         More would merge modules, since the fewer there are, the fewer switches the path pays for.
         """
@@ -255,7 +255,7 @@ class Search:
         self.shrink_by(_PSEUDO_FRAMES_IF_CHARGED)
         for factor in tempering.LADDER:
             self.tempering = factor
-            if factor <= max(0.45 / self.redundancy, _LEAST_TEMPERING):
+            if factor <= max(0.3 / self.redundancy, _LEAST_TEMPERING):
                 break
             paths = map(self.path, (self.run(best.posterior), self.fresh(len(best.weights))))
             if max(tempering.count(x, self.frames.first) for x in paths) <= len(labels) / length:
