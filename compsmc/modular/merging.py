@@ -26,6 +26,18 @@ def particles(config: Config, wanted: int | None) -> int:
     return -(-wanted // config.num_modules) * config.num_modules
 
 
+def _runner(config: Config, num_particles: int, tempering: Array, batch: Batch) -> Any:
+    """Returns `smc.run`, for this model under `tempering`."""
+    params = batch.params | {"tempering": tempering}
+    return functools.partial(
+        smc.run,
+        model=state_space_model(config),
+        params=params,
+        num_particles=num_particles,
+        mean=False,
+    )
+
+
 def pair_probabilities(hidden: Hidden, weights: Array) -> Array:
     """Returns [N, N] p(last module, this one), from the children of the method "merge"."""
     number = hidden.choice.shape[-1]
@@ -42,23 +54,15 @@ def filtered(
 
     The smoother takes the modules for a Markov chain with the filter's pair probabilities.
     """
+    run = _runner(config, num_particles, tempering, batch)
 
     def go_back(later: Array, pairs: Array) -> tuple[Array, Array]:
         earlier = (pairs / jnp.maximum(pairs.sum(axis=0), 1e-30) * later).sum(axis=1)
         return earlier / earlier.sum(), later
 
     def one(ys: Array, cues: Cue, number: Array) -> tuple[Array, Array, Array]:
-        out = smc.run(
-            jax.random.fold_in(key, number),
-            state_space_model(config),
-            batch.params | {"tempering": tempering},
-            ys,
-            num_particles,
-            inputs=cues,
-            method="merge",
-            mean=False,
-            summary=pair_probabilities,
-        )
+        key_of_chunk = jax.random.fold_in(key, number)
+        out = run(key_of_chunk, ys=ys, inputs=cues, method="merge", summary=pair_probabilities)
         now = out.summary.sum(axis=1)
         return out.increments, now, lax.scan(go_back, now[-1], out.summary, reverse=True)[1]
 
@@ -72,19 +76,10 @@ def _nothing(hidden: Hidden) -> None:
 @functools.partial(jax.jit, static_argnames=("config", "num_particles"))
 def best_paths(config: Config, num_particles: int, tempering: Array, batch: Batch) -> Array:
     """Returns [B, T] the most probable paths."""
+    run = _runner(config, num_particles, tempering, batch)
 
     def one(ys: Array, cues: Cue) -> Array:
-        out: Any = smc.run(
-            jax.random.key(0),
-            state_space_model(config),
-            batch.params | {"tempering": tempering},
-            ys,
-            num_particles,
-            inputs=cues,
-            method="viterbi",
-            mean=False,
-            history=_nothing,
-        )
+        out = run(jax.random.key(0), ys=ys, inputs=cues, method="viterbi", history=_nothing)
         last = out.state.log_weights.argmax().astype(jnp.int32)
         slots = lax.scan(lambda k, row: (row[k], k), last, out.history.ancestors, reverse=True)[1]
         return slots % config.num_modules

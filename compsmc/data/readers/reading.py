@@ -144,14 +144,14 @@ def read(
     if turn is not None and len(set(turn)) != 2:
         raise ValueError(f"`heading` takes two body points, the back and the front, not {turn}.")
 
-    by_file = []
+    by_file, cells = [], 0
     with tqdm(
         total=sum(map(_size, paths)), desc="read", unit="B", unit_scale=True, disable=not progress
     ) as bar:
         for path in paths:
             done, found = bar.n + _size(path), _tables(path, ignore, labels, bar.update)
             by_file.append([posed(table, threshold, centre, turn) for table in found])
-            check_size("The data", sum(x.values.size for some in by_file for x in some), 1)
+            check_size("The data", cells := cells + sum(table.values.size for table in found), 1)
             bar.update(done - bar.n)
     names, tables = _names(paths, by_file), [table for some in by_file for table in some]
 

@@ -11,6 +11,7 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
+from compsmc.data.episodes import MAX_CELLS
 from compsmc.data.readers import cells
 from compsmc.data.readers.headers import EPISODE_NAMES, TIME_NAMES, Header, find_header, split
 from compsmc.data.readers.tables import Table, check_size
@@ -148,6 +149,14 @@ def _animals(source: str, header: Header, measured: list[int]) -> dict[str, list
     return groups if len(groups) > 1 else {"": next(iter(groups.values()), [])}
 
 
+def _lines_if_large(path: Path) -> int:
+    """Counts the lines of a file that may be past the limit, which is far quicker than parsing."""
+    if path.stat().st_size <= MAX_CELLS:
+        return 0
+    with path.open("rb") as file:
+        return sum(block.count(b"\n") for block in iter(lambda: file.read(2**24), b""))
+
+
 def _tables(
     source: str,
     file: TextIO,
@@ -158,14 +167,13 @@ def _tables(
     sample = file.read(_SAMPLE_CHARACTERS)
     if "\0" in sample:
         raise ValueError(
-            f"{source} is not a table in UTF-8, or in UTF-16 with a byte-order mark, nor an npy, "
-            "npz or SLEAP HDF5 file."
+            f"{source} is not a table in UTF-8 or UTF-16, nor an npy, npz or SLEAP HDF5 file."
         )
     head = sample.splitlines(keepends=True)
     if len(sample) == _SAMPLE_CHARACTERS and len(head := head[:-1]) < 5:
         raise ValueError(f"{source} has lines that are too long. Frames go down the rows.")
     header = find_header(source, head[:_SAMPLE_LINES])
-    check_size(source, 0, len(header.names))
+    check_size(source, _lines_if_large(Path(source)) - header.rows, len(header.names))
     ignored = set(map(name_key, ignore))
     keys = ["" if name_key(name) in ignored else name_key(name) for name in header.names]
     sleap = {"track", "frame idx"} <= set(keys)
@@ -187,11 +195,8 @@ def _tables(
             and (place in body.faults or not np.isnan(body.values[:, place]).all())
         ):
             header.names[place] = f"column {place + 1}"
-    animals = _animals(
-        source,
-        header,
-        [i for i, name in enumerate(header.names) if name and not (header.animals and i == 0)],
-    )
+    named = [i for i, name in enumerate(header.names) if name and not (header.animals and i == 0)]
+    animals = _animals(source, header, named)
     rows = _kept_rows(source, body, timed=bool(clocks or owners))
     times = body.values[:, clocks[0]] if clocks else None
     last = (
@@ -215,14 +220,25 @@ def _tables(
     ]
 
 
+def _encodings(start: bytes) -> list[str]:
+    """Returns the encodings to try, given a file's first four bytes."""
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return ["utf-16"]
+    wide: dict[tuple[int, ...], list[str]] = {
+        (0, 1, 0, 1): ["utf-16-le"],
+        (1, 0, 1, 0): ["utf-16-be"],
+    }
+    zeros = tuple(int(byte == 0) for byte in start)
+    return wide.get(zeros, ["utf-8-sig", "cp1252"])  # Excel on Windows saves in the last
+
+
 def read_text(
     path: Path, ignore: tuple[str, ...], labels: str | None, tick: Callable[[int], object]
 ) -> list[Table]:
     """Returns the file's episodes. `tick` hears of the bytes read."""
     with path.open("rb") as file:
-        wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    # Excel on Windows saves in the last of these.
-    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
+        start = file.read(4)
+    for encoding in _encodings(start):
         try:
             with path.open(encoding=encoding) as text:
                 return _tables(str(path), text, ignore, labels, tick)

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import compsmc
 from compsmc.data.readers import reading, tables
+from compsmc.data.readers import text as text_files
 from compsmc.data.writing import write_table
 
 CLEAN = (
@@ -32,6 +33,7 @@ SAVED = {
     ),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
     "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "old Mac": CLEAN.replace("\n", "\r"),
     "title": "Mouse 7, day 2\n\n" + CLEAN,
@@ -129,6 +131,10 @@ def test_files_are_matched_by_name(read, tmp_path):
 
 def test_the_limits_on_size_hold(read, monkeypatch):
     monkeypatch.setattr(tables, "MAX_CELLS", 10)
+    with pytest.raises(ValueError, match="more than 10 values"):
+        read(CLEAN)
+    monkeypatch.setattr(text_files, "MAX_CELLS", 10)
+    monkeypatch.setattr(text_files, "_body", None)  # the refusal comes before any parsing
     with pytest.raises(ValueError, match="more than 10 values"):
         read(CLEAN)
     monkeypatch.setattr(reading, "MAX_FILE_BYTES", 10)
