@@ -28,7 +28,7 @@ def smooth(
         first: [T] true where an episode begins.
         draws: [T, D] standard normals, to fill in a joint draw in place of the mean.
     """
-    unit = jnp.eye(ys.shape[1], dtype=ys.dtype)
+    unit = jnp.eye(ys.shape[1], dtype=linear.carry.dtype)
     noises = linear.noise if linear.noise.ndim == 3 else linear.noise[..., None] * unit
 
     def forward(before: tuple[Array, Array], now: Any) -> Any:
