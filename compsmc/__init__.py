@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from compsmc.data.readers.reading import read
     from compsmc.data.recordings import Recordings
-    from compsmc.modular.calibration import calibrate
     from compsmc.modular.fitted import FittedModel
-    from compsmc.modular.fitting import fit
-    from compsmc.modular.growth import grow
-    from compsmc.modular.inference import Inference, infer
-    from compsmc.modular.sampling import Sample, sample
-    from compsmc.modular.scoring import Score, score
-    from compsmc.modular.streaming import Stream, stream
+    from compsmc.modular.fitting.fit import fit
+    from compsmc.modular.fitting.grow import grow
+    from compsmc.modular.posterior.calibration import calibrate
+    from compsmc.modular.posterior.inference import Inference, infer
+    from compsmc.modular.posterior.sampling import Sample, sample
+    from compsmc.modular.posterior.scoring import Score, score
+    from compsmc.modular.posterior.streaming import Stream, stream
     from compsmc.plot.reporting import report
     from compsmc.storage import load, save
     from compsmc.training.loop import TrainingDiverged
@@ -46,23 +46,23 @@ __all__ = [
 
 _HOMES = {
     "FittedModel": "modular.fitted",
-    "Inference": "modular.inference",
+    "Inference": "modular.posterior.inference",
     "Recordings": "data.recordings",
-    "Sample": "modular.sampling",
-    "Score": "modular.scoring",
-    "Stream": "modular.streaming",
+    "Sample": "modular.posterior.sampling",
+    "Score": "modular.posterior.scoring",
+    "Stream": "modular.posterior.streaming",
     "TrainingDiverged": "training.loop",
-    "calibrate": "modular.calibration",
-    "fit": "modular.fitting",
-    "grow": "modular.growth",
-    "infer": "modular.inference",
+    "calibrate": "modular.posterior.calibration",
+    "fit": "modular.fitting.fit",
+    "grow": "modular.fitting.grow",
+    "infer": "modular.posterior.inference",
     "load": "storage",
     "read": "data.readers.reading",
     "report": "plot.reporting",
-    "sample": "modular.sampling",
+    "sample": "modular.posterior.sampling",
     "save": "storage",
-    "score": "modular.scoring",
-    "stream": "modular.streaming",
+    "score": "modular.posterior.scoring",
+    "stream": "modular.posterior.streaming",
 }
 
 

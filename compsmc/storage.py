@@ -1,6 +1,7 @@
 """Model files, of either kind. docs/formats.md describes them."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,18 @@ from compsmc.recomp import storage as recomp
 from compsmc.recomp.model import Model
 from compsmc.training.files import read_arrays, write_arrays
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _KINDS: dict[str, Any] = {"modular": modular, "recomp": recomp}
+
+
+def _unpacked(kind: str, arrays: dict[str, Any], record: dict[str, Any], own: Sequence[Any]) -> Any:
+    if kind not in _KINDS:
+        raise ValueError(f"it holds a model of the kind {kind!r}")
+    return (
+        recomp.unpacked(arrays, record)
+        if kind == "recomp"
+        else modular.unpacked(arrays, record, own)
+    )
 
 
 def save(model: FittedModel | Model, path: str | os.PathLike[str]) -> None:
@@ -19,7 +30,9 @@ def save(model: FittedModel | Model, path: str | os.PathLike[str]) -> None:
     kind = "recomp" if isinstance(model, Model) else "modular"
     arrays, record = _KINDS[kind].packed(model)
     try:
-        _KINDS[kind].unpacked(arrays, record)
+        _unpacked(
+            kind, arrays, record, () if isinstance(model, Model) else modular.own_parts(model)
+        )
     except ValueError as error:
         raise ValueError(
             f"This model would not load again, so it was not saved: {error}."
@@ -27,10 +40,18 @@ def save(model: FittedModel | Model, path: str | os.PathLike[str]) -> None:
     write_arrays(Path(path), arrays, {"format_version": FORMAT_VERSION, "kind": kind, **record})
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(
+    path: str | os.PathLike[str],
+    *,
+    emission: Any = None,
+    gate: Any = None,
+    module_cell: Any = None,
+    gate_cell: Any = None,
+) -> Any:
     """Returns the `FittedModel` or `recomp.Model` that `save` wrote.
 
-    It imports and runs nothing that the file names.
+    It imports and runs nothing that the file names. So a part of your own has to be handed in, as
+    it was to `fit`. Those of its fields that are numbers or text are set from the file.
     """
     arrays, record = read_arrays(Path(path))
     if (version := record.get("format_version")) not in range(1, FORMAT_VERSION + 1):
@@ -38,10 +59,15 @@ def load(path: str | os.PathLike[str]) -> Any:
             f"{path} has format version {version!r}, and this compsmc reads versions up to "
             f"{FORMAT_VERSION}. Upgrade compsmc."
         )
+    several = emission.values() if isinstance(emission, dict) else emission
+    emissions = several if isinstance(emission, dict | list | tuple) else [emission]
     try:
-        if record["kind"] not in _KINDS:
-            raise ValueError(f"it holds a model of the kind {record['kind']!r}")
-        return _KINDS[record["kind"]].unpacked(arrays, record)
-    except (KeyError, TypeError, ValueError) as error:
+        return _unpacked(record["kind"], arrays, record, (*emissions, gate, module_cell, gate_cell))
+    except modular.MissingPart as error:
+        raise ValueError(
+            f"{path} holds a model with a part of your own, and a file holds no code. "
+            f"Hand it in: compsmc.load(path, {error})."
+        ) from None
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is not a valid model file: {reason}.") from error

@@ -17,8 +17,9 @@ from compsmc import filter as smc
 from compsmc import modular, recomp
 from compsmc.data import motor, rules
 from compsmc.modular.fitted import scalings
-from compsmc.modular.likelihood import make_cues, state_space_model
-from compsmc.modular.network import Params
+from compsmc.modular.model.cues import make_cues
+from compsmc.modular.model.likelihood import filtered
+from compsmc.modular.model.records import Params, Setup
 
 from . import handwriting, models, pieces
 from .comparison_figures import CASES, METHODS, draw
@@ -75,13 +76,8 @@ def _posterior_means(config: modular.Config, params: Params, ys: Array, lengths:
     """Returns [B, T, D] the outputs' mean over the paths that survive one pass of the filter."""
 
     def one(ys: Array, length: Array) -> Array:
-        out = smc.run(
-            *(jax.random.key(0), state_space_model(config), params, ys, _NUM_PARTICLES),
-            inputs=make_cues(config, ys, None, length),
-            method="expand",
-            mean=False,
-            history=lambda hidden: hidden.mean,
-        )
+        given = jax.random.key(0), config, Setup(params), make_cues(config, ys, None, length)
+        out = filtered(*given, _NUM_PARTICLES, "expand", history=lambda hidden: hidden.drive)
         lines = smc.genealogy(out)
         return (jnp.exp(lines.log_weights[-1])[:, None] * lines.particles).sum(axis=1)
 

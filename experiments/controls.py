@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure, FigureBase
 
 from compsmc.data import rules
-from compsmc.modular.recipes import PAPER
+from compsmc.modular.fitting.recipes import PAPER
 
 from . import figures, models, scoring
 from .baselines import gru

@@ -12,7 +12,7 @@ import numpy as np
 
 from compsmc import modular
 from compsmc.data import rules
-from compsmc.modular.network import Params
+from compsmc.modular.model.records import Params
 
 from . import models
 from .baselines import gru

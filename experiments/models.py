@@ -16,11 +16,11 @@ from jax import Array
 import compsmc
 from compsmc import modular
 from compsmc.data import rules
-from compsmc.data.episodes import gather, with_spare_rows
-from compsmc.modular.fitted import in_model_units, scalings
-from compsmc.modular.network import Params
-from compsmc.modular.paths import Followed, run_freely
-from compsmc.modular.recipes import PAPER, MarginalLikelihood, Recipe
+from compsmc.data.episodes import with_spare_rows
+from compsmc.modular.fitted import scalings, take
+from compsmc.modular.fitting.recipes import PAPER, MarginalLikelihood, Recipe
+from compsmc.modular.model.paths import Followed, run_freely
+from compsmc.modular.model.records import Params
 from compsmc.training.checkpoints import Log
 from compsmc.training.loop import train
 
@@ -148,11 +148,11 @@ def learn(
     monitor: Callable[[compsmc.FittedModel], dict[str, float]] | None = None,
 ) -> tuple[compsmc.FittedModel, Log]:
     """Trains by the likelihood alone, on `data` without its labels, and saves to `path`."""
-    episodes = gather(data.ys, data.inputs, data.lengths)
+    episodes = take(compsmc.FittedModel(plan.architecture, {}), **unlabelled(data)).episodes
     (model,), log = _trained(
         MarginalLikelihood(plan.architecture, plan.recipe, data.ys.shape[1], SEGMENT_LENGTH),
         jax.random.key(seed),
-        with_spare_rows(in_model_units(compsmc.FittedModel(plan.architecture, {}), episodes)),
+        with_spare_rows(episodes),
         *([path], checkpoints),
         (lambda models: monitor(models[0])) if monitor else None,
     )

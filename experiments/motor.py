@@ -14,8 +14,9 @@ from compsmc import filter as smc
 from compsmc import modular
 from compsmc.data import motor, rules
 from compsmc.modular.fitted import scalings
-from compsmc.modular.likelihood import make_cues, state_space_model
-from compsmc.modular.network import Params
+from compsmc.modular.model.cues import make_cues
+from compsmc.modular.model.likelihood import filtered
+from compsmc.modular.model.records import Params, Setup
 
 from . import models
 from .harness import Record, budget, checkpoint_dir, markdown, worst_seeds
@@ -68,12 +69,16 @@ def exact_accuracy(shown: rules.Labelled, skills: np.ndarray) -> float:
 def _before_feedback(config: modular.Config, params: Params, ys: Array, step: Array) -> tuple:
     """Returns the modules [T, K], outputs [T, K, D] and weights [K] of the paths up to `step`."""
     ys = jnp.where(jnp.arange(len(ys))[:, None] < step, ys, jnp.nan)
-    out = smc.run(
-        *(jax.random.key(0), state_space_model(config), params, ys, 256),
-        inputs=make_cues(config, ys, None, step + 1),
-        method="beam",
-        mean=False,
-        history=lambda hidden: (hidden.choice.argmax(), hidden.mean),
+    out = filtered(
+        *(
+            jax.random.key(0),
+            config,
+            Setup(params),
+            make_cues(config, ys, None, step + 1),
+            256,
+            "beam",
+        ),
+        history=lambda hidden: (hidden.choice.argmax(), hidden.drive),
     )
     lines = smc.genealogy(out)
     return *lines.particles, jnp.exp(lines.log_weights[-1])

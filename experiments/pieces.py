@@ -11,10 +11,11 @@ from scipy.cluster.vq import kmeans2
 
 import compsmc
 from compsmc import modular
-from compsmc.data.episodes import Episodes, gather, with_spare_rows
-from compsmc.modular.fitted import Scaling, in_model_units
-from compsmc.modular.network import Params
-from compsmc.modular.recipes import MarginalLikelihood, Recipe
+from compsmc.data.episodes import Episodes, with_spare_rows
+from compsmc.modular.fitted import take
+from compsmc.modular.fitting.recipes import MarginalLikelihood, Recipe
+from compsmc.modular.model.records import Params
+from compsmc.modular.scaling import Scaling
 from compsmc.training.loop import train
 
 NUM_PIECES = 32
@@ -78,7 +79,7 @@ def learn(
         train_key,
         _AtFixedNoise(config, recipe, steps.shape[1], _SEGMENT_LENGTH),
         params,
-        with_spare_rows(in_model_units(model, gather(steps[..., :2].cumsum(axis=1)))),
+        with_spare_rows(take(model, steps[..., :2].cumsum(axis=1)).episodes),
         checkpoint_dir=checkpoint_dir,
         label="pieces",
     )

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure, FigureBase
 import compsmc
 from compsmc import modular
 from compsmc.data import rules
-from compsmc.modular.recipes import PAPER
+from compsmc.modular.fitting.recipes import PAPER
 from compsmc.training.devices import leaders_record
 
 from . import figures, models

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 import compsmc
 from compsmc.data.annotations import matched_accuracy, numbered
-from compsmc.modular.scoring import as_model
+from compsmc.modular.model.embedding import embed
 from compsmc.plot.segments import colours
 
 from . import peers
@@ -96,7 +96,7 @@ def _variants(model: compsmc.FittedModel) -> dict[str, compsmc.FittedModel]:
     """The model; its modules under the start's Markov chain; and the AR-HMM that it started as."""
     if model.baselines is None:
         raise ValueError("The model holds no AR-HMM to compare with.")
-    start = as_model(model.config, model.baselines["ar_hmm"])[1]
+    start = embed(0, model.config, model.baselines["ar_hmm"])
     changes = {_OURS: model.params, _MARKOV: model.params | {"gate": start["gate"]}, _START: start}
     return {name: dataclasses.replace(model, params=params) for name, params in changes.items()}
 

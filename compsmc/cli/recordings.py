@@ -13,8 +13,8 @@ import compsmc
 from compsmc.data.recordings import Layout, Recordings
 from compsmc.data.writing import write_table
 from compsmc.modular.fitted import FittedModel
-from compsmc.modular.inference import Inference
-from compsmc.modular.sampling import STEPS_RECALLED, check_steps
+from compsmc.modular.posterior.inference import Inference
+from compsmc.modular.posterior.sampling import STEPS_RECALLED, check_steps
 from compsmc.training.files import atomically, write_json
 
 _FRAMES_DRAWN = 500

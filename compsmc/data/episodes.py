@@ -121,6 +121,11 @@ def gather(ys: Any, inputs: Any = None, lengths: Any = None) -> Episodes:
             raise ValueError(
                 f"`ys[{index}]` has {len(table)} steps, but `inputs[{index}]` has {len(drive)}."
             )
+    return joined(outputs, drives)
+
+
+def joined(outputs: Any, drives: Any) -> Episodes:
+    """Lays the episodes' `outputs` [T, D] and `drives` [T, U] end to end."""
     sizes = np.array([len(table) for table in outputs], np.int32)
     starts = np.cumsum(sizes, dtype=np.int32) - sizes
     return Episodes(np.concatenate(outputs), np.concatenate(drives), starts, sizes)

@@ -1,42 +1,17 @@
-"""A trained model, with the scaling between the data's units and its own."""
+"""A trained model, and how a user's episodes reach it."""
 
 import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from compsmc.data.episodes import Episodes, gather
+from compsmc.data.episodes import Episodes, episode_name, gather
 from compsmc.data.recordings import Layout, Recordings
-from compsmc.modular.network import Config, Params
-from compsmc.modular.switching.em import Chain
-
-
-class Scaling(NamedTuple):
-    """The model sees (value - offset) / scale.
-
-    Attributes:
-        offset: [columns] float64.
-        scale: [columns] float64, positive.
-    """
-
-    offset: np.ndarray
-    scale: np.ndarray
-
-    def apply(self, values: np.ndarray) -> np.ndarray:
-        """Takes `values` [..., columns] from the data's units to the model's, as float32."""
-        return np.divide(values - self.offset, self.scale, out=np.empty(values.shape, np.float32))
-
-    def undo(self, values: np.ndarray) -> np.ndarray:
-        """Takes `values` [..., columns] from the model's units to the data's."""
-        return values * self.scale + self.offset
-
-
-def standardising(values: np.ndarray) -> Scaling:
-    """Returns the scaling that gives each column of `values` [S, columns] mean 0 and variance 1."""
-    seen = np.ma.masked_invalid(values)
-    offset, scale = np.ma.filled(seen.mean(axis=0), 0), np.ma.filled(seen.std(axis=0), 0)
-    # The spread of a constant column is only rounding.
-    return Scaling(offset, np.where(scale > 1e-12 * np.abs(offset), scale, 1))
+from compsmc.data.symbols import Symbols, coded
+from compsmc.modular.model.config import Config
+from compsmc.modular.model.emissions import Emission
+from compsmc.modular.model.records import Chain, Params
+from compsmc.modular.scaling import Scaling, group_names, of_group, rows_by_group
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,6 +29,7 @@ class FittedModel:
         module_names: of the first modules, if anchors named them.
         choices: what `fit` picked and found.
         baselines: the "ar1" and "ar_hmm" that `score` shows beside the model, or None.
+        groups: each known group's scaling of `ys`, if the model was fitted with groups.
     """
 
     config: Config
@@ -67,13 +43,23 @@ class FittedModel:
     module_names: tuple[str, ...] = ()
     choices: dict[str, Any] = dataclasses.field(default_factory=dict)
     baselines: dict[str, Chain] | None = dataclasses.field(default=None, repr=False)
+    groups: dict[str, Scaling] = dataclasses.field(default_factory=dict, repr=False)
 
 
-def with_choices(model: FittedModel) -> FittedModel:
-    """Returns `model` with its architecture and tempering at the head of its `choices`."""
-    names = ("num_modules", "noise", "reset", "transitions")
-    head = {name: getattr(model.config, name) for name in names} | {"tempering": model.tempering}
-    return dataclasses.replace(model, choices=head | model.choices | head)
+class Taken(NamedTuple):
+    """B episodes, checked.
+
+    Attributes:
+        given: in the data's units, with symbols as codes.
+        episodes: in the model's units.
+        scalings: [B] from the one to the other.
+        groups: the model's, and those that these episodes add.
+    """
+
+    given: Episodes
+    episodes: Episodes
+    scalings: list[Scaling]
+    groups: dict[str, Scaling]
 
 
 def scalings(model: FittedModel) -> tuple[Scaling, Scaling]:
@@ -87,28 +73,83 @@ def scalings(model: FittedModel) -> tuple[Scaling, Scaling]:
     )
 
 
-def scaled(name: str, values: np.ndarray, scaling: Scaling) -> np.ndarray:
-    """Returns the argument `name` [S, columns] in the model's units, if its columns are right."""
-    found, wanted = values.shape[-1], len(scaling.scale)
-    if found != wanted:
+def symbols_of(model: FittedModel) -> Symbols:
+    """Returns the symbols of each column that holds text."""
+    return {place: x.symbols for place, x in enumerate(model.config.emissions) if x.symbols}
+
+
+def check_width(name: str, values: np.ndarray, wanted: int) -> None:
+    """Checks that the argument `name` [S, columns] has the model's number of columns."""
+    if (found := values.shape[-1]) != wanted:
         raise ValueError(
             f"`{name}` has {found or 'no'} columns, but the model takes {wanted or 'none'}."
         )
-    return scaling.apply(values)
 
 
-def matched(model: FittedModel, ys: Any, inputs: Any, lengths: Any) -> Episodes:
-    """Checks the user's episodes. The columns of `Recordings` are put in the model's order."""
+def check_values(emissions: tuple[Emission, ...], given: Episodes, ys: Any) -> None:
+    """Checks that each column's emission can give its values. `ys` names the episodes."""
+    for place, (emission, column) in enumerate(zip(emissions, given.ys.T, strict=True)):
+        if (rows := np.flatnonzero(~np.isnan(column) & ~emission.allows(column))).size:
+            index = np.searchsorted(given.starts, rows[0], "right") - 1
+            name = repr(ys.layout.columns[place]) if isinstance(ys, Recordings) else place
+            raise ValueError(
+                f"{episode_name(ys, index)} is {column[rows[0]]:g} at step "
+                f"{rows[0] - given.starts[index]}, column {name}, which {emission} cannot give."
+            )
+
+
+def scaled(model: FittedModel, given: Episodes, groups: Any) -> Taken:
+    """Takes `given` to the model's units. A group that the model does not know gets its own."""
+    (usual, of_inputs), known = scalings(model), dict(model.groups)
+    check_width("ys", given.ys, model.config.output_size)
+    check_width("inputs", given.inputs, model.config.input_size)
+    episodes = given._replace(ys=usual.apply(given.ys), inputs=of_inputs.apply(given.inputs))
+    if groups is None:
+        return Taken(given, episodes, [usual] * len(given.lengths), known)
+    names = group_names(groups, len(given.lengths))
+    standardised = np.array([x.standardised for x in model.config.emissions])
+    for name, rows in rows_by_group(given, names).items():
+        known[name] = known.get(name) or of_group(given.ys[rows], usual, standardised)
+        episodes.ys[rows] = known[name].apply(given.ys[rows])
+    return Taken(given, episodes, [known[name] for name in names], known)
+
+
+def matched(model: FittedModel, ys: Any, inputs: Any, lengths: Any) -> tuple[Any, Episodes]:
+    """Checks the user's episodes. Returns them as `ys`, in the model's order, and end to end."""
     scalings(model)
     if isinstance(ys, Recordings) and model.layout is not None:
         ys = ys.laid_out(model.layout)
-    return gather(ys, inputs, lengths)
+    symbols = symbols_of(model)
+    return ys, gather(coded(ys, lambda place, _: place in symbols, symbols)[0], inputs, lengths)
 
 
-def in_model_units(model: FittedModel, episodes: Episodes) -> Episodes:
-    """Returns `episodes` as the model sees them."""
-    output_scaling, input_scaling = scalings(model)
-    return episodes._replace(
-        ys=scaled("ys", episodes.ys, output_scaling),
-        inputs=scaled("inputs", episodes.inputs, input_scaling),
-    )
+def groups_for(model: FittedModel, ys: Any, groups: Any) -> Any:
+    """Returns the argument `groups`, or those of `ys`, if they are what the model calls for."""
+    if groups is None and model.groups:
+        groups = getattr(ys, "groups", None) if isinstance(ys, Recordings) else None
+    if (groups is None) == bool(model.groups):
+        wrong = (
+            "with `groups`, so pass them: a name an episode" if model.groups else "without `groups`"
+        )
+        raise ValueError(f"The model was fitted {wrong}.")
+    return groups
+
+
+def take(
+    model: FittedModel, ys: Any, inputs: Any = None, lengths: Any = None, groups: Any = None
+) -> Taken:
+    """Checks the arguments of `infer`, `score` and their like."""
+    ys, given = matched(model, ys, inputs, lengths)
+    taken = scaled(model, given, groups_for(model, ys, groups))
+    check_values(model.config.emissions, given, ys)
+    return taken
+
+
+def scaling_of(model: FittedModel, group: Any) -> Scaling:
+    """Returns the scaling of a known `group`, or the usual one for None."""
+    if group is not None and str(group) not in model.groups:
+        raise ValueError(
+            f"The model knows the groups {list(model.groups)}, not {group!r}. "
+            "`compsmc.calibrate` adds a group from some of its episodes."
+        )
+    return scalings(model)[0] if group is None else model.groups[str(group)]

@@ -1,117 +1,165 @@
 """What a modular model's file holds. docs/formats.md describes it."""
 
+import contextlib
 import dataclasses
+import json
+from collections.abc import Sequence
 from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
 
 from compsmc.data.arguments import checked_tempering
 from compsmc.data.recordings import Layout
-from compsmc.modular.cells import Elman
-from compsmc.modular.fitted import FittedModel, Scaling, scalings
-from compsmc.modular.network import Config, PyTree, init
-from compsmc.modular.switching.em import Chain
+from compsmc.modular.fitted import FittedModel, scalings
+from compsmc.modular.model.cells import CELLS
+from compsmc.modular.model.config import Config, outputs_of
+from compsmc.modular.model.emissions import EMISSIONS
+from compsmc.modular.model.gates import GATES
+from compsmc.modular.model.network import init
+from compsmc.modular.model.records import Chain, PyTree
+from compsmc.modular.scaling import Scaling
 from compsmc.training.files import named_leaves, tree_like
 
-# A file picks a cell from this table by name. It can never name code to import.
-_CELLS: dict[str, tuple[type[nn.RNNCellBase], tuple[str, ...]]] = {
-    "elman": (Elman, ("features", "activation", "init_scale")),
-    "gru": (nn.GRUCell, ("features",)),
-    "lstm": (nn.LSTMCell, ("features",)),
+# A file picks a part from these tables by name. It can never name code to import.
+_TABLES: dict[str, dict[str, Any]] = {
+    "module_cell": CELLS,
+    "gate_cell": CELLS,
+    "emission": EMISSIONS,
+    "gate": GATES,
 }
-_CELL_FIELDS = ("module_cell", "gate_cell")
 
 
-def _describe_cell(cell: nn.RNNCellBase) -> dict[str, Any]:
-    for name, (kind, fields) in _CELLS.items():
-        if type(cell) is kind:
-            settings = {field: np.asarray(getattr(cell, field)).item() for field in fields}
-            if kind(**settings) == cell:
-                return {"type": name, **settings}
-    raise ValueError(
-        f"A model file cannot describe this {type(cell).__name__}: it holds Elman cells, and "
-        "Flax's GRUCell and LSTMCell with default settings. Store `model.params` yourself."
-    )
+class MissingPart(Exception):
+    """A file's model has a part of the user's own, which was not handed in."""
 
 
-def _build_cell(description: dict[str, Any]) -> nn.RNNCellBase:
-    if description["type"] not in _CELLS:
-        raise ValueError(f"it names the unknown cell {description['type']!r}")
-    kind, fields = _CELLS[description["type"]]
-    return kind(**{field: description[field] for field in fields})
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _settings(part: Any) -> dict[str, Any]:
+    """Returns those fields of `part` that JSON can hold."""
+    found = {}
+    for name in {field.name for field in dataclasses.fields(part)} - {"parent", "name"}:
+        value = getattr(part, name)
+        with contextlib.suppress(TypeError):
+            found[name] = _tuples(
+                json.loads(json.dumps(value.item() if isinstance(value, np.generic) else value))
+            )
+    return found
+
+
+def _describe(part: Any, table: dict[str, Any]) -> Any:
+    if part is None or isinstance(part, tuple):
+        return part and [_describe(one, table) for one in part]
+    settings = _settings(part)
+    for name, kind in table.items():
+        if type(part) is kind and kind(**settings) == part:
+            return {**settings, "type": name}
+    return {"type": "own", "class": type(part).__name__, "settings": settings}
+
+
+def _build(field: str, description: Any, own: Sequence[Any]) -> Any:
+    if description is None or isinstance(description, list):
+        return description and tuple(_build(field, one, own) for one in description)
+    name, settings = description["type"], description.get("settings", description)
+    settings = {
+        key: _tuples(value) for key, value in settings.items() if (key, value) != ("type", name)
+    }
+    if name != "own":
+        if name not in _TABLES[field]:
+            raise ValueError(f"it names the unknown {field.split('_')[-1]} {name!r}")
+        return _TABLES[field][name](**settings)
+    for part in own:
+        if type(part).__name__ == description["class"]:
+            return dataclasses.replace(part, **settings)
+    raise MissingPart(f"{field}={description['class']}(...)")
 
 
 def _contents(model: FittedModel) -> PyTree:
     outputs, inputs = scalings(model)
     rest = {"outputs": outputs, "inputs": inputs, "reference": model.reference}
-    return {"params": model.params, "baselines": model.baselines, **rest}
-
-
-def _blank_baselines(config: Config, arrays: dict[str, np.ndarray]) -> dict[str, Chain] | None:
-    """Returns baselines of the shapes that `config` and the stored numbers of modules call for."""
-    size, found = config.output_size, {}
-    for name in ("ar1", "ar_hmm"):
-        if (stored := arrays.get(f"baselines/{name}/transitions")) is not None:
-            number = stored.shape[-1] if stored.ndim else 0
-            weights = number, config.input_size + size + 1, size
-            shapes = weights, (number, size, size), (number + 1, number), (size, size)
-            found[name] = Chain(*(jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes))
-    return found or None
-
-
-def _notes(model: FittedModel) -> dict[str, Any]:
     return {
-        "tempering": float(model.tempering),
-        "layout": model.layout and dataclasses.asdict(model.layout),
-        "module_names": list(model.module_names),
-        "choices": model.choices,
+        "params": model.params,
+        "baselines": model.baselines,
+        "groups": list(model.groups.values()),
+        **rest,
     }
 
 
-def _with_notes(model: FittedModel, record: dict[str, Any]) -> FittedModel:
-    layout, config = record.get("layout"), model.config
-    if layout is not None:
-        fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in dict(layout).items()}
-        layout = Layout(**fields)
-        if (len(layout.columns), len(layout.inputs)) != (config.output_size, config.input_size):
-            raise ValueError("its column names are not one for each column")
-    return dataclasses.replace(
-        model,
-        tempering=checked_tempering(record.get("tempering", 1.0)),
-        layout=layout,
-        module_names=tuple(record.get("module_names", ())),
-        choices=dict(record.get("choices", {})),
-    )
-
-
-def _assemble(config: Config, arrays: dict[str, np.ndarray]) -> FittedModel:
-    """Returns the model of `arrays`, if they are what `config` calls for."""
-    shapes = jax.eval_shape(lambda: init(jax.random.key(0), config))
-    reference = None
-    if "reference" in arrays:
-        reference = np.zeros((max(arrays["reference"].size // 3, 1), 3))
-    baselines = _blank_baselines(config, arrays)
-    template = _contents(FittedModel(config, shapes, reference=reference, baselines=baselines))
-    tree = tree_like(template, arrays)
-    units = Scaling(*tree["outputs"]), Scaling(*tree["inputs"])
-    return FittedModel(
-        config, tree["params"], *units, tree["reference"], baselines=tree["baselines"]
-    )
+def _blank_baselines(config: Config, arrays: dict[str, np.ndarray]) -> dict[str, Chain] | None:
+    """Returns baselines of the shapes that `config`, and their stored modules and lags, call for."""
+    size, found = outputs_of(config).size, {}
+    for name in ("ar1", "ar_hmm"):
+        if (stored := arrays.get(f"baselines/{name}/weights")) is not None:
+            number, width, _ = (*stored.shape, 0, 0, 0)[:3]
+            lags = max(width - config.input_size - 1, 0) // size
+            weights = np.zeros((number, config.input_size + lags * size + 1, size))
+            chain = Chain(weights, None, np.zeros((number + 1, number)), None)
+            if f"baselines/{name}/covariance" in arrays:
+                found[name] = chain._replace(
+                    covariance=np.zeros((number, size, size)), before=np.eye(size)
+                )
+            else:
+                found[name] = chain._replace(own=outputs_of(config).init(number))
+    return found or None
 
 
 def packed(model: FittedModel) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Returns the arrays and the record of `model`."""
     arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(_contents(model)).items()}
     config = {
-        name: _describe_cell(value) if name in _CELL_FIELDS else np.asarray(value).item()
+        name: _describe(value, _TABLES[name]) if name in _TABLES else np.asarray(value).item()
         for name, value in vars(model.config).items()
     }
-    return arrays, {"config": config, **_notes(model)}
+    record = {
+        "config": config,
+        "tempering": float(model.tempering),
+        "layout": model.layout and dataclasses.asdict(model.layout),
+        "module_names": model.module_names,
+        "choices": model.choices,
+        "groups": list(model.groups),
+    }
+    return arrays, json.loads(json.dumps(record))
 
 
-def unpacked(arrays: dict[str, np.ndarray], record: dict[str, Any]) -> FittedModel:
-    """Undoes `packed`. What earlier format versions lack has a default."""
-    cells = {name: _build_cell(record["config"][name]) for name in _CELL_FIELDS}
-    return _with_notes(_assemble(Config(**record["config"] | cells), arrays), record)
+def own_parts(model: FittedModel) -> tuple[Any, ...]:
+    """Returns all that `unpacked` may need to be handed."""
+    return (
+        *model.config.emissions,
+        model.config.gate,
+        model.config.module_cell,
+        model.config.gate_cell,
+    )
+
+
+def unpacked(
+    arrays: dict[str, np.ndarray], record: dict[str, Any], own: Sequence[Any] = ()
+) -> FittedModel:
+    """Undoes `packed`, given the user's `own` parts. What earlier formats lack has a default."""
+    fields, names = record["config"], record.get("groups", [])
+    config = Config(**fields | {x: _build(x, fields[x], own) for x in _TABLES if x in fields})
+    blank = FittedModel(
+        config,
+        jax.eval_shape(lambda: init(jax.random.key(0), config)),
+        reference=np.zeros((max(arrays["reference"].size // 3, 1), 3))
+        if "reference" in arrays
+        else None,
+        baselines=_blank_baselines(config, arrays),
+        groups=dict.fromkeys(names, Scaling(*np.zeros((2, config.output_size)))),
+    )
+    tree, layout = tree_like(_contents(blank), arrays), record.get("layout")
+    if layout is not None:
+        layout = Layout(**{name: _tuples(value) for name, value in dict(layout).items()})
+        if (len(layout.columns), len(layout.inputs)) != (config.output_size, config.input_size):
+            raise ValueError("its column names are not one for each column")
+    return FittedModel(
+        *(config, tree["params"], tree["outputs"], tree["inputs"], tree["reference"]),
+        tempering=checked_tempering(record.get("tempering", 1.0)),
+        layout=layout,
+        module_names=tuple(record.get("module_names", ())),
+        choices=dict(record.get("choices", {})),
+        baselines=tree["baselines"],
+        groups=dict(zip(names, tree["groups"], strict=True)),
+    )

@@ -18,8 +18,8 @@ from tqdm.auto import tqdm
 from compsmc.data.readers.pose import points_among
 from compsmc.data.recordings import Recordings
 from compsmc.modular.fitted import FittedModel, matched, scalings
-from compsmc.modular.inference import Inference, infer
-from compsmc.modular.novelty import NOVEL
+from compsmc.modular.posterior.inference import Inference, infer
+from compsmc.modular.posterior.novelty import NOVEL
 from compsmc.plot import segments
 from compsmc.training.files import atomically
 

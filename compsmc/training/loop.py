@@ -42,6 +42,7 @@ def train(
     stop: Callable[[Log], bool] | None = None,
     checkpoint_dir: Path | None = None,
     label: str | None = None,
+    known_by: PyTree = None,
 ) -> tuple[PyTree, Log]:
     """Minimises `objective`. A run that resumes from `checkpoint_dir` ends as an unbroken one does.
 
@@ -55,6 +56,7 @@ def train(
         stop: says, from a log of at least one entry, whether to end early.
         checkpoint_dir: where to keep the latest checkpoint, or None.
         label: the progress bar's text, or None for no bar.
+        known_by: what tells a checkpoint's data from another run's, if not `data` itself.
 
     Returns:
         The parameters, and up to 50 log entries: `step`, the mean `loss` since the entry before,
@@ -69,7 +71,9 @@ def train(
     if checkpoint_dir is not None:
         # Not the parameters' values: a random start is rounded otherwise on another machine.
         shapes = [np.array(np.shape(leaf), np.int64) for leaf in jax.tree.leaves(params)]
-        run = fingerprint(described(objective), (jax.random.key_data(key), shapes, data))
+        run = fingerprint(
+            described(objective), (jax.random.key_data(key), shapes, known_by or data)
+        )
         store = Checkpoints(checkpoint_dir, run)
         progress, log = store.restore(progress)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from compsmc.modular.network import Params
+from compsmc.modular.model.records import Params
 
 from .gru import Examples, squared_error, unroll
 

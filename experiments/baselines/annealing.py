@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from compsmc import modular
-from compsmc.modular.network import Params
+from compsmc.modular.model.records import Params
 
 from .gru import Examples, squared_error
 

@@ -13,8 +13,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from compsmc.data import rules
-from compsmc.modular.cells import xavier
-from compsmc.modular.network import Params
+from compsmc.modular.model.cells import xavier
+from compsmc.modular.model.records import Params
 from compsmc.training.loop import train
 
 UNITS = 224

@@ -10,7 +10,7 @@ import jax
 import optax
 from jax import Array
 
-from compsmc.modular.network import Params
+from compsmc.modular.model.records import Params
 
 from .gru import Examples, Pretraining, error
 

@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from compsmc import filter as smc
 from compsmc import modular, recomp
 from compsmc.data import motor, rules
-from compsmc.modular.recipes import PAPER
+from compsmc.modular.fitting.recipes import PAPER
 from compsmc.training.devices import leaders_arrays
 from compsmc.training.steps import ACCELERATOR_EPISODES_AT_ONCE, advance, begin
 

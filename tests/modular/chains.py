@@ -5,8 +5,9 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 import compsmc
-from compsmc.modular.switching import embedding
-from compsmc.modular.switching.em import Chain
+from compsmc import modular
+from compsmc.modular.model.embedding import embed
+from compsmc.modular.model.records import Chain
 
 TRANSITIONS = np.array([[0.9, 0.07, 0.03], [0.02, 0.94, 0.04], [0.1, 0.05, 0.85], [0.5, 0.2, 0.3]])
 
@@ -20,8 +21,16 @@ def random_chain(memory=0.4, full=True):
 
 
 def as_model(chain, full=True, **fields):
-    config = embedding.architecture(3, 2, 0, full, "learned")
-    return compsmc.FittedModel(config, embedding.embed(0, config, chain), **fields)
+    config = modular.Config(
+        num_modules=3,
+        output_size=2,
+        module_cell=modular.Elman(16, "hard_tanh"),
+        gate_cell=modular.Elman(19, "tanh"),
+        feedback=chain.weights.shape[1] // 2,
+        own_readouts=True,
+        noise="module_full" if full else "module_diagonal",
+    )
+    return compsmc.FittedModel(config, embed(0, config, chain), **fields)
 
 
 def simulate(chain, length, seed=0):

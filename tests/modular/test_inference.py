@@ -7,7 +7,7 @@ from scipy.special import logsumexp, softmax
 
 import compsmc
 from compsmc import modular
-from compsmc.modular.fitted import Scaling
+from compsmc.modular.scaling import Scaling
 from tests.modular.tiny import (
     CONFIG,
     INPUTS,

@@ -9,8 +9,8 @@ from scipy.stats import multivariate_normal
 import compsmc
 from compsmc import modular
 from compsmc.modular import chunks, noise
-from compsmc.modular.fitted import Scaling
-from compsmc.modular.switching.em import Chain
+from compsmc.modular.scaling import Scaling
+from compsmc.modular.model.records import Chain
 from tests.modular.chains import (
     as_model,
     forward_backward,

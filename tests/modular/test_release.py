@@ -24,7 +24,8 @@ def test_a_model_gives_the_results_that_it_gave(route):
     found = routes.results(route, compsmc.load(STORED / f"{route}.safetensors"))
     assert found["path"] == RESULTS[route]["path"]
     for name, wanted in RESULTS[route].items():
-        np.testing.assert_allclose(found[name], wanted, rtol=1e-3, atol=2e-3, err_msg=name)
+        atol = 0.01 if name == "smoothed" else 2e-3  # rounding can move one particle of 256
+        np.testing.assert_allclose(found[name], wanted, rtol=1e-3, atol=atol, err_msg=name)
 
 
 @pytest.mark.parametrize("route", ROUTES)

@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 import compsmc
-from compsmc.modular.fitted import Scaling
+from compsmc.modular.scaling import Scaling
 from compsmc.storage import FORMAT_VERSION
 from compsmc.training.files import read_arrays, write_arrays
 from tests.modular.tiny import CONFIG, INPUTS, YS, random_model

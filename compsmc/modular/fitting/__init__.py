@@ -1,0 +1,1 @@
+"""`fit` and `grow`: choose the parts, find a start, train in stages, and calibrate."""

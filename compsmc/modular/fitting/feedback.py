@@ -1,0 +1,2 @@
+def choose_feedback(brief, regression_for, guess):
+    return 1

@@ -1,0 +1,78 @@
+"""Chooses the factor on the emissions' log-density that gives segments the length asked for.
+
+Residuals of real recordings are correlated in time, so frames are weaker evidence than a model
+takes them for, and its best path switches too often.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+
+from compsmc.modular.em.chains import FIRST_PSEUDO_FRAMES, Chains
+from compsmc.modular.em.frames import count_segments
+from compsmc.modular.em.search import Rng, begin
+from compsmc.modular.em.sticky import Solution
+
+FEW_PSEUDO_FRAMES = 3.0
+_LADDER = tuple(round(2 ** (-rung / 2), 4) for rung in range(15))
+_LEAST_IN_SEARCH = 1 / 8
+_PRICE = 0.1
+_LONGEST_MEMORY = 32
+
+
+def redundancy(scores: np.ndarray | None, segment_length: float) -> float:
+    """Returns how many frames are worth one independent frame; 1 unless that is clearly more.
+
+    It is the integrated autocorrelation time of `scores` [S], by Bartlett's window.
+    """
+    if scores is None:
+        return 1.0
+    width = int(min(segment_length, _LONGEST_MEMORY))
+    time = width * np.sum(uniform_filter1d(scores, width) ** 2) / (np.sum(scores**2) + 1e-9)
+    return float(time) if time > 1 + 3 * math.sqrt(4 * width / (3 * len(scores))) else 1.0
+
+
+def for_search(rng: Rng, family: Chains, best: Solution, fixed: bool) -> None:
+    """Sets the frames' redundancy, and tempers as far as that and the segments allow.
+
+    More would merge modules, since the fewer there are, the fewer switches the path pays for.
+    """
+    # Much shrinkage biases the modules, and a bias would pass for redundancy.
+    family.pseudo_frames, length = FEW_PSEUDO_FRAMES, family.segment_length
+    scores = family.regression.surprises(family.posed, family.run(best.posterior))
+    family.redundancy = redundancy(scores, length)
+    for factor in _LADDER if not fixed and family.redundancy > 1 else ():
+        family.tempering = factor
+        if factor <= max(0.3 / family.redundancy, _LEAST_IN_SEARCH):
+            break
+        tries = family.run(best.posterior), begin(rng, family, len(best.merit))
+        if (
+            max(count_segments(family.path(x), family.frames.first) for x in tries)
+            <= len(best.posterior) / length
+        ):
+            break
+    family.pseudo_frames = FIRST_PSEUDO_FRAMES
+
+
+def for_labels(
+    path_at: Callable[[float], np.ndarray], first: np.ndarray, segment_length: float, top: float
+) -> float:
+    """Returns the factor, from `top` down, that best trades segments against tempering.
+
+    The cost is log(segments found / wanted)**2 + 0.1 log(top / tempering). The second term leaves
+    clear-cut segments alone when `segment_length` is only somewhat too long: much tempering would
+    then remove few of them.
+    """
+    # The edge of a stretch cuts a segment in two.
+    wanted = max(len(first) / segment_length + first.sum() / 2, first.sum())
+    best, chosen = math.inf, top
+    for tempering in (top, *(rung for rung in _LADDER if rung < top)):
+        price = _PRICE * math.log(top / tempering)
+        if price >= best:
+            break
+        cost = price + math.log(max(count_segments(path_at(tempering), first) / wanted, 1)) ** 2
+        if cost < best:
+            best, chosen = cost, tempering
+    return chosen

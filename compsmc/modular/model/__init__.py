@@ -1,0 +1,1 @@
+"""The model: its configuration, its parts, one step, and the likelihood."""

@@ -1,0 +1,125 @@
+"""The modular model as a `compsmc.filter.Model`, and its marginal likelihood."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from compsmc import filter as smc
+from compsmc.data.arguments import one_of
+from compsmc.modular.model.config import Config, outputs_of
+from compsmc.modular.model.cues import make_cues, prepared
+from compsmc.modular.model.network import before_start, children
+from compsmc.modular.model.records import Cue, Hidden, Params, Setup
+
+
+def log_emission(config: Config, setup: Setup, hidden: Hidden, cue: Cue) -> Array:
+    """Returns [] the tempered log-density of the observed cells of `cue.y` (equation 5)."""
+    return setup.tempering * outputs_of(config).log_density(setup.params, hidden, cue)
+
+
+def draw_child(
+    config: Config, temperature: float | None, key: Array, setup: Setup, hidden: Hidden, cue: Cue
+) -> Hidden:
+    """Draws a module and runs it; with a `temperature`, mixes them by a Gumbel-softmax draw."""
+    options, log_probabilities = children(config, setup, hidden, cue)
+    if temperature is None:
+        choice = jax.random.categorical(key, log_probabilities)
+        return jax.tree.map(lambda leaf: leaf[choice], options)
+    return _mixed(key, options, log_probabilities, temperature)
+
+
+def _mixed(key: Array, options: Hidden, logits: Array, temperature: float) -> Hidden:
+    mixture = smc.gumbel_softmax(key, logits, temperature)
+    return jax.tree.map(lambda x: jnp.tensordot(mixture, x, 1, precision="highest"), options)
+
+
+@functools.lru_cache(maxsize=64)  # the filter's compiled code is cached by the model's identity
+def state_space_model(config: Config, temperature: float | None = None) -> smc.Model:
+    """Returns the model for the filter. With a `temperature`, `step` mixes the modules."""
+    step = functools.partial(draw_child, config, temperature)
+    return smc.Model(
+        init=lambda key, setup, cue: step(key, setup, before_start(config, setup.params), cue),
+        step=step,
+        expand_init=lambda setup, cue: children(
+            config, setup, before_start(config, setup.params), cue
+        ),
+        expand=functools.partial(children, config),
+        log_obs=lambda setup, hidden, y, cue: log_emission(config, setup, hidden, cue),
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _relaxed_guided_model(config: Config, temperature: float) -> smc.Model:
+    """Equations 10 to 14 with a Gumbel-softmax draw.
+
+    A mixture has no density to weigh by, so the state carries the weight of equation 14.
+    """
+
+    def step(key: Array, setup: Setup, state: tuple[Hidden, Any], cue: Cue) -> Any:
+        options, log_gate = children(config, setup, state[0], cue)
+        joint = log_gate + jax.vmap(lambda h: log_emission(config, setup, h, cue))(options)
+        return _mixed(key, options, joint, temperature), jax.nn.logsumexp(joint)
+
+    return smc.Model(
+        init=lambda key, setup, u: step(key, setup, (before_start(config, setup.params), None), u),
+        step=step,
+        log_obs=lambda setup, state, y, u: state[1],
+    )
+
+
+def log_likelihood(
+    key: Array,
+    config: Config,
+    params: Params,
+    ys: ArrayLike,
+    inputs: ArrayLike | None = None,
+    *,
+    num_particles: int = 16,
+    method: str = "expand",
+    temperature: float | None = None,
+) -> Array:
+    """Returns [] an estimate of log p(ys | inputs) for one episode (equation 8).
+
+    Args:
+        key: a random key.
+        config: the architecture.
+        params: as from `init`.
+        ys: [T, D], NaN where unobserved. Rows of NaN at the end are padding: whatever their
+            inputs, they change neither the value nor the gradient.
+        inputs: [T, U], or None.
+        num_particles: K. "expand" is exact while N**T <= K.
+        method: "expand"; "merge", for long episodes, with K a multiple of N; "guided"
+            (equations 10 to 14); or "bootstrap" (equations 5 to 8). The last two resample at
+            every step.
+        temperature: for those two, mixes the modules by a Gumbel-softmax draw and backpropagates
+            plainly, as the paper does in training. Without it the choices are hard, and under
+            "bootstrap" the gate gets no gradient.
+    """
+    one_of("method", method, ("expand", "merge", "guided", "bootstrap"))
+    setup, cues, _ = prepared(config, params, make_cues(config, ys, inputs))
+    return filtered(key, config, setup, cues, num_particles, method, temperature).log_likelihood
+
+
+def filtered(
+    key: Array,
+    config: Config,
+    setup: Setup,
+    cues: Cue,
+    num_particles: int,
+    method: str,
+    temperature: float | None = None,
+    **options: Any,
+) -> smc.Result:
+    """Runs the filter on `cues` [T, ...] from `prepared`, with any `options` of `smc.run`."""
+    if temperature is not None and method not in ("guided", "bootstrap"):
+        raise ValueError("`temperature` goes with method='bootstrap' or 'guided'.")
+    model = state_space_model(config, temperature)
+    if temperature is not None and method == "guided":
+        model, method = _relaxed_guided_model(config, temperature), "bootstrap"
+    gradient = "stop_gradient" if temperature is None else "naive"
+    options |= {"method": method, "ess_threshold": 1, "gradient": gradient, "mean": False}
+    return smc.run(key, model, setup, cues.y, num_particles, inputs=cues, **options)

@@ -1,0 +1,88 @@
+"""The parameters, and one step of the gate and the modules: equations 1 to 4 of the paper."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from compsmc.modular.model.cells import networks, read_out
+from compsmc.modular.model.config import Config, gate_of, outputs_of
+from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup, Steering
+
+_RULED_OUT = 1e3  # nats
+
+
+def _copies(tree: PyTree, number: int) -> PyTree:
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (number, *leaf.shape)), tree)
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def init(key: Array, config: Config) -> Params:
+    """Returns initial parameters: a nested dictionary, whose modules are stacked on axis 0."""
+    number, outputs = config.num_modules, outputs_of(config)
+    (gate_key, module_key), blank = jax.random.split(key), outputs.blank(float)
+    width = config.input_size + len(blank.past)
+    sizes = width + len(blank.error), number, outputs.size
+    modules = networks(module_key, config.module_cell, *sizes, config.init_scale)
+    if outputs.own or not modules["readout"]["kernel"].size:
+        kernel, bias = jnp.zeros((number, width, outputs.size)), jnp.zeros((number, outputs.size))
+        modules["direct"] = {"kernel": kernel, "bias": bias}
+    if config.own_readouts:
+        modules["readout"] = _copies(modules["readout"], number)
+    gate = gate_of(config).init(gate_key, number, config.input_size)
+    return {"gate": gate, "modules": modules, "noise": outputs.init(number)}
+
+
+def before_start(config: Config, params: Params) -> Hidden:
+    """Returns the learned initial states."""
+    outputs, dtype = outputs_of(config), params["modules"]["readout"]["bias"].dtype
+    states = gate_of(config).start(params["gate"]), params["modules"]["start"]
+    choice, drive = jnp.zeros(config.num_modules, dtype), jnp.zeros(outputs.size, dtype)
+    return Hidden(choice, *states, drive, outputs.blank(dtype))
+
+
+def _steered(log_gate: Array, previous: Array, steering: Steering | None) -> Array:
+    if steering is None:
+        return log_gate
+    prior = jax.nn.log_softmax(steering.stay * previous)
+    log_gate += steering.sticky * jax.lax.stop_gradient(prior - log_gate)
+    return log_gate - steering.switch_cost * (1 - previous)
+
+
+# A small standard deviation magnifies the rounding of an accelerator's default products.
+@jax.default_matmul_precision("highest")
+def children(config: Config, setup: Setup, hidden: Hidden, cue: Cue) -> tuple[Hidden, Array]:
+    """Returns what each module would do next [N, ...], and the gate's log-probabilities [N]."""
+    number, params, modules = config.num_modules, setup.params, setup.params["modules"]
+    linear = jnp.concatenate([cue.x, hidden.seen.past])
+    x = jnp.concatenate([linear, hidden.seen.error])
+
+    def run_module(weights: Params, stays: Array) -> PyTree:
+        state = hidden.module
+        if config.reset:
+            state = jax.tree.map(lambda a, b: stays * a + (1 - stays) * b, state, modules["start"])
+        return config.module_cell.apply({"params": weights}, state, x if x.size else x.sum()[None])
+
+    gate_state, logits = gate_of(config).step(params["gate"], hidden.gate, cue.x, hidden.choice)
+    module_states, features = jax.vmap(run_module)(modules["cell"], hidden.choice)
+    drives = (jax.vmap(read_out) if config.own_readouts else read_out)(modules["readout"], features)
+    if config.cumulative:
+        drives += hidden.drive
+    if "direct" in modules:
+        drives += read_out(modules["direct"], linear)
+    if cue.y is None:
+        seen = _copies(hidden.seen, number)
+    else:
+        steady = jax.tree.map(lambda rows: rows[cue.step.clip(max=len(rows) - 1)], setup.spreads)
+        past = hidden.seen.past
+        seen = outputs_of(config).observe(params, cue.spread or steady, drives, past, cue.y)
+
+    # Padding has one outcome and moves nothing, so it can neither branch nor overflow.
+    choices = jnp.eye(number, dtype=drives.dtype)
+    moved = Hidden(choices, _copies(gate_state, number), module_states, drives, seen)
+    kept = jax.tree.map(lambda new, old: jnp.where(cue.live, new, old), moved, hidden)
+    log_gate = _steered(jax.nn.log_softmax(logits), hidden.choice, cue.steering)
+    if cue.known is not None:
+        log_gate -= _RULED_OUT * ((cue.known >= 0) & (cue.known != jnp.arange(number)))
+    return kept, jnp.where(cue.live, log_gate, jnp.log(choices[0]))

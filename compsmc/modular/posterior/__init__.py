@@ -1,0 +1,1 @@
+"""What a trained model makes of episodes: paths, scores, samples and novelty."""

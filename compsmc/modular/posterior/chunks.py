@@ -1,0 +1,208 @@
+"""Runs the filter over episodes of any length, a chunk at a time.
+
+Each chunk goes on from the state that the last one left, so no result depends on where they are
+cut. Episodes of like length run side by side.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from compsmc import filter as smc
+from compsmc.data.episodes import Episodes, padded
+from compsmc.modular.model.config import Config, outputs_of
+from compsmc.modular.model.cues import Elapsed, make_cues, prepared
+from compsmc.modular.model.likelihood import state_space_model
+from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup
+from compsmc.training.devices import spread
+
+_LENGTHS = (16, 64, 512, 4096)
+_VALUES_AT_ONCE = 2**24
+_BYTES_KEPT = 600 * 2**20
+_FEW = 16
+
+
+class Chunk(NamedTuple):
+    """Some steps of B episodes: ys [B, T, D], inputs [B, T, U], and how many are real [B]."""
+
+    ys: Any
+    inputs: Any
+    lengths: Any
+
+
+class Batch(NamedTuple):
+    """Episodes that run side by side.
+
+    Attributes:
+        episodes: all of them.
+        members: [B] the places of this batch's, of which the last few may be repeats.
+        length: T, the steps of a chunk.
+        complete: whether no cell is missing.
+    """
+
+    episodes: Episodes
+    members: np.ndarray
+    length: int
+    complete: bool
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """The number of chunks."""
+        return -(-int(self.episodes.lengths[self.members].max()) // self.length)
+
+    def chunk(self, number: int) -> Chunk:
+        """Returns a chunk, counted from 0."""
+        starts, lengths = (x[self.members] for x in self.episodes[2:])
+        done = np.minimum(number * self.length, lengths)
+        rest = self.episodes._replace(starts=starts + done, lengths=lengths - done)
+        arrays = padded(rest, np.arange(len(starts)), self.length)
+        return Chunk(*arrays, np.minimum(rest.lengths, self.length).astype(np.int32))
+
+    def by_episode(self, chunks: list[PyTree]) -> dict[int, PyTree]:
+        """Joins the results [B, T, ...] of all chunks, and parts them by episode."""
+
+        def own(row: int, length: int, *parts: np.ndarray) -> np.ndarray:
+            return np.concatenate([x[row] for x in parts])[:length]
+
+        return {
+            index: jax.tree.map(functools.partial(own, row, self.episodes.lengths[index]), *chunks)
+            for row, index in enumerate(self.members.tolist())
+        }
+
+
+def batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
+    """Yields batches of few shapes, because each compiles."""
+    missing = np.append(0, np.isnan(episodes.ys).any(axis=1).cumsum())
+    complete = missing[episodes.starts + episodes.lengths] == missing[episodes.starts]
+    state = outputs_of(config).size * max(config.feedback, 1)
+    values = (
+        config.num_modules**2
+        + 8 * state
+        + (config.num_modules + 2) * state**2 * (not complete.all())
+    )
+    allowed = np.array([x for x in _LENGTHS if x * values <= 2 * _VALUES_AT_ONCE] or _LENGTHS[:1])
+    # Powers of 8 up to a chunk, and of 2 from there.
+    rounded = allowed[np.searchsorted(allowed, episodes.lengths.clip(max=allowed[-1]))]
+    rounded = rounded * 2 ** np.ceil(np.log2(np.maximum(episodes.lengths / rounded, 1))).astype(int)
+    for shorter, longer in itertools.pairwise(allowed[:3]):
+        if np.sum(rounded == shorter) <= _FEW and rounded.max() > shorter:
+            rounded[rounded == shorter] = longer
+    for total in np.unique(rounded).tolist():
+        members, length = np.flatnonzero(rounded == total), min(total, int(allowed[-1]))
+        members = members[np.argsort(complete[members], kind="stable")]
+        wanted = (
+            1 if len(members) <= 2 and total > _LENGTHS[2] else 4 if len(members) <= _FEW else 16
+        )
+        width = int(np.clip(_VALUES_AT_ONCE // (values * length), 1, wanted))
+        width *= min(jax.device_count(), -(-len(members) // width))
+        for first in range(0, len(members), width):
+            chosen = np.resize(members[first : first + width], width)
+            yield Batch(episodes, chosen, length, bool(complete[chosen].all()))
+
+
+def there_and_back(
+    count: int,
+    forward: Callable[[PyTree, int], tuple[PyTree, PyTree]],
+    backward: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]],
+) -> list[PyTree]:
+    """Returns the results of a backward pass over `count` chunks, after a forward one.
+
+    Each takes what the chunk before handed on, or None, and returns the next such value and a
+    result. Forward results that do not fit in memory are computed again on the way back.
+    """
+    memories, kept, room = [None], {}, _BYTES_KEPT
+    for number in range(count):
+        memory, found = jax.block_until_ready(forward(memories[-1], number))
+        memories.append(memory)
+        room -= sum(x.nbytes for x in jax.tree.leaves(found))
+        if room > 0 or number == count - 1:
+            kept[number] = found
+    later, results = None, []
+    for number in reversed(range(count)):
+        found = kept.pop(number) if number in kept else forward(memories[number], number)[1]
+        later, result = backward(later, found)
+        results.append(jax.device_get(result))
+    return results[::-1]
+
+
+class Filter(NamedTuple):
+    """What fixes the compiled code: the model, the filter's method and its particles."""
+
+    config: Config
+    method: str
+    num_particles: int
+    complete: bool
+
+
+class Memory(NamedTuple):
+    """The filter between two chunks."""
+
+    state: smc.State
+    elapsed: Elapsed
+
+
+def _pair_probabilities(hidden: Hidden, weights: Array) -> Array:
+    """Returns [N, N] p(last module, this one), from the children of the method "merge"."""
+    number = hidden.choice.shape[-1]
+    if weights.size < number**2:  # the first step, which has no last module
+        return jnp.tile(weights / number, (number, 1))
+    return weights.reshape(-1, number, number).sum(axis=0)
+
+
+def cued(
+    config: Config, params: Params, complete: bool, chunk: Chunk, elapsed: Elapsed | None
+) -> tuple[Setup, Cue, Elapsed]:
+    """`prepared`, for one row of a chunk that follows `elapsed`."""
+    elapsed = elapsed or Elapsed()
+    return prepared(config, params, make_cues(config, *chunk, elapsed), complete, elapsed.doubt)
+
+
+@functools.partial(jax.jit, static_argnames="kind")
+def advance(
+    kind: Filter, params: Params, tempering: Array, keys: Array, memory: Memory | None, chunk: Chunk
+) -> tuple[Memory, smc.Report]:
+    """Filters one chunk, with `keys` [B]. Under "merge" a report's summary is a pair's probability."""
+    config, method, number, complete = kind
+    summary = _pair_probabilities if method == "merge" else None
+
+    def one(key: Array, memory: Memory | None, chunk: Chunk) -> tuple[Memory, smc.Report]:
+        setup, cues, elapsed = cued(config, params, complete, chunk, memory and memory.elapsed)
+        setup = setup._replace(tempering=tempering)
+
+        def update(state: smc.State, cue: Cue) -> tuple[smc.State, smc.Report]:
+            return smc.update(state, setup, cue.y, u=cue)
+
+        if memory:
+            state, reports = lax.scan(update, memory.state, cues)
+            return Memory(state, elapsed), reports
+        cue, rest = (
+            jax.tree.map(lambda x, part=part: x[part], cues) for part in (0, slice(1, None))
+        )
+        options: dict[str, Any] = {"u": cue, "method": method, "mean": False, "summary": summary}
+        key = jax.random.fold_in(key, 0)
+        state, first = smc.start(key, state_space_model(config), setup, cue.y, number, **options)
+        state, reports = lax.scan(update, state, rest)
+        joined = jax.tree.map(lambda x, xs: jnp.concatenate([x[None], xs]), first, reports)
+        return Memory(state, elapsed), joined
+
+    return spread(jax.vmap(one))(keys, memory, chunk)
+
+
+def forward_only(
+    kind: Filter, params: Params, keys: Array, batch: Batch, tick: Callable[[int], Any] = int
+) -> tuple[Memory, dict[int, np.ndarray]]:
+    """Returns the untempered filter after `batch`, and each episode's increments [T]."""
+    memory, increments = None, []
+    for number in range(batch.count):
+        memory, report = advance(
+            kind, params, np.float32(1), keys, memory, chunk := batch.chunk(number)
+        )
+        increments.append(np.asarray(report.increment))
+        tick(int(chunk.lengths.sum()))
+    return memory, batch.by_episode(increments)  # type: ignore[return-value]

@@ -1,0 +1,156 @@
+"""Searches each episode whole, and again with more hypotheses while it seems lost."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from compsmc import filter as smc
+from compsmc.data.arguments import whole_number
+from compsmc.data.episodes import Episodes, by_padded_length, padded
+from compsmc.modular.model.config import Config
+from compsmc.modular.model.cues import make_cues, prepared
+from compsmc.modular.model.likelihood import filtered
+from compsmc.modular.model.paths import follow, log_joint
+from compsmc.modular.model.records import Cue, Hidden, Params
+from compsmc.modular.posterior.decoders.base import ALTERNATIVES, Decoded, Decoder
+from compsmc.training.devices import on_accelerator, spread
+
+MAX_PARTICLE_STEPS = 2**26
+WIDTHS = (256, 1024, 4096)
+_LAG = 32
+_LOST_DEVIATIONS = 5.0
+_LOST_NATS = 10.0
+_TIED_NATS = 0.02
+_CHILD_STEPS_AT_ONCE = 2**18
+
+
+def _module(hidden: Hidden) -> Array:
+    return jnp.argmax(hidden.choice).astype(jnp.int32)
+
+
+def _module_probabilities(hidden: Hidden, weights: Array) -> Array:
+    return (weights[:, None] * hidden.choice).sum(axis=0)
+
+
+def _tie_breakers(key: Array, cues: Cue, shape: tuple[int, ...]) -> Array:
+    """Returns small random amounts that differ with the pattern of an episode's gaps.
+
+    Where all successors are equally likely, those that pass unobserved are tied. Rounding would
+    settle every such tie for the same module.
+    """
+    pattern = cues.live * cues.gap.astype(jnp.int32) * jnp.arange(len(cues.gap)) ** 2
+    return _TIED_NATS * jax.random.uniform(jax.random.fold_in(key, pattern.sum()), shape)
+
+
+@functools.partial(jax.jit, static_argnames=("config", "method", "num_particles"))
+def _decode_batch(
+    config: Config,
+    method: str,
+    num_particles: int,
+    key: Array,
+    params: Params,
+    tempering: Array,
+    *batch: Array,
+) -> Decoded:
+    def one(ys: Array, inputs: Array, length: Array) -> Decoded:
+        plain, cues, _ = prepared(config, params, make_cues(config, ys, inputs, length))
+        setup = plain._replace(tempering=tempering)
+        run = functools.partial(filtered, key, config, setup, cues, num_particles, history=_module)
+        out = run(method, summary=_module_probabilities)
+        lagged, drawn = smc.fixed_lag(out, _LAG), smc.genealogy(out)
+        count = functools.partial(jnp.bincount, length=config.num_modules)
+        # Unbiased selection changes the weights, so they rank whole paths only in a beam.
+        if method == "expand":
+            lines = smc.genealogy(searched := run("beam"))
+            ranks = lines.log_weights[-1]
+        else:
+            searched, lines = out, drawn
+            ranks = jax.vmap(lambda path: log_joint(config, setup, path, cues), 1)(lines.particles)
+        if config.transitions != "learned":
+            ranks += _tie_breakers(key, cues, ranks.shape)
+        path = lines.particles[:, jnp.nanargmax(ranks)]
+        along = follow(config, plain, path, cues)[1]
+        # Just after a gap, the best path misses, or the filter does far worse than the beam.
+        lost = searched.increments - out.increments > _LOST_NATS
+        if not config.module_noise:  # whose variances alone allow for the gap
+            lost |= jnp.nanmean((ys - along.means) ** 2 / along.variances, 1) > _LOST_DEVIATIONS**2
+        others = jax.random.categorical(key, drawn.log_weights[-1], shape=(ALTERNATIVES,))
+        return Decoded(
+            path=path,
+            filtered=out.summary,
+            smoothed=jax.vmap(count)(lagged.particles, jnp.exp(lagged.log_weights)),
+            means=along.means,
+            log_emissions=along.log_emissions,
+            alternatives=drawn.particles[:, others],
+            increments=out.increments,
+            lost=jnp.any((cues.gap > 0) & lost),
+        )
+
+    return spread(jax.vmap(one))(*batch)
+
+
+@dataclasses.dataclass(frozen=True)
+class Whole(Decoder):
+    """Exact while all paths fit among the hypotheses.
+
+    Attributes:
+        method: "expand", whose path is that of a beam search; or the paper's "bootstrap".
+        num_particles: None widens the search from 256, and reports an episode that stays lost.
+    """
+
+    method: str = "expand"
+    num_particles: int | None = None
+
+    def decode(
+        self,
+        key: Array,
+        config: Config,
+        params: Params,
+        episodes: Episodes,
+        tempering: float,
+        label: str | None,
+    ) -> list[Decoded]:
+        fixed, lengths = self.num_particles is not None, episodes.lengths
+        widths = (whole_number("num_particles", self.num_particles),) if fixed else WIDTHS
+        if int(lengths.max()) * widths[0] > MAX_PARTICLE_STEPS:
+            raise ValueError(
+                f"`ys[{lengths.argmax()}]` has {lengths.max():,} steps, and steps times particles "
+                f"({widths[0]:,}) can be at most {MAX_PARTICLE_STEPS:,}. "
+                "Use method='merge', or lower `num_particles`."
+            )
+
+        def search(
+            wanted: np.ndarray, width: int, tempering: float
+        ) -> Iterator[tuple[int, Decoded]]:
+            # One batch size for each power of 2 in length, so that ragged data compile few times.
+            for length, places in by_padded_length(lengths[wanted]):
+                room = _CHILD_STEPS_AT_ONCE // (width * config.num_modules * length)
+                size = (
+                    int(np.clip(room, 1, 32)) * jax.device_count() * (8 if on_accelerator() else 1)
+                )
+                for first in range(0, len(places), size):
+                    chosen = np.resize(batch := wanted[places[first : first + size]], size)
+                    given = key, params, np.float32(tempering), *padded(episodes, chosen, length)
+                    found = jax.device_get(
+                        _decode_batch(config, self.method, width, *given, lengths[chosen])
+                    )
+                    for row, index in enumerate(batch.tolist()):
+                        parts = (
+                            x[row, : lengths[index]].copy() if x.ndim > 1 else x[row] for x in found
+                        )
+                        yield index, Decoded(*parts)
+
+        results: dict[int, Decoded] = {}
+        wanted = every = np.arange(len(lengths))
+        for width in widths:
+            wanted = wanted[lengths[wanted] <= MAX_PARTICLE_STEPS // width]
+            results.update(search(wanted, width, tempering))
+            wanted = wanted[np.array([results[index].lost for index in wanted], bool)]
+        for index, plain in search(every, widths[0], 1) if tempering != 1 else ():
+            results[index] = results[index]._replace(increments=plain.increments)
+        return [results[i]._replace(lost=results[i].lost and not fixed) for i in every.tolist()]

@@ -1,0 +1,104 @@
+"""Predicts along a path, and fills gaps, with error bars that allow for doubt about the path."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from compsmc.data.episodes import Episodes, joined
+from compsmc.modular.model.config import Config, outputs_of
+from compsmc.modular.model.outputs import smoothing
+from compsmc.modular.model.paths import follow
+from compsmc.modular.model.records import FARTHEST, Params, PyTree
+from compsmc.modular.posterior.chunks import Batch, Chunk, batches, cued, there_and_back
+from compsmc.modular.posterior.decoders.base import Decoded
+from compsmc.training.devices import spread
+
+_SURPRISE = 12.0  # nats below an episode's usual frame, and one more for each column
+
+
+@functools.partial(jax.jit, static_argnames=("config", "complete", "filling"))
+def _forward(
+    config: Config, complete: bool, filling: bool, params: Params, *rows: PyTree
+) -> PyTree:
+    linear = outputs_of(config).dynamics(params) if filling else None
+
+    def one(memory: PyTree, chunk: Chunk, path: Array) -> PyTree:
+        hidden, elapsed, before = memory or (None, None, None)
+        setup, cues, elapsed = cued(config, params, complete, chunk, elapsed)
+        hidden, along = follow(config, setup, path, cues, hidden)
+        if linear is None:
+            return (hidden, elapsed, None), (along.means, along.variances, along.log_emissions)
+        carry = linear.carry[path, : along.past.shape[1], : config.output_size]
+        offsets = along.means - jnp.einsum("ti,tij->tj", along.past, carry, precision="highest")
+        stretch = smoothing.Stretch(path, offsets, cues.y, (cues.gap < 0) | ~cues.live)
+        before, filtered = smoothing.forward(linear, stretch, before)
+        return (hidden, elapsed, before), (stretch, filtered)
+
+    return spread(jax.vmap(one))(*rows)
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def _backward(config: Config, params: Params, later: PyTree, found: PyTree) -> PyTree:
+    if (linear := outputs_of(config).dynamics(params)) is None:
+        return None, found[:2]
+    return spread(jax.vmap(lambda a, b: smoothing.backward(linear, *b, a)))(later, found)
+
+
+def along(
+    config: Config, params: Params, batch: Batch, paths: Any, filling: bool
+) -> dict[int, Any]:
+    """Follows each episode's path [T] in `paths`.
+
+    Returns its means and variances [T, D], which are those of the missing cells if `filling`.
+    Otherwise they are one step ahead, and the log-densities [T] come third.
+    """
+    rows = np.zeros((len(batch.members), batch.count * batch.length), np.int32)
+    for row, index in zip(rows, batch.members.tolist(), strict=True):
+        row[: len(paths[index])] = paths[index]
+    parts, kind = np.split(rows, batch.count, axis=1), (config, batch.complete, filling, params)
+    return batch.by_episode(
+        there_and_back(
+            batch.count,
+            lambda memory, number: _forward(*kind, memory, batch.chunk(number), parts[number]),
+            functools.partial(_backward, config, params) if filling else lambda *both: both,
+        )
+    )
+
+
+def _variants(y: np.ndarray, found: Decoded) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Returns the outputs [T, D] and path [T] to fill by, and then those that are as plausible.
+
+    A very surprising frame may be a glitch, so every other variant hides it. A surprising cell that
+    lies farther out than any filled value can is always hidden.
+    """
+    usual = np.median(found.log_emissions[~np.isnan(y).all(axis=1)].tolist() or 0)
+    surprising = ~(found.log_emissions > usual - _SURPRISE - y.shape[1])[:, None]
+    trusting = np.where(surprising & (np.abs(y) > FARTHEST), np.nan, y)
+    doubting = np.where(surprising, np.nan, y)
+    others = [(doubting if k % 2 else trusting, x) for k, x in enumerate(found.alternatives.T)]
+    return [(trusting, found.path), *others]
+
+
+def filled(
+    config: Config, params: Params, episodes: Episodes, found: list[Decoded]
+) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+    """Returns the cells' means and variances [T, D], for each episode that has a missing cell."""
+    ys, inputs = (np.split(x, episodes.starts[1:]) for x in episodes[:2])
+    variants = {i: _variants(y, found[i]) for i, y in enumerate(ys) if np.isnan(y).any()}
+    results: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    for turn in range(max(map(len, variants.values()), default=0)):
+        wanted = [index for index, each in variants.items() if turn < len(each)]
+        outputs, paths = zip(*(variants[index][turn] for index in wanted), strict=True)
+        for batch in batches(config, joined(outputs, [inputs[index] for index in wanted])):
+            for place, (mean, variance) in along(config, params, batch, paths, True).items():
+                index = wanted[place]
+                first, total = results.get(index, (mean, 0))
+                results[index] = (
+                    first,
+                    total + (variance + (mean - first) ** 2) / len(variants[index]),
+                )
+    return results

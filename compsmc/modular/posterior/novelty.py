@@ -1,0 +1,72 @@
+"""The novelty score: a conformal rank of an episode's likelihood among familiar episodes."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from compsmc.modular.model.config import Config
+
+NOVEL = 0.95
+_PEERS = 200
+
+
+class Yardstick(NamedTuple):
+    """How a kind of model is decoded by default, and compared with familiar episodes.
+
+    Attributes:
+        method, particles: the filter; None is one particle for each module.
+        skipped: how many first steps count for nothing.
+        shares: of the familiar episodes' steps, or of their cells if `by_cell`, that are shown.
+        parts: those episodes are also scored up to a half, a quarter, and so on.
+        nearest: of the reference, at most one in so many are an episode's peers.
+        warns: whether `infer` always warns of a novel episode.
+    """
+
+    method: str
+    particles: int | None
+    skipped: int
+    shares: tuple[float, ...]
+    by_cell: bool
+    parts: tuple[int, ...]
+    nearest: int
+    warns: bool
+
+    def standing(self, increments: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Returns [3]: the log of the steps, the log of the share observed, and the nats a cell."""
+        cells, total = (
+            np.sum(~np.isnan(y[self.skipped :])),
+            increments[self.skipped :].sum(dtype=float),
+        )
+        return np.array(
+            [math.log(len(y)), math.log(max(cells, 1) / y.size), total / cells if cells else np.nan]
+        )
+
+    def novelty(self, reference: np.ndarray | None, increments: np.ndarray, y: np.ndarray) -> float:
+        """Ranks `y` [T, D], with its `increments` [T], among its peers in `reference` [R, 3]."""
+        return rank(reference, self.standing(increments, y), self.nearest)
+
+
+_SHORT_EPISODES = Yardstick("expand", 256, 0, (1.0, 0.5, 0.25), False, (1, 2, 4), 1, False)
+# A piece stands for a long recording, in which the costly first frame counts for nothing.
+_RECORDINGS = Yardstick("merge", None, 1, (1.0, 0.8, 0.5), True, (1,), 3, True)
+
+
+def yardstick(config: Config) -> Yardstick:
+    """Returns the yardstick of a model."""
+    return _RECORDINGS if config.module_noise else _SHORT_EPISODES
+
+
+def rank(reference: np.ndarray | None, standing: np.ndarray, nearest: int = 1) -> float:
+    """Short or sparse episodes score lower and vary more, so peers are the nearest in both ways."""
+    if reference is None or np.isnan(standing[2]):
+        return math.nan
+    gaps = np.abs(reference[:, :2] - standing[:2])
+    # Lengths count for less, so that dense episodes have only dense peers.
+    distances = gaps[:, 0] + 4 * gaps[:, 1]
+    count = min(_PEERS, max(len(distances) // nearest, 1))
+    peers = reference[distances <= np.partition(distances, count - 1)[count - 1], 2]
+    # Past the worst peer ranks run out, so the last one is stretched over all that lies beyond.
+    beyond = max(peers.min() - standing[2], 0)
+    above = np.sum(peers > standing[2]) + beyond / (beyond + peers.std() + 1e-6)
+    return float(above / (len(peers) + 1))

@@ -1,0 +1,133 @@
+"""How well a model explains held-out episodes, beside two simpler models."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from tqdm.auto import tqdm
+
+from compsmc.data.annotations import matched_accuracy, numbered
+from compsmc.data.arguments import checked_seed
+from compsmc.data.episodes import Episodes
+from compsmc.data.recordings import Recordings
+from compsmc.modular.fitted import FittedModel, take
+from compsmc.modular.model.config import Config
+from compsmc.modular.model.embedding import embed, plain
+from compsmc.modular.model.records import Params
+from compsmc.modular.posterior.chunks import batches, forward_only
+from compsmc.modular.posterior.decoders.merging import Merging
+from compsmc.modular.posterior.inference import OVERFLOW
+from compsmc.modular.scaling import Scaling
+
+_REPEATS = (3, 8)
+_FRAMES_IN_ALL = 400_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Score:
+    """Log-likelihoods in nats a frame, in the data's units, and never tempered.
+
+    Attributes:
+        log_likelihood: the model's: the mean of several runs of the filter.
+        standard_error: the Monte Carlo error of that mean.
+        ar1: that of one AR(1) fitted to the training data, or None if the model holds none.
+        ar_hmm: that of the AR-HMM fitted to it, likewise. Both have the model's emissions.
+        accuracy: the share of labelled frames with the right module, after one-to-one matching;
+            None without labels.
+        frames: how many have an observed cell.
+    """
+
+    log_likelihood: float
+    standard_error: float
+    ar1: float | None
+    ar_hmm: float | None
+    accuracy: float | None
+    frames: int
+
+
+def totals(
+    decoder: Merging,
+    config: Config,
+    params: Params,
+    episodes: Episodes,
+    keys: Array,
+    label: str | None = None,
+) -> np.ndarray:
+    """Returns [keys, B] estimates of each episode's log-likelihood, in the model's units."""
+    count = len(episodes.lengths)
+    copies = episodes._replace(
+        starts=np.tile(episodes.starts, len(keys)), lengths=np.tile(episodes.lengths, len(keys))
+    )
+    found = np.zeros(len(copies.lengths))
+    with tqdm(
+        total=int(copies.lengths.sum()), desc=label, unit=" frames", disable=not label
+    ) as bar:
+        for batch in batches(config, copies):
+            kind, own = (
+                decoder.kind(config, batch.complete),
+                keys[jnp.asarray(batch.members // count)],
+            )
+            tick = lambda frames: bar.update(min(frames, bar.total - bar.n))  # noqa: E731
+            for index, increments in forward_only(kind, params, own, batch, tick)[1].items():
+                found[index] = increments.sum(dtype=np.float64)
+    return found.reshape(-1, count)
+
+
+def score(
+    model: FittedModel,
+    ys: Any,
+    *,
+    inputs: Any = None,
+    lengths: Any = None,
+    groups: Any = None,
+    labels: Any = None,
+    seed: int = 0,
+    num_particles: int | None = None,
+    progress: bool = False,
+) -> Score:
+    """Scores episodes that the model was not trained on.
+
+    Args:
+        model: from `fit` or `load`.
+        ys, inputs, lengths, groups: as for `infer`.
+        labels: the true labels, laid out as `fit`'s anchors. `Recordings` bring their own.
+        seed: for the runs of the filter.
+        num_particles: as for `infer` under the method "merge". More lessen the error, and with it
+            the downward bias of an estimate's logarithm.
+        progress: whether to show progress bars.
+    """
+    given, episodes, scalings, _ = take(model, ys, inputs, lengths, groups)
+    config, decoder, accuracy, others = model.config, Merging(num_particles), None, {}
+    if not (frames := int(np.sum(~np.isnan(episodes.ys).all(axis=1)))):
+        raise ValueError("`ys` is empty of observations: every value is NaN.")
+    stretch = sum(map(Scaling.stretch, scalings, np.split(given.ys, given.starts[1:])))
+    repeats = int(np.clip(_FRAMES_IN_ALL // len(episodes.ys), *_REPEATS))
+    keys = jax.random.split(jax.random.key(checked_seed(seed)), repeats)
+    if (
+        labels := ys.labels if labels is None and isinstance(ys, Recordings) else labels
+    ) is not None:
+        truth = numbered("labels", labels, episodes.lengths)[0]
+        accuracy = matched_accuracy(
+            decoder.path(config, model.params, episodes, model.tempering), truth
+        )
+    runs = totals(decoder, config, model.params, episodes, keys, "score" if progress else None).sum(
+        1
+    )
+    if not np.isfinite(runs).all():
+        raise ValueError(f"The model finds some of `ys` impossible: {OVERFLOW}")
+    for name, chain in (model.baselines or {}).items():
+        simple = plain(config, chain)
+        total = totals(Merging(), simple, embed(0, simple, chain), episodes, keys[:1]).sum()
+        others[name] = float((total - stretch) / frames)
+    return Score(
+        log_likelihood=float((runs.mean() - stretch) / frames),
+        standard_error=float(runs.std(ddof=1) / math.sqrt(repeats) / frames),
+        ar1=others.get("ar1"),
+        ar_hmm=others.get("ar_hmm"),
+        accuracy=accuracy,
+        frames=frames,
+    )

@@ -1,0 +1,74 @@
+"""A causal filter that takes one frame at a time, in constant memory."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from compsmc.data.arguments import checked_seed, checked_tempering
+from compsmc.modular.fitted import FittedModel, groups_for, scaling_of, take
+from compsmc.modular.posterior.chunks import Chunk, Memory, advance
+from compsmc.modular.posterior.decoders.merging import Merging
+from compsmc.modular.posterior.inference import OVERFLOW
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stream:
+    """A filter between two frames, from `stream`. An update leaves it as it is.
+
+    Attributes:
+        probabilities: [N] p(module now | the frames so far), or None before the first.
+        tempering: the factor on the log-density of y behind them.
+    """
+
+    probabilities: np.ndarray | None
+    tempering: float
+    _model: FittedModel = dataclasses.field(repr=False)
+    _advance: Any = dataclasses.field(repr=False)
+    _memory: Memory | None = dataclasses.field(repr=False)
+
+    def update(self, y: Any, inputs: Any = None) -> "Stream":
+        """Returns the filter after the frame `y` [D], NaN where missing, with `inputs` [U]."""
+        y = [y] if isinstance(y, str) else y
+        if np.ndim(y) != 1 or (inputs is not None and np.ndim(inputs) != 1):
+            raise ValueError(
+                "`update` takes one frame: `y` of shape [D], and `inputs` [U] or None."
+            )
+        frame = take(self._model, [[y]], None if inputs is None else [[inputs]]).episodes
+        memory, report = self._advance(
+            self._memory, Chunk(frame.ys[None], frame.inputs[None], frame.lengths)
+        )
+        if not np.isfinite(report.increment).all():
+            raise ValueError(f"The model finds this frame impossible: {OVERFLOW}")
+        probabilities = np.asarray(report.summary)[0, 0].sum(axis=0)
+        return dataclasses.replace(self, probabilities=probabilities, _memory=memory)
+
+
+def stream(
+    model: FittedModel,
+    *,
+    seed: int = 0,
+    num_particles: int | None = None,
+    tempering: float | None = None,
+    group: Any = None,
+) -> Stream:
+    """Returns a filter before an episode's first frame, whose `group` the model must know.
+
+    The other options are those of `infer`, and so are the probabilities: the `filtered` of its
+    method "merge".
+    """
+    scaling = scaling_of(model, group)
+    groups_for(model, None, group)
+    tempering = checked_tempering(model.tempering if tempering is None else tempering)
+    kind, keys = (
+        Merging(num_particles).kind(model.config, False),
+        jax.random.key(checked_seed(seed))[None],
+    )
+    step = functools.partial(
+        advance, kind, jax.device_put(model.params), np.float32(tempering), keys
+    )
+    return Stream(
+        None, tempering, dataclasses.replace(model, output_scaling=scaling, groups={}), step, None
+    )
