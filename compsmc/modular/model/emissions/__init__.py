@@ -9,6 +9,7 @@ _CLASSES = {
     "student_t": "StudentT",
     "categorical": "Categorical",
     "bernoulli": "Bernoulli",
+    "poisson": "Poisson",
 }
 EMISSIONS: dict[str, type[Emission]] = {
     name: getattr(importlib.import_module(f"{__name__}.{name}"), kind)
