@@ -23,25 +23,29 @@ from compsmc.data.episodes import gather
 from compsmc.experiments import comparison, models, motor
 from compsmc.experiments.baselines import adaptation, annealing, gru
 from compsmc.experiments.benchmarks.device import training_step
-from compsmc.modular import (
-    calibration,
-    chunks,
-    inference,
-    merging,
-    paths,
-    phases,
-    sampling,
-    streaming,
+from compsmc.modular.em import (
+    gradient_steps,
+    least_squares,
+    regressions,
+    semi_markov,
+    sticky,
+    templates,
 )
-from compsmc.modular.labelling import regressions, semi_markov, templates
-from compsmc.modular.likelihood import make_cues
-from compsmc.modular.switching import em, imputing, refining
+from compsmc.modular.em.chains import Chains
+from compsmc.modular.em.frames import Frames
+from compsmc.modular.em.steps import Steps
+from compsmc.modular.fitting import pieces, recipes, refining
+from compsmc.modular.model.outputs.columns import Columns
+from compsmc.modular.posterior import calibration, chunks, filling, sampling
+from compsmc.modular.posterior.decoders import merging, whole
 from compsmc.recomp import drawing, fitting, generator, ink, learning, targets
 from compsmc.training.steps import Progress, advance
 from tests.modular.tiny import CONFIG, INPUTS, KEY, YS, random_params
 
 JITTED = type(jax.jit(abs))
 FULL = dataclasses.replace(CONFIG, feedback=True, noise="module_full", own_readouts=True)
+KINDS = tuple(kind().adapted(np.arange(3), ()) for kind in modular.EMISSIONS.values())
+OTHERS = dataclasses.replace(FULL, emission=(KINDS[2], KINDS[4]), gate=modular.GATES["markov"]())
 BATCH = YS[None], INPUTS[None], np.int32([4])
 ONE, COUNT = np.float32(1), np.int32(1)
 STROKES = targets.gather(np.ones((2, 4, 2)))
@@ -85,44 +89,36 @@ def rule_training(recipe):
 
 
 def short_episodes():
-    params, recipe = random_params(), phases.Recipe(hidden_share=0.5)
-    labelled = phases.Steps(YS[None], INPUTS[None], np.zeros((1, 4), np.int32), np.int32([4]))
+    params, recipe = random_params(), recipes.Recipe(hidden_share=0.5)
+    labelled = Steps(YS[None], INPUTS[None], np.zeros((1, 4), np.int32), np.int32([4]))
     return (
-        trained(phases._Imitation(CONFIG, recipe, 4), params, jax.tree.map(jnp.asarray, labelled)),
-        inference._infer_batch(CONFIG, "expand", 4, KEY, params, *BATCH),
-        inference._infer_batch(CONFIG, "bootstrap", 4, KEY, params, *BATCH),
+        trained(recipes.Imitation(CONFIG, recipe, 4), params, jax.tree.map(jnp.asarray, labelled)),
+        whole._decode_batch(CONFIG, "expand", 4, KEY, params, ONE, *BATCH),
+        whole._decode_batch(CONFIG, "bootstrap", 4, KEY, params, ONE, *BATCH),
         calibration._increments(CONFIG, KEY, params, *BATCH[:2]),
-        paths.follow(CONFIG, params, jnp.zeros(4, int), YS, make_cues(CONFIG, YS, INPUTS)),
     )
 
 
-def recordings():
-    params = random_params(FULL)
-    batch = chunks._ready(FULL, False, params, *BATCH, BATCH[2])
-    pasts = sampling._pasts(FULL, params, KEY[None], *BATCH)
+def recordings(config):
+    params, chunk, keys = random_params(config), chunks.Chunk(*BATCH), KEY[None]
+    memory, report = chunks.advance(
+        chunks.Filter(config, "merge", 3, False), params, ONE, keys, None, chunk
+    )
+    slots = merging._trace(None, (memory.state.log_weights, report.ancestors))[1]
+    along = filling._forward(config, False, True, params, None, chunk, slots)[1]
     return (
-        merging.filtered(FULL, 3, KEY, ONE, batch),
-        merging.predictions(FULL, merging.best_paths(FULL, 3, ONE, batch), batch),
-        sampling.draw(FULL, params, KEY[None], BATCH[1], pasts),
-        streaming._step(FULL, 3, KEY, params, None, YS[0], INPUTS[0])[1:],
+        merging._smooth(None, (keys, jnp.arange(4), report.summary, report.increment)),
+        filling._backward(config, params, None, along),
+        sampling.draw(config, params, keys, BATCH[1]),
     )
 
 
 def refinement():
     params, objective = random_params(FULL), refining.Refinement(FULL, 4, False, 2)
-    start = refining.Start(params, np.eye(4, dtype=np.float32), np.ones(3, np.float32))
-    episodes = gather([YS], [np.column_stack([INPUTS, -np.ones(4)])])
-    data = jax.tree.map(jnp.asarray, refining.Windows(start, episodes, np.int32([0]), COUNT, ONE))
-    change = refining.no_change(params)
-    return trained(objective, change, data), refining._mean_loss(
-        objective, change, data.order, data
-    )
-
-
-def autoregressions():
-    frames = em.Frames(YS, INPUTS, np.arange(4) == 0, np.zeros(4, int), np.full(4, -1))
-    problem, _ = em.pose_problem(frames, np.nan_to_num(YS), 2, True, 1)
-    return em.decode(problem, em.improve(problem, jnp.ones((4, 2)), ONE, COUNT), ONE)
+    origin = refining.Origin(params, np.eye(4, dtype=np.float32), np.ones(3, np.float32))
+    data = refining.windows(origin, gather([YS], [INPUTS]), np.full(4, -1), np.int32([0]), 1, ONE)
+    change, data = refining.no_change(params), jax.tree.map(jnp.asarray, data)
+    return trained(objective, change, data), refining.mean_loss(objective, data.order, data, change)
 
 
 def first_call(module, name, call):
@@ -142,15 +138,23 @@ def first_call(module, name, call):
 
 def first_guesses():
     rng = np.random.default_rng(0)
-    steps = phases.unlabelled(gather(np.float32(rng.normal(size=(9, 8, 2)))))
+    steps = pieces.as_steps(gather(np.float32(rng.normal(size=(9, 8, 2)))))
     steps = steps._replace(ys=np.float32(steps.ys), inputs=np.float32(steps.inputs))
-    frames = em.Frames(YS, INPUTS, np.arange(4) == 0, np.zeros(4, int), np.full(4, -1))
-    chain = em.Chain(np.zeros((1, 4, 2)), np.eye(2)[None], np.ones((2, 1)), np.eye(2))
+    frames = Frames(YS, INPUTS, np.arange(4) == 0, np.zeros(4, int), np.full(4, -1))
+    kinds = (
+        least_squares.LeastSquares(KINDS[1], 2, True),
+        gradient_steps.GradientSteps(Columns(KINDS[:2], 1)),
+    )
+    real, other = (Chains(frames, kind, 2) for kind in kinds)
     shapes = templates.Templates(rng, steps, 2)._seeded(steps.ys[0, :2])
+    draw = functools.partial(kinds[0].drawn, rng, frames, real.chain(None), np.zeros(4, int))
     jobs = [
         first_call(regressions, "_improve", regressions.Regressions(steps, 2).fresh(rng, 2)),
         first_call(templates, "improve", templates.Templates(rng, steps, 2).fresh(rng, 2)),
-        first_call(imputing, "_draw", lambda: imputing.drawn(rng, frames, chain, np.zeros(4, int))),
+        first_call(least_squares, "_draw", draw),
+        first_call(gradient_steps, "_pool", lambda: Chains(frames, kinds[1], 2)),
+        *(first_call(sticky, "improve", family.fresh(rng, 2)) for family in (real, other)),
+        lambda: sticky.decode(real._problem, jnp.zeros((4, 2)), jnp.eye(2)),
     ]
     return lambda: ([job() for job in jobs], semi_markov.without_tails(shapes, ONE / 2))
 
@@ -197,11 +201,10 @@ PROGRAMS = {
     "likelihood, relaxed": plain(likelihood, CONFIG, method="guided", temperature=1.0),
     "default recipe": functools.partial(rule_training, "default"),
     "paper's recipe": functools.partial(rule_training, "paper"),
+    "recordings": plain(recordings, FULL),
+    "other emissions": plain(recordings, OTHERS),
     "first guesses": first_guesses,
-    **{
-        x.__name__: plain(x)
-        for x in (short_episodes, recordings, refinement, autoregressions, handwriting)
-    },
+    **{x.__name__: plain(x) for x in (short_episodes, refinement, handwriting)},
     "experiments": plain(experiments),
 }
 pytestmark = pytest.mark.xdist_group("lowering")

@@ -34,10 +34,8 @@ def coded(
         asked: says, from a column's place and the number of columns, whether it holds symbols.
         known: the symbols of each such column, if they are not to be taken from `ys`.
     """
-    if (
-        not isinstance(ys, list | tuple | np.ndarray)
-        or (getattr(ys, "dtype", object) not in ("O", object)
-        and not _is_text(ys))
+    if not isinstance(ys, list | tuple | np.ndarray) or (
+        getattr(ys, "dtype", object) not in ("O", object) and not _is_text(ys)
     ):  # type: ignore[arg-type]
         return ys, {}
     arrays = [_as_array(x) for x in ys if not hasattr(x, "dtype") or x.dtype.kind in "UTO"]

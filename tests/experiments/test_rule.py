@@ -5,7 +5,7 @@ import pytest
 import compsmc
 from compsmc.cli import main
 from compsmc.experiments import harness, models, rule
-from compsmc.modular import inference
+from compsmc.modular.posterior.decoders import whole
 
 SMALL = {"test_episodes": 8}
 
@@ -14,7 +14,7 @@ SMALL = {"test_episodes": 8}
 @pytest.mark.optimised
 @pytest.mark.long
 def test_a_short_run_recovers_the_shifts_and_can_be_redrawn(run, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(inference, "_WIDTHS", (256,))  # each wider search is another compilation
+    monkeypatch.setattr(whole, "WIDTHS", (256,))  # each wider search is another compilation
     another_run = harness.checkpoint_dir(rule.Config(recipe="paper"), tmp_path)
     another_run.mkdir()
     metrics = run(rule, draw=False, steps=700, **SMALL)

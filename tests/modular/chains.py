@@ -1,11 +1,11 @@
 """Small AR-HMMs written into the recurrent model, and exact answers for them."""
 
 import numpy as np
-from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 import compsmc
 from compsmc import modular
+from compsmc.experiments import hidden_markov
 from compsmc.modular.model.embedding import embed
 from compsmc.modular.model.records import Chain
 
@@ -55,19 +55,7 @@ def log_densities(chain, ys):
 
 
 def forward_backward(densities, transitions=TRANSITIONS):
-    """Returns the log-likelihood, the filtered and smoothed probabilities, and Viterbi's path."""
-    moves, forward = np.log(transitions[:-1]), [np.log(transitions[-1]) + densities[0]]
-    best, backward = [forward[0]], [np.zeros(3)]
-    for now, later in zip(densities[1:], densities[:0:-1], strict=True):
-        forward.append(np.logaddexp.reduce(forward[-1][:, None] + moves) + now)
-        best.append((best[-1][:, None] + moves).max(axis=0) + now)
-        backward.append(np.logaddexp.reduce(moves + later + backward[-1], axis=1))
-    path = [best[-1].argmax()]
-    for scores in best[-2::-1]:
-        path.append((scores + moves[:, path[-1]]).argmax())
-    total = logsumexp(forward[-1])
-    filtered = np.exp(forward - logsumexp(forward, axis=1, keepdims=True))
-    return total, filtered, np.exp(np.add(forward, backward[::-1]) - total), path[::-1]
+    return hidden_markov.forward_backward(densities, transitions)
 
 
 def joint_gaussian(chain, path):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import compsmc
-from compsmc.modular import beginnings, searching
+from compsmc.modular.fitting import parts, resuming
 from compsmc.training import loop
 
 STORED = Path(__file__).parent / "stored/checkpoints1"
@@ -32,7 +32,7 @@ def test_a_folder_of_version_1_gives_its_model_without_searching_or_training(
     noise, tmp_path, monkeypatch
 ):
     folder = shutil.copytree(STORED / noise, tmp_path / "run")
-    monkeypatch.setattr(searching, "search", lambda *_: pytest.fail("It searched again."))
+    monkeypatch.setattr(parts, "choose", lambda *_: pytest.fail("It searched again."))
     monkeypatch.setattr(loop, "advance", lambda *_: pytest.fail("It trained again."))
     wanted = json.loads((STORED / "expected.json").read_text())[noise]
     np.testing.assert_allclose(summary(fit(noise, folder)), wanted, rtol=1e-4, atol=1e-5)
@@ -44,5 +44,5 @@ def test_a_cut_beginning_is_named_and_left_alone(tmp_path):
     path = tmp_path / "beginning.safetensors"
     path.write_bytes(content := (STORED / "diagonal" / path.name).read_bytes()[:-9])
     with pytest.raises(ValueError, match=r"beginning\.safetensors"):
-        beginnings.remembered(pytest.fail, tmp_path, {}, ())
+        resuming.remembered(pytest.fail, tmp_path, {}, ())
     assert path.read_bytes() == content

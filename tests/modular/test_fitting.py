@@ -65,7 +65,7 @@ def test_grow_adds_the_missing_operation_and_leaves_the_old_ones_alone(tmp_path)
     options = {"num_steps": 1200, "checkpoint_dir": tmp_path}
     grown, resumed = (compsmc.grow(old, **unlabelled(new), **options) for _ in range(2))
     chex.assert_trees_all_equal(resumed.params, grown.params)
-    assert grown.config.num_modules == 4
+    assert grown.config.num_modules == len(grown.baselines["ar_hmm"].weights) == 4
     modules = grown.params["modules"]
     kept = modules | {"cell": jax.tree.map(lambda stack: stack[:3], modules["cell"])}
     chex.assert_trees_all_equal(kept, old.params["modules"])
@@ -86,6 +86,10 @@ def test_awkward_data_give_a_finite_model_even_in_64_bit_mode(float64):
     chex.assert_tree_all_finite(model.params)
     (result,) = compsmc.infer(model, ys[:1], num_particles=8)
     assert np.isfinite(result.log_likelihood)
+    ys[0][7, 2] = 1e6  # in the constant column
+    (glitched,) = compsmc.infer(model, ys[:1], num_particles=8)
+    np.testing.assert_array_equal(glitched.smoothed, result.smoothed)
+    np.testing.assert_allclose(compsmc.sample(model, lengths=[9])[0].ys[:, 2], 0.1)
     np.testing.assert_allclose(result.smoothed.sum(axis=1), 1, rtol=1e-4)
 
 
@@ -99,6 +103,15 @@ def test_awkward_data_give_a_finite_model_even_in_64_bit_mode(float64):
         ({"reset": "yes"}, "`reset` must be True, False or None"),
         ({"method": "bootstrap"}, "`method` must be 'expand' or 'guided'"),
         ({"seed": -1}, "`seed`"),
+        ({"feedback": 17}, "`feedback` must be from 0 to 16"),
+        ({"emission": "normal"}, "`emission` must be 'gaussian', .* or an instance of Emission"),
+        ({"emission": {2: "poisson"}}, "`emission` names 2, but `ys` has the columns 0 to 1"),
+        ({"ys": [[[0], [2]]], "emission": "bernoulli"}, r"`ys\[0\]` is 2 at step 1, column 0"),
+        ({"ys": [[[0.5], [2]]], "emission": "categorical"}, r"is 0\.5 at step 0"),
+        ({"ys": [[[-1], [2]]], "emission": "poisson"}, "is -1 at step 0"),
+        ({"ys": [["a", "b"]]}, "holds text.*emission='categorical'"),
+        ({"groups": ["a", "b"]}, "`groups` must hold a name for each of the 1 episodes"),
+        ({"start": "scratch", "num_modules": None}, "needs `num_modules`"),
     ],
 )
 def test_mistakes_are_named(options, message):

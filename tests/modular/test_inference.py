@@ -105,6 +105,38 @@ def test_the_search_widens_until_a_gaps_hypotheses_fit():
         np.testing.assert_allclose(result.smoothed[:, 1], result.path, atol=1e-5)
 
 
+def counter():
+    """A model without feedback whose mean counts the steps, and so never forgets."""
+    cell = modular.Elman(1, "identity")
+    config = modular.Config(num_modules=1, output_size=1, module_cell=cell, gate_cell=cell)
+    params = random_params(config, scale=0)
+    for weights in (*params["modules"]["cell"].values(), params["modules"]["readout"]["kernel"]):
+        weights += 1
+    return compsmc.FittedModel(config, params), np.arange(1.0, 4401)[:, None]
+
+
+@pytest.mark.slow
+def test_no_result_depends_on_where_chunks_are_cut():
+    model, ys = counter()
+    (result,) = compsmc.infer(model, [ys], method="merge", num_particles=1)
+    np.testing.assert_array_equal(result.prediction, ys)
+    found = compsmc.score(model, [ys], num_particles=1).log_likelihood
+    assert found == pytest.approx(-np.log(2 * np.pi) / 2, abs=1e-4)
+    assert result.log_likelihood == pytest.approx(4400 * found)
+
+
+@pytest.mark.slow
+def test_all_of_a_long_start_counts():
+    model, ys = counter()
+    drawn = compsmc.sample(model, start=[ys, ys[:600]], lengths=[2, 2])
+    np.testing.assert_allclose([x.ys[:, 0] for x in drawn], [[4401, 4402], [601, 602]], atol=4)
+
+
+def test_an_episode_without_an_observation_is_named():
+    with pytest.warns(RuntimeWarning, match=r"No cell was observed in 1 of 2 .*`ys\[1\]`"):
+        compsmc.infer(MODEL, [YS, YS * np.nan], inputs=[INPUTS] * 2)
+
+
 def test_samples_follow_the_models_law():
     samples = compsmc.sample(MODEL, inputs=[INPUTS] * 10_000)
     log_prior, means = jax.device_get(enumerate_paths(MODEL.params, np.full_like(YS, np.nan)))

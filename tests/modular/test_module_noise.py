@@ -4,13 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.linalg import block_diag
 from scipy.stats import multivariate_normal
 
 import compsmc
 from compsmc import modular
-from compsmc.modular import chunks, noise
-from compsmc.modular.scaling import Scaling
+from compsmc.modular.model.outputs import kalman
 from compsmc.modular.model.records import Chain
+from compsmc.modular.posterior import chunks
+from compsmc.modular.scaling import Scaling
 from tests.modular.chains import (
     as_model,
     forward_backward,
@@ -52,7 +54,8 @@ def test_an_ar_hmm_gives_its_exact_answers_and_only_the_labels_are_tempered(temp
 
 @pytest.mark.slow
 def test_2000_frames_of_a_plain_hmm_in_chunks_match_forward_backward(monkeypatch):
-    monkeypatch.setattr(chunks, "_LENGTHS", (64, 512, 512))
+    monkeypatch.setattr(chunks, "_LENGTHS", (64, 512))
+    monkeypatch.setattr(chunks, "_BYTES_KEPT", 30_000)
     chain = random_chain(memory=0, full=False)
     ys = simulate(chain, 2000)[0]
     ys[700, 1] = np.nan
@@ -81,15 +84,57 @@ def test_with_one_module_in_use_gaps_are_marginalised_exactly():
 
 
 def test_gaps_are_filled_by_the_gaussian_conditional_along_the_path():
-    (result,) = compsmc.infer(MODEL, [GAPPY])
-    (mean, covariance), seen = joint_gaussian(CHAIN, result.path), ~np.isnan(GAPPY.ravel())
-    gain = covariance[:, seen] @ np.linalg.inv(covariance[np.ix_(seen, seen)])
-    assert len(set(result.path)) > 1
-    np.testing.assert_allclose(
-        result.filled.ravel(), mean + gain @ (GAPPY.ravel() - mean)[seen], atol=2e-3
-    )
+    # The second model goes round its modules, so its path is in no doubt.
+    turns = np.vstack([np.roll(np.eye(3), 1, axis=1), [1, 0, 0]]) + 1e-30
+    for chain in (CHAIN, CHAIN._replace(transitions=turns)):
+        ys = np.where(np.isnan(GAPPY), np.nan, simulate(chain, 60)[0])
+        (result,) = compsmc.infer(as_model(chain), [ys])
+        (mean, covariance), seen = joint_gaussian(chain, result.path), ~np.isnan(ys.ravel())
+        gain = covariance[:, seen] @ np.linalg.inv(covariance[np.ix_(seen, seen)])
+        assert len(set(result.path)) > 1
+        np.testing.assert_allclose(
+            result.filled.ravel(), mean + gain @ (ys.ravel() - mean)[seen], atol=2e-3
+        )
     variances = np.diag(covariance - gain @ covariance[seen])
     np.testing.assert_allclose(result.filled_sd.ravel() ** 2, variances, atol=2e-3)
+
+
+@pytest.mark.slow
+def test_error_bars_cover_the_truth_over_long_gaps_and_after_a_glitch():
+    chain = CHAIN._replace(
+        weights=CHAIN.weights * [[1], [1], [2]], covariance=CHAIN.covariance / 25
+    )
+    truth, hidden = simulate(chain, 500)[0], np.arange(500) % 25 >= 10
+    ys = np.where(hidden[:, None], np.nan, truth)
+    ys[202:205], ys[201, 0] = np.nan, 1e6
+    (result,) = compsmc.infer(as_model(chain), [ys])
+    deviations = np.abs(result.filled - truth) / (result.filled_sd + 1e-9)
+    assert 0.88 < np.mean(deviations[hidden] < 2) < 0.995
+    assert deviations[202:205].max() < 3
+    assert result.filled_sd[202:205].max() < 2 * truth.std()
+
+
+@pytest.mark.slow
+def test_two_past_outputs_are_carried_through_gaps_exactly():
+    one, rng = np.array([[1.2, 0.1], [0, 0.9]]), np.random.default_rng(0)
+    weights = np.tile(np.vstack([one, -0.5 * np.eye(2), [0.2, 0]]), (3, 1, 1))
+    chain = Chain(weights, CHAIN.covariance[[0] * 3], *CHAIN[2:])
+    # Each y is an affine map of a one, the two outputs before the first, and the noises.
+    roots = map(np.linalg.cholesky, [chain.before] * 2 + [chain.covariance[0]] * 60)
+    rows = list(block_diag(np.zeros((0, 1)), *roots).reshape(62, 2, -1))
+    for t in range(2, 62):
+        rows[t] = rows[t] + one.T @ rows[t - 1] - 0.5 * rows[t - 2]
+        rows[t][0, 0] += 0.2
+    mean, factor = np.vstack(rows[2:])[:, 0], np.vstack(rows[2:])[:, 1:]
+    full, covariance = mean + factor @ rng.standard_normal(124), factor @ factor.T
+    for seen in (np.ones(120, bool), ~np.isnan(GAPPY.ravel())):
+        (result,) = compsmc.infer(as_model(chain), [np.where(seen, full, np.nan).reshape(60, 2)])
+        exact = multivariate_normal(mean[seen], covariance[np.ix_(seen, seen)]).logpdf(full[seen])
+        assert result.log_likelihood == pytest.approx(exact, abs=0.02)
+    gain = covariance[:, seen] @ np.linalg.inv(covariance[np.ix_(seen, seen)])
+    np.testing.assert_allclose(result.filled.ravel(), mean + gain @ (full - mean)[seen], atol=5e-3)
+    drawn = np.array([x.ys.ravel() for x in compsmc.sample(as_model(chain), lengths=[3] * 8000)])
+    np.testing.assert_allclose(np.cov(drawn.T), covariance[:6, :6], atol=0.2)
 
 
 def test_a_long_gap_in_an_unstable_module_stays_finite():
@@ -102,8 +147,8 @@ def test_the_sweeps_derivative_matches_finite_differences(float64):
     rng, seen = np.random.default_rng(0), jnp.array([1.0, 0, 1, 0])
     root, change = jnp.asarray(rng.standard_normal((2, 4, 4)))
     covariance, change = root @ root.T + np.eye(4), change + change.T
-    found = jax.jvp(lambda x: noise.sweep(x, seen), (covariance,), (change,))[1]
-    above, below = (noise.sweep(covariance + x * change, seen) for x in (1e-6, -1e-6))
+    found = jax.jvp(lambda x: kalman.sweep(x, seen), (covariance,), (change,))[1]
+    above, below = (kalman.sweep(covariance + x * change, seen) for x in (1e-6, -1e-6))
     for tangent, high, low in zip(found, above, below, strict=True):
         np.testing.assert_allclose(tangent, (high - low) / 2e-6, atol=1e-6)
 

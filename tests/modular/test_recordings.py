@@ -10,7 +10,10 @@ import compsmc
 from compsmc.data import switching
 from compsmc.data.annotations import matched_accuracy
 from compsmc.data.episodes import gather
-from compsmc.modular.switching import pacing, starting, tempering
+from compsmc.modular.fitting import segments, tempering
+from compsmc.modular.fitting.starts import FromChain
+from compsmc.modular.fitting.starts.base import Brief
+from compsmc.modular.model.emissions.gaussian import Gaussian
 from tests.modular.chains import as_model, forward_backward, log_densities, random_chain, simulate
 
 pytestmark = pytest.mark.optimised
@@ -21,10 +24,10 @@ HMM = HMM._replace(weights=2 * HMM.weights)
 def start(ys, known=None, **options):
     episodes = gather([(ys - np.nanmean(ys, 0)) / np.nanstd(ys, 0)])
     known = np.full(len(ys), -1, np.int32) if known is None else known
-    defaults = {"number": 3, "segment_length": 10, "full": None, "tempering": None, "restarts": 2}
-    rng = np.random.default_rng(0)
-    found = starting.find_start(rng, episodes, known, **defaults | options, label=None)
-    return found, found.search.path(found.best)[np.argsort(found.rows)]
+    defaults = {"num_modules": 3, "segment_length": 10, "feedback": 1, "restarts": 2}
+    brief = Brief(episodes, known, None, Gaussian(), **defaults | options)
+    found = FromChain().find(np.random.default_rng(0), brief).chain
+    return found, found.family.path(found.best)[np.argsort(found.rows)]
 
 
 @pytest.mark.slow
@@ -33,7 +36,7 @@ def test_a_plain_hmm_is_fitted_untempered_and_smoothed_as_by_forward_backward():
     model = compsmc.fit([ys], num_modules=3, segment_length=11, reset=False, num_steps=300)
     (result,) = compsmc.infer(model, [ys])
     found, exact = result.smoothed, forward_backward(log_densities(HMM, ys))[2]
-    assert model.tempering == 1
+    assert (model.tempering, model.choices["feedback"]) == (1, 0)
     assert model.choices["mean_segment_found"] == round(2000 / len(result.segments), 1)
     assert (
         np.abs(found[:, np.argmax(exact.T @ found, axis=1)] - exact).sum(axis=1).mean() / 2 < 0.05
@@ -43,25 +46,46 @@ def test_a_plain_hmm_is_fitted_untempered_and_smoothed_as_by_forward_backward():
 @pytest.mark.slow
 def test_the_number_of_modules_is_found():
     ys, truth = simulate(HMM, 2000)
-    found, path = start(ys, number=None)
-    assert len(found.best.weights) == 3
+    found, path = start(ys, num_modules=None)
+    assert len(found.best.transitions) == 3
     assert matched_accuracy(path, truth) > 0.93
 
 
 @pytest.mark.parametrize("most", [32_000, 2000])
 def test_segment_length_sets_the_tempering_of_the_finished_model(most, monkeypatch):
-    monkeypatch.setattr(pacing, "_FRAMES", (most, most))
+    monkeypatch.setattr(segments, "_FRAMES", (most, most))
     ys = np.random.default_rng(0).standard_normal((4200, 2))
     ys = 6 * uniform_filter1d(ys, 9, axis=0)
     model, episodes = as_model(HMM, full=False), gather([ys])
     lengths = []
     for wanted, fixed in ((6, False), (40, False), (40, True)):
-        paced = pacing.paced(model, episodes, wanted, fixed, seed=0)
+        paced = segments.paced(model, episodes, wanted, fixed, seed=0)
         path = forward_backward(paced.tempering * log_densities(HMM, ys))[3]
         lengths.append(len(ys) / (np.count_nonzero(np.diff(path)) + 1))
         assert paced.choices["mean_segment_found"] == pytest.approx(lengths[-1], rel=0.2)
     assert lengths[0] == lengths[2] < 16
+    with pytest.warns(RuntimeWarning, match=r"Segments last \d+\.\d steps, where 100 were asked"):
+        segments.paced(model, episodes, 100, True, seed=0)
     assert 28 < lengths[1] < 55
+
+
+def test_a_module_of_one_step_blips_is_named():
+    ys = HMM.weights[np.where(np.arange(400) % 40 == 20, 2, np.arange(400) // 200), -1]
+    with pytest.warns(RuntimeWarning, match="mostly last a single step: 2"):
+        model = as_model(HMM._replace(covariance=HMM.covariance / 100), full=False)
+        segments.paced(model, gather([ys]), 20, True, seed=0)
+
+
+@pytest.mark.slow
+def test_grow_searches_under_the_tempering_of_training(monkeypatch):
+    def stop(self, rng, brief):
+        raise InterruptedError(brief.tempering)
+
+    ys = simulate(HMM, 640)[0]
+    model = as_model(HMM, full=False, tempering=0.125, choices={"training_tempering": 0.5})
+    monkeypatch.setattr(FromChain, "find", stop)
+    with pytest.raises(InterruptedError, match=r"0\.5"):
+        compsmc.grow(compsmc.calibrate(model, [ys]), [5 * ys])
 
 
 def test_anchors_fix_the_modules_numbers_even_among_gaps():
@@ -93,7 +117,7 @@ def test_the_frames_of_an_ar_hmm_are_not_taken_for_redundant(seed):
     for t, module in enumerate(truth):
         ys[t] = ys[t - 1] @ maps[module] + rng.normal(0, noise[module], 2)
     found, path = start(np.where(rng.random(ys.shape) < 0.03, np.nan, ys), segment_length=60)
-    assert found.search.tempering == 1
+    assert found.family.tempering == 1
     assert matched_accuracy(path, truth) > 0.97
 
 
@@ -130,7 +154,7 @@ def test_grow_adds_a_module_to_a_model_of_recordings(tmp_path, monkeypatch):
         kept = jax.tree.map(lambda stack: stack[:2], grown.params["modules"][part])
         chex.assert_trees_all_equal(kept, old.params["modules"][part])
     assert matched_accuracy(compsmc.infer(grown, [ys[-1500:]])[0].path, truth[-1500:]) > 0.85
-    monkeypatch.setattr(starting, "find_start", lambda *_, **__: pytest.fail("It searched again."))
+    monkeypatch.setattr(FromChain, "find", lambda *_, **__: pytest.fail("It searched again."))
     again = compsmc.grow(old, [ys[-1500:]], checkpoint_dir=tmp_path, **options)
     chex.assert_trees_all_equal(again.params, grown.params)
 
@@ -139,7 +163,8 @@ def test_grow_adds_a_module_to_a_model_of_recordings(tmp_path, monkeypatch):
     ("options", "message"),
     [
         ({"tempering": 0}, "`tempering` must be above 0"),
-        ({"tempering": 0.5, "reset": True}, "do not go with"),
+        ({"emission": "poisson", "noise": "diagonal"}, "`noise` goes only with"),
+        ({"gate": "markov", "transitions": "durations"}, "`transitions` goes only with"),
         ({"anchors": [[0, 1]]}, r"`anchors\[0\]` must have shape \(3,\)"),
         ({"anchors": [["a", "b", "c"]]}, "call for 3 modules, but there are only 2"),
         ({"anchors": [[0, 0.5, 1]]}, "whole numbers"),

@@ -55,7 +55,7 @@ def test_a_file_of_each_format_version_still_means_the_same(version):
 
 def test_version_3_keeps_its_names_and_baselines():
     model = compsmc.load(STORED / "version3.safetensors")
-    assert dataclasses.astuple(model.layout) == (
+    assert dataclasses.astuple(model.layout)[:6] == (
         ("a.x", "a.y"),
         ("u",),
         ("n",),
@@ -108,11 +108,16 @@ def test_a_well_formed_file_with_wrong_contents_is_refused(path, edit, message):
         compsmc.load(path)
 
 
+def test_a_part_of_ones_own_is_handed_to_load(path):
+    custom = random_model(dataclasses.replace(CONFIG, gate_cell=nn.GRUCell(2, gate_fn=nn.relu)))
+    compsmc.save(custom, path)
+    with pytest.raises(ValueError, match=r"compsmc\.load\(path, gate_cell=GRUCell"):
+        compsmc.load(path)
+    assert compsmc.load(path, gate_cell=nn.GRUCell(9, gate_fn=nn.relu)).config == custom.config
+
+
 def test_a_refused_save_leaves_the_old_file(path):
     before = path.read_bytes()
-    custom = random_model(dataclasses.replace(CONFIG, gate_cell=nn.GRUCell(2, gate_fn=nn.relu)))
-    with pytest.raises(ValueError, match="cannot describe this GRUCell"):
-        compsmc.save(custom, path)
     broken = random_model()
     broken.params["noise"]["log_scale"] = np.float32("nan")
     with pytest.raises(ValueError, match="log_scale does not hold finite"):

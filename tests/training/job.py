@@ -12,8 +12,8 @@ import numpy as np
 import compsmc
 from compsmc import recomp
 from compsmc.data.episodes import gather
-from compsmc.modular.fitting.resuming import Beginning, remembered
 from compsmc.modular.fitting.recipes import MarginalLikelihood, Recipe
+from compsmc.modular.fitting.resuming import Beginning, remembered
 from compsmc.training import loop
 from compsmc.training.files import write_json
 from compsmc.training.steps import advance, begin, loss_and_gradient

@@ -93,7 +93,7 @@ class LeastSquares(Regression):
         before = (ys.T @ ys + np.eye(size)) / (len(ys) + 1)
         basis = _Basis(pooled, root, before, ~filled.any(axis=0))
         data, module = jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), arrays)
-        return Posed(data, module, white, basis)
+        return Posed(data, module, white, basis, -np.log(np.diag(root)).sum())
 
     def regress(self, data: _Data, prior: Array, module: _Module, weights: Array) -> Any:  # type: ignore[override]
         size, rows, count = len(data.floor), data.rows, weights @ data.usable

@@ -25,12 +25,14 @@ class Posed(NamedTuple):
         pooled: the one module that fits all frames.
         features: [P, P] the map that whitens a frame's features.
         basis: whatever else turns modules into a `Chain`.
+        log_unit: what takes the M step's log-densities to the model's units, but for a constant.
     """
 
     data: PyTree
     pooled: PyTree
     features: np.ndarray
     basis: PyTree
+    log_unit: float = 0.0
 
 
 class Solution(NamedTuple):

@@ -106,9 +106,8 @@ class FromChain(Start):
     def find(self, rng: Rng, brief: Brief) -> Found:
         lags = brief.feedback
         if lags is None:
-            lags = choose_feedback(
-                brief, functools.partial(regression_for, brief), _GUESSED_NUMBER // 2
-            )
+            number = brief.num_modules or max(_GUESSED_NUMBER // 2, int(brief.known.max()) + 1)
+            lags = choose_feedback(brief, functools.partial(regression_for, brief), number)
         regression, guess = regression_for(brief, lags), brief.num_modules or _GUESSED_NUMBER
         size = regression.fed_back(brief.episodes.ys[:1]).shape[1]
         width = brief.episodes.inputs.shape[1] + (lags + 1) * size + 1

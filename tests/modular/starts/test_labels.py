@@ -4,9 +4,16 @@ from scipy.stats import ortho_group
 
 from compsmc.data import motor, rules
 from compsmc.experiments import scoring
-from compsmc.modular.labelling.guessing import guess_labels
-from compsmc.modular.labelling.search import Steps
-from compsmc.modular.labelling.successors import successors_matter
+from compsmc.modular.em.steps import Steps
+from compsmc.modular.fitting.starts import FromLabels
+from compsmc.modular.fitting.starts.base import Brief
+from compsmc.modular.fitting.successors import successors_matter
+
+
+def guess_labels(rng, steps, segment_length, number=None, reset=None):
+    return FromLabels().find(
+        rng, Brief(None, None, steps, None, number, segment_length, reset=reset)
+    )
 
 
 def steps_of(data, known=None):
@@ -17,7 +24,7 @@ def steps_of(data, known=None):
 
 
 def accuracy(guess, data):
-    paths = [row[:n] for row, n in zip(guess.steps.known, guess.steps.lengths, strict=True)]
+    paths = [row[:n] for row, n in zip(guess.labelled.known, guess.labelled.lengths, strict=True)]
     truth = data.paths[: len(paths)]
     return scoring.path_accuracy(paths, truth, scoring.matching_by_paths(paths, truth, 8))
 
@@ -53,7 +60,7 @@ def test_skills_are_counted_and_found_in_pieces_that_begin_anywhere():
     pieces = rules.Labelled(data.ys[:, 4:34], None, data.paths[:, 4:34], np.full(100, 30))
     guess = guess_labels(rng, steps_of(pieces), 4, reset=True)
     assert guess.number == 5
-    skipped = 30 - guess.steps.lengths
+    skipped = 30 - guess.labelled.lengths
     np.testing.assert_array_equal(skipped, np.argmax(np.diff(data.paths[:, 3:]) != 0, axis=1))
     truth = np.array([np.roll(row, -n) for row, n in zip(pieces.paths, skipped, strict=True)])
     assert accuracy(guess, pieces._replace(paths=truth)) > 0.99
@@ -91,3 +98,16 @@ def test_a_skill_that_ends_as_another_begins_stays_whole():
     skills[4, 2:] = skills[5, :3] + 0.04
     data = motor.episodes(rng, rng.choice(rules.split_tasks(rng)[0], 400), skills)
     assert accuracy(guess_labels(rng, steps_of(data), 4, 6, reset=True), data) > 0.99
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_two_skills_that_differ_by_little_are_told_apart():
+    rng, skills = np.random.default_rng(0), motor.standard_skills()
+    twin = skills[np.isnan(skills[:, 3, 0])][:1].copy()
+    twin[0, :3, 0] += motor.NOISE * np.array([2, 4, 8])
+    tasks = np.cumsum(rng.integers(1, 7, (2000, 3)), axis=1) % 7
+    data = motor.episodes(rng, tasks, np.concatenate([skills, twin]))
+    guess = guess_labels(rng, steps_of(data), 4, reset=True)
+    assert guess.number == 7
+    assert accuracy(guess, data) > 0.99
