@@ -17,6 +17,7 @@ from compsmc.modular.em.search import begin
 from compsmc.modular.em.sticky import Regression
 from compsmc.modular.fitting.starts.base import Brief
 from compsmc.modular.fitting.tempering import redundancy
+from compsmc.modular.model.emissions.gaussian import Gaussian
 
 _FRAMES = 4000
 _PSEUDO_FRAMES = 10.0
@@ -31,7 +32,7 @@ _FEWEST_ANCHORED_SEGMENTS = 20
 def _held_out(family: Chains, path: np.ndarray, number: int, folds: np.ndarray) -> np.ndarray:
     """Returns [S, N] each frame's log-densities under modules fitted to `path` in other folds."""
     masks, labels = (folds == np.unique(folds)[:, None])[..., None], np.eye(number)[path]
-    return sum(mask * family.run(labels * ~mask, 1).log_densities for mask in masks)
+    return np.sum([x * family.run(labels * ~x, 1).log_densities for x in masks], axis=0)
 
 
 def _halves(frames: Frames, path: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -114,15 +115,17 @@ def choose_feedback(brief: Brief, regression_for: Callable[[int], Regression], n
     if len(anchored) >= _FEWEST_ANCHORED_SEGMENTS:
         if _anchored_accuracy(family(0), known) > _anchored_accuracy(family(1), known) + 0.01:
             return 0
-    if (
-        not all(x.standardised for x in np.atleast_1d(brief.emission))
-        or fit(2) - fit(1) < _A_LAGS_WORTH
-    ):
+    if not isinstance(brief.emission, Gaussian) or fit(2) - fit(1) < _A_LAGS_WORTH:
         return int(fit(1) - fit(0) > _A_LAGS_WORTH / 4)
     tempered = (family(1).path(begin(rng, family(1), number)) for _ in range(_STARTS))
     if _drift(family(1), first := next(tempered), number) > _DRIFT:
         return 1
-    if np.mean([_lead([family(0), family(1)], x, number) for x in (first, *tempered)]) <= 1:
+    # Across episodes feedback has a real edge: it ignores an episode's own offset. Within one, the
+    # test flatters it, since it found the segments.
+    lead = np.mean([_lead([family(0), family(1)], x, number) for x in (first, *tempered)])
+    if lead <= (0 if frames.owner.max() else 2):
         return 0
+    if np.isnan(frames.ys).mean() > 0.01:  # cells drawn from one model would bias a test of another
+        return 1
     scores = family(2).regression.surprises(family(2).posed, family(2).run(np.eye(number)[path]))
     return 2 if redundancy(scores, length) == 1 and fit(3) - fit(2) < _A_LAGS_WORTH / 4 else 1
