@@ -18,11 +18,14 @@ EXPERIMENTS = {
     "recomp": "recomp",
     "omniglot": "omniglot",
     "comparison": "comparison",
+    "estimation": "estimation",
     "fit-benchmark": "benchmarks.fitting",
     "device-benchmark": "benchmarks.device",
     "scale-benchmark": "benchmarks.scale",
     "speed-benchmark": "benchmarks.speed",
     "gradient-benchmark": "benchmarks.gradients",
+    "reading-benchmark": "benchmarks.reading",
+    "dhaka-benchmark": "benchmarks.dhaka",
 }
 
 
@@ -72,11 +75,17 @@ def _model_command(commands: Any, name: str, summary: str, example: str) -> Any:
     if name != "fit":
         add("model", type=Path, metavar="MODEL", help="a file from `compsmc fit`")
     if name != "sample":
-        kinds = "CSV, TSV, DeepLabCut CSV, SLEAP CSV or HDF5, npy or npz"
+        kinds = "CSV, xlsx, Parquet, npy, npz or mat; or from DeepLabCut, SLEAP, Anipose or NWB"
         add("files", type=Path, nargs="+", metavar="FILE", help=kinds)
     later = "" if name == "fit" else "; a model from `compsmc fit` knows its own"
     add("--ignore", **_COLUMNS, help=f"columns or body points to leave out{later}")
     add("--inputs", **_COLUMNS, help=f"columns that drive the gate and the modules{later}")
+    found = "(default: found in the file, or as the model was fitted)"
+    add("--time", metavar="COL", help=f"the clock, or 'none' {found}")
+    if name != "sample":  # where it is short for --episodes
+        told = f"columns that tell episodes apart, 'none', or 'each' for arrays {found}"
+        add("--episode", type=_names, metavar="COL,...", help=told)
+    add("--rate", type=float, metavar="HZ", help=f"frames a second {found}")
     add(
         "--min-confidence",
         type=float,
@@ -146,6 +155,8 @@ def parser() -> argparse.ArgumentParser:
         commands, "report", "describe the modules in one page", example
     ).add_argument
     add("--out", type=Path, required=True, metavar="HTML", help="the page to write")
+    add("--labels", metavar="COL", help="a column of true labels, for a confusion matrix")
+    add("--tables", type=Path, metavar="DIR", help="also write the page's tables here, as CSV")
 
     summary = "reproduce a result, or run a benchmark"
     add = _command(commands, "experiment", summary, "rule --seeds 0,1,2").add_argument

@@ -14,7 +14,7 @@ from compsmc.data.recordings import Layout, Recordings
 from compsmc.data.writing import write_table
 from compsmc.modular.fitted import FittedModel
 from compsmc.modular.inference import Inference
-from compsmc.modular.sampling import STEPS_RECALLED, check_steps
+from compsmc.modular.sampling import check_steps
 from compsmc.training.files import atomically, write_json
 
 _FRAMES_DRAWN = 500
@@ -24,8 +24,8 @@ _SEGMENT_FORMATS = {
     "frames": "%d",
     "module": "%d",
     "name": "%s",
-    "probability": "%.4f",
-    "tempering": "%g",
+    "probability": "%.6f",
+    "tempering": "%r",
 }
 
 
@@ -56,16 +56,10 @@ def _check_outputs(arguments: Namespace, *outputs: Path | None) -> None:
 
 def _read(arguments: Namespace, files: list[Path], **options: object) -> Recordings:
     options = {"ignore": arguments.ignore, "inputs": arguments.inputs} | options
-    options |= {"min_confidence": arguments.min_confidence, "progress": not arguments.quiet}
-    data = compsmc.read(files, **options)  # type: ignore[arg-type]
-    frames, columns = sum(map(len, data.ys)), data.layout.columns
-    missing = sum(np.isnan(y).sum() for y in data.ys) / (frames * len(columns))
-    _say(
-        arguments,
-        f"{len(data.ys):,} episodes, {frames:,} frames, {missing:.1%} of cells missing, "
-        f"{len(columns)} columns: {', '.join(columns[:12])}{', ...' * (len(columns) > 12)}",
-    )
-    return data
+    options |= {
+        x: getattr(arguments, x, None) for x in ("min_confidence", "time", "episode", "rate")
+    }
+    return compsmc.read(files, progress=not arguments.quiet, **options)  # type: ignore[arg-type]
 
 
 def _write(
@@ -82,6 +76,22 @@ def _write(
 
 def _columns(model: FittedModel) -> Sequence[str]:
     return model.layout.columns if model.layout else list(map(str, range(model.config.output_size)))
+
+
+def _formats(model: FittedModel) -> list[tuple[str, str]]:
+    """Returns how to write each column of y: as a symbol, or with all its digits."""
+    symbols = dict(model.layout.symbols if model.layout else ())
+    return [(name, "%s" if name in symbols else "%r") for name in _columns(model)]
+
+
+def _spelled(model: FittedModel, ys: np.ndarray) -> list[np.ndarray]:
+    """Returns the columns of `ys` [T, D], with text for the codes of symbols."""
+    symbols, columns = dict(model.layout.symbols if model.layout else ()), list(ys.T)
+    for place, name in enumerate(_columns(model)):
+        if name in symbols:
+            codes = np.nan_to_num(columns[place], nan=-1).round().astype(int)
+            columns[place] = np.array([*symbols[name], ""], object)[codes]
+    return columns
 
 
 def fit(arguments: Namespace) -> None:
@@ -135,9 +145,8 @@ def infer(arguments: Namespace) -> None:
     _write(arguments, segments, _SEGMENT_FORMATS.items(), runs)
     # An earlier run's file would otherwise stay beside labels that it does not belong to.
     if arguments.filled or filled.exists() or any(np.isnan(y).any() for y in data.ys):
-        names = _columns(model)
-        both = [(name, "%.12g") for name in names] + [(f"{name}.sd", "%.4g") for name in names]
-        values = ((name, [t, *r.filled.T, *r.filled_sd.T]) for name, t, r in rows)
+        both = _formats(model) + [(f"{name}.sd", "%.9g") for name in _columns(model)]
+        values = ((name, [t, *_spelled(model, r.filled), *r.filled_sd.T]) for name, t, r in rows)
         _write(arguments, filled, [("t", "%r"), *both], values)
     _say(arguments, f"The labels were found with tempering {results[0].tempering:g}.")
 
@@ -171,20 +180,19 @@ def _drives(arguments: Namespace, model: FittedModel) -> list[np.ndarray] | None
     names = model.layout.inputs if model.layout else tuple(arguments.inputs)
     if not names:
         raise ValueError("This model has no column names. Name its inputs with --inputs.")
-    data = _read(arguments, arguments.drive, layout=Layout(columns=names, inputs=names), inputs=())
+    kept = ("time", "episode", "rate", "groups") if model.layout else ()
+    layout = Layout(columns=names, inputs=names, **{x: getattr(model.layout, x) for x in kept})
+    data = _read(arguments, arguments.drive, layout=layout, inputs=())
     if arguments.frames and min(map(len, data.ys)) < arguments.frames:
         raise ValueError(f"An episode of --drive has fewer than {arguments.frames} frames.")
     return [x[: arguments.frames] for x in data.ys]
 
 
 def _repeated(start: Recordings, sources: np.ndarray) -> Recordings:
-    """Returns as much of the episodes `sources` as a forecast recalls."""
-
-    def ends(episodes: list[np.ndarray]) -> list[np.ndarray]:
-        return [episodes[source][-STEPS_RECALLED:] for source in sources]
-
-    names, inputs = [start.names[source] for source in sources], start.inputs and ends(start.inputs)
-    return Recordings(names, ends(start.times), ends(start.ys), inputs, None, start.layout)
+    """Returns the episodes `sources`, which share their arrays with `start`."""
+    fields = {name: getattr(start, name) for name in ("names", "times", "ys", "inputs", "groups")}
+    picked = {name: items and [items[i] for i in sources] for name, items in fields.items()}
+    return dataclasses.replace(start, labels=None, **picked)
 
 
 def sample(arguments: Namespace) -> None:
@@ -212,21 +220,25 @@ def sample(arguments: Namespace) -> None:
         name, times = str(number), np.arange(len(drawn[number].path))
         if start:
             before = start.times[source]
-            step = np.diff(before[-2:]).sum() or 1
+            gaps = np.diff(before)  # of a rounded clock, no single one is the step
+            step = 1 if not len(gaps) else gaps.mean() if np.ptp(gaps) else gaps[0]
             name, times = f"{start.names[source]}/{number % each}", before[-1] + step * (times + 1)
         inputs = drives[source].T if drives else ()
-        return name, [times, *drawn[number].ys.T, *inputs, drawn[number].path]
+        return name, [times, *_spelled(model, drawn[number].ys), *inputs, drawn[number].path]
 
     inputs = (model.layout.inputs if model.layout else arguments.inputs) if drives else ()
-    values = [(name, "%.8g") for name in (*_columns(model), *inputs)]
-    formats = [("t", "%r"), *values, ("module", "%d")]
+    formats = [("t", "%r"), *_formats(model), *((name, "%r") for name in inputs), ("module", "%d")]
     _write(arguments, arguments.out, formats, (rows(*pair) for pair in enumerate(sources.tolist())))
 
 
 def report(arguments: Namespace) -> None:
     """Writes the page."""
-    _check_outputs(arguments, arguments.out)
+    from compsmc.plot.reporting import TABLES  # matplotlib is slow to import
+
+    tables = [arguments.tables / f"{name}.csv" for name in TABLES if arguments.tables]
+    _check_outputs(arguments, arguments.out, *tables)
     model = _load(arguments.model)
-    data = _read(arguments, arguments.files, layout=model.layout)
-    compsmc.report(model, data, arguments.out, seed=arguments.seed, progress=not arguments.quiet)
+    data = _read(arguments, arguments.files, layout=model.layout, labels=arguments.labels)
+    options = {"tables": arguments.tables, "seed": arguments.seed, "progress": not arguments.quiet}
+    compsmc.report(model, data, arguments.out, **options)
     _say(arguments, f"Wrote {arguments.out}")

@@ -1,5 +1,6 @@
 """Episodes of any lengths: checked once, then stored end to end."""
 
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,10 @@ class Episodes(NamedTuple):
 
 
 def _split(name: str, given: Any, lengths: Any) -> list[Any]:
-    """Returns one item an episode, from a list or from a padded array."""
+    """Returns one item an episode, from a list, a padded array, or a plain vector."""
+    numbers = isinstance(given, list | tuple) and given and isinstance(given[0], Real)
+    if numbers or (len(getattr(given, "shape", ())) == 1 and given.dtype != object):
+        given = [given]
     if hasattr(given, "shape"):
         if len(given.shape) != 3:
             raise ValueError(
@@ -65,9 +69,9 @@ def _table(place: str, episode: Any, gaps_allowed: bool) -> np.ndarray:
         table = np.ma.filled(np.asanyarray(episode, dtype=np.float64), np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"`{place}` is not a table of real numbers: {error}.") from error
+    table = table[:, None] if table.ndim == 1 else table
     if table.ndim != 2:
-        hint = " For one column, use episode[:, None]." if table.ndim == 1 else ""
-        raise ValueError(f"`{place}` must have shape [T, D], not {table.shape}.{hint}")
+        raise ValueError(f"`{place}` must have shape [T, D] or [T], not {table.shape}.")
     if table.size == 0:
         raise ValueError(f"`{place}` is empty: it has shape {table.shape}.")
     if table.shape[1] > MAX_COLUMNS:

@@ -1,6 +1,7 @@
 """Episodes with names: what `read` returns, and how their columns were laid out."""
 
 import dataclasses
+import operator
 
 import numpy as np
 
@@ -13,7 +14,9 @@ class Layout:
         columns: the names of the D columns of y.
         inputs: the names of the U input columns.
         ignored: the columns that were left out.
-        min_confidence, centre, heading: as given to `read`.
+        min_confidence, centre, heading, time, episode, rate, groups: as given to `read`.
+        centred_axes: "xyz" if `centre` moved the points in depth too.
+        symbols: each column of symbols, with its vocabulary. A symbol's code is its place there.
     """
 
     columns: tuple[str, ...]
@@ -22,6 +25,12 @@ class Layout:
     min_confidence: float | None = None
     centre: str | None = None
     heading: tuple[str, ...] | None = None
+    centred_axes: str = "xy"
+    time: str | None = None
+    episode: tuple[str, ...] | None = None
+    rate: float | None = None
+    groups: str | None = None
+    symbols: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
 
 def name_key(name: str) -> str:
@@ -55,10 +64,12 @@ class Recordings:
     Attributes:
         names: [B]
         times: B arrays [T], each frame's `t`. Frames that a file leaves out are here, as gaps.
-        ys: B arrays [T, D], NaN where missing.
+        ys: B arrays [T, D], NaN where missing. A symbol is its code in `layout.symbols`.
         inputs: B arrays [T, U], or None.
         labels: B arrays [T] of text, empty where a frame has no label; or None.
         layout: the columns' names.
+        rate: frames a second, if that was given, or all the files tell it.
+        groups: [B] each episode's animal or session, or None.
     """
 
     names: list[str]
@@ -67,12 +78,15 @@ class Recordings:
     inputs: list[np.ndarray] | None = dataclasses.field(repr=False)
     labels: list[np.ndarray] | None = dataclasses.field(repr=False)
     layout: Layout
+    rate: float | None = dataclasses.field(default=None, kw_only=True)
+    groups: list[str] | None = dataclasses.field(default=None, repr=False)
 
     def laid_out(self, layout: Layout) -> "Recordings":
-        """Returns the columns that `layout` names, in its order."""
+        """Returns the columns that `layout` names, in its order, and symbols by its codes."""
         if layout == self.layout:
             return self
-        if (layout.centre, layout.heading) != (self.layout.centre, self.layout.heading):
+        pose = operator.attrgetter("centre", "heading", "centred_axes")
+        if pose(layout) != pose(self.layout):
             raise ValueError(
                 "These recordings were not centred and turned as the model's were. "
                 "Read them with `layout=model.layout`."
@@ -81,9 +95,31 @@ class Recordings:
             raise ValueError("The model takes inputs. Read the files with `layout=model.layout`.")
         outputs = places(layout.columns, self.layout.columns, "The data")
         inputs = places(layout.inputs, self.layout.inputs, "The data's inputs")
-        return dataclasses.replace(
-            self,
-            ys=[y[:, outputs] for y in self.ys],
-            inputs=[x[:, inputs] for x in self.inputs or ()] if inputs else None,
-            layout=layout,
-        )
+        ys, ours, theirs = [y[:, outputs] for y in self.ys], self.layout.symbols, layout.symbols
+        for place, (name, source) in enumerate(zip(layout.columns, outputs, strict=True)):
+            old, new = dict(ours).get(self.layout.columns[source]), dict(theirs).get(name)
+            if (old is None) != (new is None):
+                raise ValueError(
+                    f"The column {name!r} must hold {'numbers' if new is None else 'symbols'}, as "
+                    "the model's did. Read the files with `layout=model.layout`."
+                )
+            if old is not None and new is not None:
+                self._recode([y[:, place] for y in ys], name, old, new)
+        drives = [x[:, inputs] for x in self.inputs or ()] if inputs else None
+        return dataclasses.replace(self, ys=ys, inputs=drives, layout=layout)
+
+    def _recode(
+        self, columns: list[np.ndarray], name: str, old: tuple[str, ...], new: tuple[str, ...]
+    ) -> None:
+        """Changes each episode's column [T], in place, from one vocabulary to another."""
+        known = {symbol: code for code, symbol in enumerate(new)}
+        codes = np.array([known.get(symbol, -1) for symbol in old])
+        for episode, column in zip(self.names, columns, strict=True):
+            frames = np.flatnonzero(~np.isnan(column))
+            found = column[frames].astype(int)
+            for place in np.flatnonzero(codes[found] < 0)[:1]:
+                raise ValueError(
+                    f"Episode {episode!r}, frame {frames[place]}, column {name!r}: the model has "
+                    f"no symbol {old[found[place]]!r}."
+                )
+            column[frames] = codes[found]

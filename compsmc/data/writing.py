@@ -1,7 +1,9 @@
 """CSV files whose text stays text in a spreadsheet."""
 
 import csv
+import functools
 import io
+import re
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
@@ -9,17 +11,27 @@ import numpy as np
 
 _ROWS_AT_ONCE = 2**14
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_HARMLESS = re.compile(r"[-+](\d*\.?\d+)?")
 
 
+@functools.lru_cache(2**12)
 def _cell(text: str) -> str:
     """Returns `text` quoted for CSV, behind an apostrophe if a spreadsheet would run it."""
-    if text.lstrip(" ").startswith(_FORMULA_STARTS) and not text[1:].isdecimal():
+    if text.lstrip(" ").startswith(_FORMULA_STARTS) and not _HARMLESS.fullmatch(text):
         text = "'" + text
     line = io.StringIO()
     # A spreadsheet that splits at semicolons or tabs must not find a formula behind one.
     risky = any(mark in text for mark in ";\t")
     csv.writer(line, quoting=csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL).writerow([text, 0])
     return line.getvalue().rpartition(",")[0]
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    """Returns a small table, with all its numbers' digits and nothing for a NaN."""
+    cells = (
+        [_cell(x) if isinstance(x, str) else str(x) * bool(x == x) for x in row] for row in rows
+    )
+    return "".join(",".join(row) + "\n" for row in cells)
 
 
 def write_table(

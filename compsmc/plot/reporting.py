@@ -1,31 +1,34 @@
-"""One self-contained HTML page about a model and some recordings. It holds no script."""
+"""One self-contained HTML page about a model and some recordings, with its tables as CSV."""
 
-import base64
-import html
-import io
 import os
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.colors import to_hex
-from matplotlib.figure import Figure
 from tqdm.auto import tqdm
 
-from compsmc.data.readers.pose import points_among
-from compsmc.data.recordings import Recordings
-from compsmc.modular.fitted import FittedModel, matched, scalings
-from compsmc.modular.inference import Inference, infer
+from compsmc.data.annotations import numbered
+from compsmc.data.arguments import positive
+from compsmc.data.frames import as_recordings
+from compsmc.data.recordings import Layout, Recordings
+from compsmc.data.writing import csv_text
+from compsmc.modular.fitted import FittedModel, matched
+from compsmc.modular.inference import infer
 from compsmc.modular.novelty import NOVEL
-from compsmc.plot import segments
+from compsmc.plot import poses, segments
+from compsmc.plot.page import Markup, download, image, page, table, tag
+from compsmc.plot.tallies import Tallies
 from compsmc.training.files import atomically
 
+TABLES = ("modules", "segments", "examples", "transitions", "confusion", "episodes", "model")
 _MOST_DRAWN = 20
 _MOST_LISTED = 1000
 _MOST_COLUMNS = 32
+_MOST_IN_EXAMPLES = 12
+_MOST_LABELS = 60
 _CLOSE_UP = 1000
 _LONGEST_EXAMPLE = 300
 _FIGURE_STYLE: Any = {
@@ -38,164 +41,133 @@ _FIGURE_STYLE: Any = {
     "text.parse_math": False,
     "text.usetex": False,
 }
-_PAGE = """<!doctype html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
- content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>compsmc report</title>
-<style>
-body {{ font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff;
- max-width: 1100px; margin: 2em auto; padding: 0 1em; overflow-wrap: break-word }}
-h2 {{ border-bottom: 1px solid #ddd; margin-top: 1.8em }}
-h3 {{ margin: 1em 0 0; font-size: 1em }}
-img {{ max-width: 100% }}
-table {{ border-collapse: collapse; display: block; overflow-x: auto }}
-th, td {{ padding: .2em 1.2em .2em 0; text-align: left; border-bottom: 1px solid #eee }}
-.cards {{ display: flex; flex-wrap: wrap; gap: 0 2em }}
-.swatch {{ display: inline-block; width: .9em; height: .9em; margin-right: .4em }}
-nav a {{ margin-right: 1em }}
-</style></head><body>
-<h1>Modules in your recordings</h1>
-<nav><a href="#modules">Modules</a> <a href="#grammar">Grammar</a>
-<a href="#episodes">Episodes</a> <a href="#model">Model</a></nav>
-{}
-</body></html>
-"""
 
 
-class _Markup(str):
-    """Text that is HTML already. All other text is escaped."""
+def _short(name: str, most: int = 30) -> str:
+    return "".join(filter(str.isprintable, name))[:most]
 
 
-def _tag(name: str, *parts: object, attributes: str = "") -> _Markup:
-    inner = "".join(x if isinstance(x, _Markup) else html.escape(str(x)) for x in parts)
-    return _Markup(f"<{name}{attributes}>{inner}</{name}>")
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> _Markup:
-    top = _tag("tr", *(_tag("th", name) for name in header))
-    return _tag("table", top, *(_tag("tr", *(_tag("td", x) for x in row)) for row in rows))
-
-
-def _image(figure: Figure, description: str) -> _Markup:
-    drawn = io.BytesIO()
-    # The browser sets the text, so a glyph that matplotlib's font lacks does no harm.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(drawn, format="svg", dpi=160, metadata={"Date": None})
-    source = "data:image/svg+xml;base64," + base64.b64encode(drawn.getvalue()).decode()
-    return _Markup(f'<img src="{source}" alt="{html.escape(description)}">')
-
-
-def _title(model: FittedModel, module: int) -> _Markup:
+def _title(found: Tallies, module: int) -> Markup:
     colour = to_hex(tuple(segments.colours(module + 1)[module]))
-    swatch = _tag("span", attributes=f' class="swatch" style="background: {colour}"')
-    return _tag("span", swatch, module, *(f" {x}" for x in model.module_names[module : module + 1]))
+    swatch = tag("span", attributes=f' class="swatch" style="background: {colour}"')
+    return tag("span", swatch, f"{module} {found.module_names[module]}".strip())
 
 
-def _modules(
-    model: FittedModel, ys: list[np.ndarray], results: list[Inference], columns: Sequence[str]
-) -> Iterator[_Markup]:
-    number = model.config.num_modules
-    runs = [result.segments for result in results]
-    owners = np.repeat(np.arange(len(runs)), list(map(len, runs)))
-    first, after, modules = np.concatenate(runs).T
-    lengths, switches = after - first, np.zeros((number, number), int)
-    within = owners[1:] == owners[:-1]
-    np.add.at(switches, (modules[:-1][within], modules[1:][within]), 1)
-    usage = np.bincount(modules, lengths, number) / lengths.sum()
-    seen = [
-        np.add.reduceat(
-            (~np.isnan(y)).mean(axis=1) * r.smoothed[np.arange(len(y)), r.path], x[:, 0]
-        )
-        for y, r, x in zip(ys, results, runs, strict=True)
-    ]
-    clarity = np.concatenate(seen) / lengths
-    points = [(axes["x"], axes["y"]) for axes in points_among(columns).values()]
-    longest = int(np.ceil(np.quantile(lengths, 0.99)))
+def _section(name: str, files: dict[str, str], *tables: str) -> Iterator[Markup]:
+    yield tag("h2", name, attributes=f' id="{name.lower()}"')
+    yield tag("p", *(download(f"{x}.csv", files[x]) for x in tables))
 
-    rows, cards = [], []
-    for module in range(number):
-        own, title = np.flatnonzero(modules == module), _title(model, module)
+
+def _card(found: Tallies, module: int, body: poses.Body | None) -> Iterator[Markup]:
+    data, own = found.data, np.flatnonzero(found.modules == module)
+    columns, symbols = data.layout.columns, dict(data.layout.symbols)
+    shown = [i for i, name in enumerate(columns) if name not in symbols][:_MOST_IN_EXAMPLES]
+    chosen = {found.place(x): found.values(x)[:_LONGEST_EXAMPLE] for x in found.examples(module)}
+    lines = {x: ((y - found.mean) / found.spread)[:, shown] for x, y in chosen.items() if shown}
+    names, colour = [_short(columns[i], 20) for i in shown], segments.colours(module + 1)[module]
+    longest = int(np.ceil(np.quantile(found.lengths, 0.99)))
+    figure = segments.module_card(found.lengths[own], longest, lines, names, data.rate, colour)
+    yield tag("h3", _title(found, module))
+    yield image(figure, f"Durations and examples of module {module}")
+    if symbols:
+
+        def spelled(y: np.ndarray, name: str) -> str:
+            codes = y[:60, columns.index(name)]
+            return " ".join("·" if np.isnan(x) else symbols[name][int(x)] for x in codes)
+
+        rows = ([place, *(spelled(y, name) for name in symbols)] for place, y in chosen.items())
+        yield table(["example", *symbols], rows)
+    if body:
+        motion = poses.typical_motion(body, list(map(found.values, own)))
+        yield image(poses.stick_figures(body, motion, colour), f"The motion of module {module}")
+
+
+def _modules(found: Tallies, files: dict[str, str], body: poses.Body | None) -> Iterator[Markup]:
+    rate, rows = found.data.rate, []
+    for module, switches in enumerate(found.switches):
+        own, title = np.flatnonzero(found.modules == module), _title(found, module)
         if not len(own):
             rows.append([title, "never used", 0, "", "", ""])
             continue
-        usual, spread = np.median(lengths[own]), np.quantile(lengths[own], [0.25, 0.75])
-        next_ones = [
-            k for k in np.argsort(-switches[module], kind="stable")[:4] if switches[module, k]
-        ]
-        rows.append(
-            [
-                *(title, f"{usage[module]:.1%}", f"{len(own):,}"),
-                f"{usual:.0f} ({spread[0]:.0f} to {spread[1]:.0f})",
-                len(set(owners[own])),
-                ", ".join(
-                    f"{k} ({switches[module, k]:,}\N{MULTIPLICATION SIGN})" for k in next_ones
-                ),
-            ]
-        )
-        best = own[np.argmax(clarity[own] - 0.2 * np.abs(np.log(lengths[own] / usual)))]
-        example = ys[owners[best]][first[best] : after[best]][:_LONGEST_EXAMPLE]
-        scaled = scalings(model)[0].apply(example)[:, :_MOST_COLUMNS]
-        colour = segments.colours(number)[module]
-        figure = segments.module_card(lengths[own], longest, example, scaled, points, colour)
-        about = f"Durations and a typical segment of module {module}"
-        cards.append(_tag("div", _tag("h3", title), _image(figure, about)))
-    yield _tag("h2", "Modules", attributes=' id="modules"')
-    header = "module", "usage", "segments", "median duration (quartiles)", "episodes", "followed by"
-    yield _table(header, rows)
-    yield _tag(
+        spans = np.quantile(found.lengths[own], [0.5, 0.25, 0.75]) / (rate or 1)
+        usual, low, high = (f"{x:,.0f}" if x >= 100 or not rate else f"{x:.3g}" for x in spans)
+        after = [k for k in np.argsort(-switches, kind="stable")[:4] if switches[k]]
+        exits = ", ".join(f"{k} ({switches[k]:,}\N{MULTIPLICATION SIGN})" for k in after)
+        counts = f"{found.usage[module]:.1%}", f"{len(own):,}", f"{usual} ({low} to {high})"
+        rows.append([title, *counts, len(set(found.owners[own])), exits])
+    yield from _section("Modules", files, "modules", "segments", "examples")
+    duration = f"median {'seconds' if rate else 'frames'} (quartiles)"
+    yield table(["module", "usage", "segments", duration, "episodes", "followed by"], rows)
+    yield tag(
         "p",
-        "A typical segment is a well-observed, clearly labelled one of about the median duration, "
-        "with a line for each column. A histogram's last bar holds all longer segments too.",
+        "Examples are well-observed, clearly labelled segments of about the median duration, from "
+        f"different episodes where there are some. They show the first {_MOST_IN_EXAMPLES} columns, "
+        "scaled over these recordings. A histogram's last bar holds all longer segments too.",
+        " A stick figure is the median pose of a module's segments, in x and y, once they are "
+        "aligned. Its sticks join the points that stay closest together." * bool(body),
     )
-    yield _tag("div", *cards, attributes=' class="cards"')
-    yield _tag("h2", "Grammar", attributes=' id="grammar"')
-    yield _tag(
+    for module in np.flatnonzero(found.usage):
+        yield tag("div", *_card(found, module, body))
+
+
+def _grammar(found: Tallies, files: dict[str, str]) -> Iterator[Markup]:
+    yield from _section("Grammar", files, "transitions")
+    yield tag(
         "p",
         "A disc grows with a module's usage, and an arrow with the number of switches in these "
-        "recordings. Arrows for less than 8% of a module's exits are left out.",
+        "recordings. The number on an arrow is its share of the module's exits. Arrows for less "
+        "than 8% are left out, though not from the table.",
     )
-    yield _image(segments.grammar(switches, usage), "The modules and their switches, as a graph")
+    figure = segments.grammar(found.switches, found.usage)
+    yield image(figure, "The modules and their switches, as a graph")
 
 
-def _episodes(
-    model: FittedModel,
-    data: Sequence[tuple[str, np.ndarray, np.ndarray, Inference]],
-    columns: Sequence[str],
-) -> Iterator[_Markup]:
-    yield _tag("h2", "Episodes", attributes=' id="episodes"')
-    header = "episode", "frames", "missing cells", "segments", "log-likelihood a frame", "novelty"
-    rows = (
-        [
-            *(name, f"{len(y):,}", f"{np.isnan(y).mean():.1%}", f"{len(r.segments):,}"),
-            f"{r.log_likelihood / max(np.sum(~np.isnan(y).all(axis=1)), 1):.2f}",
-            "unknown"
-            if np.isnan(r.novelty)
-            else f"{r.novelty:.2f}" + ", unlike the training data" * (r.novelty > NOVEL),
-        ]
-        for name, _, y, r in data[:_MOST_LISTED]
+def _labels(counts: np.ndarray, names: list[str], files: dict[str, str]) -> Iterator[Markup]:
+    yield from _section("Labels", files, "confusion")
+    yield tag(
+        "p",
+        "Each cell counts the labelled frames that a module took, and is shaded by its share of "
+        "the row. Modules are in the order of the labels that they match best.",
+        f" The first {_MOST_LABELS} labels are drawn." * (len(names) > _MOST_LABELS),
     )
-    yield _table(header, rows)
+    figure = segments.confusion(counts[:_MOST_LABELS], list(map(_short, names[:_MOST_LABELS])))
+    yield image(figure, "Frames by label and module")
+
+
+def _episodes(found: Tallies, files: dict[str, str]) -> Iterator[Markup]:
+    data, columns = found.data, found.data.layout.columns
+    yield from _section("Episodes", files, "episodes")
+    header = ["episode", "frames", "seconds", "missing cells", "segments"]
+    rows = [[*header, "log-likelihood a frame", "novelty"]]
+    for name, frames, seconds, missing, count, nats, novelty in found.episodes()[:_MOST_LISTED]:
+        odd = f"{novelty:.2f}" + ", unlike the training data" * (novelty > NOVEL)
+        sizes = f"{frames:,}", f"{seconds:,.1f}", f"{missing:.1%}", f"{count:,}"
+        rows.append([name, *sizes, f"{nats:.2f}", "unknown" if np.isnan(novelty) else odd])
+    rows = rows if data.rate else [row[:2] + row[3:] for row in rows]
+    yield table(rows[0], rows[1:])
     for count, most, what in (
-        (len(data), _MOST_LISTED, "episodes are listed"),
-        (len(data), _MOST_DRAWN, "episodes are drawn"),
+        (len(data.ys), _MOST_LISTED, "episodes are listed"),
+        (len(data.ys), _MOST_DRAWN, "episodes are drawn"),
         (len(columns), _MOST_COLUMNS, "columns are drawn"),
     ):
         if count > most:
-            yield _tag("p", f"The first {most:,} of {count:,} {what}.")
-    names = ["".join(filter(str.isprintable, name))[:30] for name in columns[:_MOST_COLUMNS]]
-    for name, times, y, result in data[:_MOST_DRAWN]:
+            yield tag("p", f"The first {most:,} of {count:,} {what}.")
+    names, drawn = list(map(_short, columns[:_MOST_COLUMNS])), found.results[:_MOST_DRAWN]
+    for name, times, y, result in zip(data.names, data.times, data.ys, drawn, strict=False):
         views = {name: slice(None)}
         if len(y) > 2 * _CLOSE_UP:
             middle = slice((len(y) - _CLOSE_UP) // 2, (len(y) + _CLOSE_UP) // 2)
             views[f"{name}: the middle {_CLOSE_UP:,} frames"] = middle
         for title, part in views.items():
             shown = times[part], y[part, :_MOST_COLUMNS], result.path[part]
-            yield _tag("h3", title)
-            figure = segments.traces(*shown, names, model.config.num_modules)
-            yield _image(figure, f"Segments over the traces of {title}")
+            yield tag("h3", title)
+            figure = segments.traces(*shown, names, len(found.usage))
+            yield image(figure, f"Segments over the traces of {title}")
+
+
+def _write(path: Path, text: str) -> None:
+    with atomically(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
 
 
 def report(
@@ -205,40 +177,63 @@ def report(
     *,
     inputs: Any = None,
     lengths: Any = None,
+    labels: Any = None,
+    rate: float | None = None,
+    tables: str | os.PathLike[str] | None = None,
     seed: int = 0,
     progress: bool = False,
 ) -> None:
     """Infers the modules of some episodes, and writes a page about them to `path`.
 
-    `ys`, `inputs`, `lengths`, `seed` and `progress` are as for `infer`.
+    Args:
+        model, ys, inputs, lengths, seed, progress: as for `infer`.
+        labels: as for `score`, for a confusion matrix. `Recordings` bring their own.
+        rate: frames a second, for durations in seconds. `Recordings` may bring their own.
+        tables: a folder in which to write the CSV files that the page offers.
     """
-    results = infer(model, ys, inputs=inputs, lengths=lengths, seed=seed, progress=progress)
+    rate = None if rate is None else positive("rate", rate)
+    if lengths is None and (framed := as_recordings(ys, inputs, layout=model.layout)):
+        ys, inputs = framed, None
     episodes = matched(model, ys, inputs, lengths)
-    values = np.split(episodes.ys, episodes.starts[1:])
+    values, layout = np.split(episodes.ys, episodes.starts[1:]), model.layout
     names, times = [str(i) for i in range(len(values))], [np.arange(len(y)) for y in values]
-    layout = model.layout
     if isinstance(ys, Recordings):
-        names, times, layout = ys.names, ys.times, layout or ys.layout
-    columns = layout.columns if layout else [str(i) for i in range(model.config.output_size)]
-    count = sum(len(result.segments) for result in results)
+        names, times, layout, rate = ys.names, ys.times, layout or ys.layout, rate or ys.rate
+        labels = ys.labels if labels is None else labels
+    layout = layout or Layout(columns=tuple(map(str, range(episodes.ys.shape[1]))))
+    data = Recordings(names, times, values, None, None, layout, rate=rate or layout.rate)
+    truth = None if labels is None else numbered("labels", labels, episodes.lengths)
+    if truth and truth[0].max() < 0:
+        raise ValueError("No frame has a label, so there is no confusion matrix to draw.")
+    results = infer(model, ys, inputs=inputs, lengths=lengths, seed=seed, progress=progress)
+    number = model.config.num_modules
+    found = Tallies(data, results, [*model.module_names, *[""] * number][:number])
+
+    settings = model.choices | {x: ", ".join(getattr(layout, x)) for x in ("columns", "inputs")}
+    rows = found.tables() | {
+        "model": [("setting", "value"), *((k, str(v)) for k, v in settings.items())]
+    }
+    if truth:
+        counts, classes = found.confusion(*truth)
+        by_label = ([name, *row] for name, row in zip(classes, counts.tolist(), strict=True))
+        rows["confusion"] = [["label", *(f"module {k}" for k in range(number))], *by_label]
+    files = {name: csv_text(rows[name]) for name in TABLES if name in rows}
     summary = (
-        f"Episodes: {len(values):,}. Frames: {len(episodes.ys):,}. Segments: {count:,}. All labels "
-        f"are the model's, found with tempering {model.tempering:g}. Likelihoods are not tempered."
+        f"Episodes: {len(values):,}. Frames: {len(episodes.ys):,}"
+        + (f", at {data.rate:g} a second" if data.rate else "")
+        + f". Segments: {len(found.modules):,}. The modules are the model's, found with tempering "
+        f"{model.tempering:g}. Likelihoods are not tempered."
     )
     with matplotlib.rc_context(_FIGURE_STYLE):
         sections = (
-            _modules(model, values, results, columns),
-            _episodes(model, list(zip(names, times, values, results, strict=True)), columns),
+            _modules(found, files, poses.body_of(layout, episodes.ys)),
+            _grammar(found, files),
+            _labels(counts, classes, files) if truth else (),
+            _episodes(found, files),
+            (*_section("Model", files, "model"), table(("setting", "value"), settings.items())),
         )
         parts = (part for section in sections for part in section)
-        body = [
-            _tag("p", summary),
-            *tqdm(parts, desc="report", unit=" parts", disable=not progress),
-        ]
-    settings = {"columns": ", ".join(columns), "inputs": ", ".join(layout.inputs if layout else ())}
-    body += [
-        _tag("h2", "Model", attributes=' id="model"'),
-        _table(("setting", "value"), (model.choices | settings).items()),
-    ]
-    with atomically(Path(path)) as temporary:
-        temporary.write_text(_PAGE.format("\n".join(body)), encoding="utf-8")
+        body = [tag("p", summary), *tqdm(parts, desc="report", unit=" parts", disable=not progress)]
+    _write(Path(path), page(body, bool(truth)))
+    for name, text in files.items() if tables else ():
+        _write(Path(tables or "", f"{name}.csv"), text)

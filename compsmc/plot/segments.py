@@ -1,15 +1,15 @@
-"""Figures of a segmentation: traces, one module's segments, and the grammar."""
+"""Figures of a segmentation: traces, one module's segments, the grammar, and true labels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 
 _MOST_POINTS = 2000
 _RAREST_ARROW = 0.08
+_BEND = 0.15
 
 
 def colours(number: int) -> np.ndarray:
@@ -61,43 +61,66 @@ def traces(
     return figure
 
 
-def _motion(axes: Axes, ys: np.ndarray, points: list[tuple[int, int]]) -> None:
-    """Draws how body points move during `ys` [T, D], from light to dark."""
-    shades = np.linspace(0.15, 1, len(ys))
-    for x, y in points:
-        axes.plot(ys[:, x], ys[:, y], color="0.8", linewidth=0.6, zorder=0)
-        axes.scatter(ys[:, x], ys[:, y], 6, shades, cmap="Blues", vmin=0, rasterized=True)
-    axes.set_aspect("equal", "datalim")
-    axes.set_title("its points, from light to dark")
-
-
 def module_card(
     durations: np.ndarray,
     longest: int,
-    example: np.ndarray,
-    standardised: np.ndarray,
-    points: list[tuple[int, int]],
+    examples: Mapping[str, np.ndarray],
+    names: Sequence[str],
+    rate: float | None,
     colour: np.ndarray,
 ) -> Figure:
-    """Draws a module's `durations`, and one segment [T, D] in the data's and the model's units."""
-    figure = Figure(figsize=(7.5 if points else 5.4, 1.8), layout="constrained")
-    counts, motion, *plane = figure.subplots(
-        1, 2 + bool(points), width_ratios=[2, 3, 2][: 2 + bool(points)]
-    )
-    width = -(-longest // 24)
-    counts.hist(durations.clip(max=longest), np.arange(0.5, longest + width, width), color=colour)
-    counts.set(title="durations", xlabel="frames", ylabel="segments")
-    counts.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg,unused-ignore]
-    motion.plot(standardised, ".-" if len(example) < 3 else "-", linewidth=0.8)
-    motion.set(title="a typical segment", xlabel="frames", ylabel="standard deviations")
-    for axes in plane:
-        _motion(axes, example, points)
+    """Draws a module's `durations` in frames, and `examples` [T, len(names)] under their titles."""
+    figure = Figure(figsize=(11 if examples else 3, 2.2), layout="constrained")
+    counts, *panels = np.ravel(figure.subplots(1, 4 if examples else 1))
+    unit, frame, width = "seconds" if rate else "frames", 1 / (rate or 1), -(-longest // 24)
+    edges = np.arange(0.5, longest + width, width) * frame
+    counts.hist(durations.clip(max=longest) * frame, edges, color=colour)
+    counts.set(title="durations", xlabel=unit, ylabel="segments")
+    counts.yaxis.get_major_locator().set_params(integer=True)
+    for axes, (title, values) in zip(panels, examples.items(), strict=False):
+        axes.set_prop_cycle(color=colours(len(names)))
+        style = ".-" if len(values) < 3 or np.isnan(values).any() else "-"
+        axes.plot(np.arange(len(values)) * frame, values, style, linewidth=0.8, markersize=2)
+        axes.set(title=title, xlabel=unit)
+        axes.sharey(panels[0])
+    for axes in panels[len(examples) :]:
+        axes.set_axis_off()
+    if examples:
+        panels[0].set_ylabel("standard deviations")
+        panels[0].autoscale()
+        figure.legend(
+            panels[0].lines,
+            names,
+            loc="outside right center",
+            frameon=False,
+            fontsize=7,
+            labelspacing=0.3,
+        )
+    return figure
+
+
+def confusion(counts: np.ndarray, labels: Sequence[str]) -> Figure:
+    """Draws `counts` [labels, N] of frames, with each module near the label that it matches."""
+    used = np.flatnonzero(counts.sum(axis=0))
+    used = used[np.lexsort((-counts[:, used].max(axis=0), counts[:, used].argmax(axis=0)))]
+    counts, width = counts[:, used], min(2.2 + 0.55 * len(used), 11)
+    figure = Figure(figsize=(width, 0.9 + 0.3 * len(labels)), layout="constrained")
+    axes, shares = figure.subplots(), counts / counts.sum(axis=1, keepdims=True)
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
+    for row, column in np.argwhere(counts) if len(used) <= 32 else ():
+        ink, size = "w" if shares[row, column] > 0.55 else "k", 8 if len(used) <= 16 else 5
+        text = f"{counts[row, column]:,}"
+        axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=ink, size=size)
+    axes.set_xticks(np.arange(len(used)) + 0.5, used)
+    axes.set_yticks(np.arange(len(labels)) + 0.5, labels)
+    axes.set(xlabel="module", ylabel="label", ylim=(len(labels), 0))
     return figure
 
 
 def grammar(switches: np.ndarray, usage: np.ndarray) -> Figure:
     """Draws the modules in a ring, sized by `usage` [N], and their `switches` [N, N] as arrows."""
-    figure = Figure(figsize=(5.4, 5.4), layout="constrained")
+    side = np.clip(3.5 + 0.35 * np.count_nonzero(usage), 5, 10)
+    figure = Figure(figsize=(side, side), layout="constrained")
     axes = figure.subplots()
     used, palette = np.flatnonzero(usage), colours(len(usage))
     angles = np.pi / 2 - 2 * np.pi * np.cumsum(usage > 0) / len(used) + 2 * np.pi / len(used)
@@ -111,7 +134,7 @@ def grammar(switches: np.ndarray, usage: np.ndarray) -> Figure:
             tuple(places[source]),
             tuple(places[target]),
             arrowstyle="-|>",
-            connectionstyle="arc3,rad=0.15",
+            connectionstyle=f"arc3,rad={_BEND}",
             mutation_scale=14,
             shrinkA=radii[source] + 2,
             shrinkB=radii[target] + 3,
@@ -119,6 +142,12 @@ def grammar(switches: np.ndarray, usage: np.ndarray) -> Figure:
             color=palette[source],
         )
         axes.add_patch(arrow)
+        # A point on the arrow's curve. Halfway along, the long arrows of a ring would all meet.
+        along, share = places[target] - places[source], 0.35 if len(used) > 3 else 0.5
+        aside = 2 * share * (1 - share) * _BEND * np.array([along[1], -along[0]])
+        box = {"boxstyle": "round,pad=0.15", "facecolor": "w", "edgecolor": palette[source]}
+        x, y = places[source] + share * along + aside
+        axes.text(x, y, f"{shares[source, target]:.0%}", ha="center", va="center", size=7, bbox=box)
     axes.scatter(*places[used].T, s=(2 * radii[used]) ** 2, color=palette[used], zorder=3)  # type: ignore[misc]
     for module in used:
         axes.annotate(

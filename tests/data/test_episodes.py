@@ -21,7 +21,7 @@ def with_cell(value):
         ((np.ones((0, 3, 2)),), "`ys` is empty"),
         (([ONES, np.ones((0, 2))],), r"`ys\[1\]` is empty"),
         ((ONES,), r"shape \(3, 2\). For a single episode, pass \[ys\]"),
-        (([np.ones(3)],), r"`ys\[0\]` must have shape \[T, D\]"),
+        (([np.ones((3, 2, 2))],), r"`ys\[0\]` must have shape \[T, D\]"),
         (("data.csv",), "not str"),
         (([[["a", "b"]]],), r"`ys\[0\]` is not a table of real numbers"),
         (([ONES * 1j],), "complex"),
@@ -55,3 +55,9 @@ def test_cutting_and_padding_lose_no_step(lengths, longest):
     ys, _ = padded(pieces, np.arange(len(pieces.lengths)), longest)
     np.testing.assert_array_equal(ys[~np.isnan(ys)], steps[:, 0])
     assert set(whole.starts) <= set(pieces.starts)
+
+
+@pytest.mark.parametrize("ys", [np.arange(3.0), [0.0, 1.0, 2.0], [np.arange(3.0)], (0, 1, 2)])
+def test_a_plain_vector_is_one_episode_of_one_column(ys):
+    episodes = as_episodes(ys, inputs=np.ones(3))
+    assert (episodes.ys.tolist(), episodes.inputs.shape) == ([[0], [1], [2]], (3, 1))

@@ -1,13 +1,16 @@
 """A user's own strokes, as a table with a row for each point."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from compsmc.data.episodes import LARGEST_VALUE
 from compsmc.data.handwriting.drawings import Drawings
-from compsmc.data.readers.text import read_columns
-from compsmc.data.recordings import name_key
+from compsmc.data.readers.cells import numbers, words
+from compsmc.data.readers.tables import Request
+from compsmc.data.readers.text import read_text
+from compsmc.data.recordings import name_key, places
 
 _TEXTS = ("drawing", "label", "writer", "stroke")
 # Ignoring one of these would silently join strokes or drawings.
@@ -18,9 +21,32 @@ _NEAR_MISSES = {
 }
 
 
+class _Columns(NamedTuple):
+    """All the file's `names`; and of the R rows that are not blank, x and y, text, and numbers."""
+
+    names: list[str]
+    values: np.ndarray
+    texts: dict[str, np.ndarray]
+    lines: np.ndarray
+
+
+def _columns(path: Path) -> _Columns:
+    (table,) = read_text(str(path), path, Request(columns=(), coded=_TEXTS))
+    frame = table.frame.drop(index=table.blank)
+    keys = list(map(name_key, frame))
+    for name in ("x", "y", *_TEXTS):
+        if keys.count(name) > 1:
+            raise ValueError(f"{path} has more than one column like {name!r}. Rename them.")
+    axes = places(("x", "y"), tuple(frame), table.source)
+    values = np.column_stack([numbers(table.source, frame.iloc[:, i], table.mark) for i in axes])
+    coded = {name: words(frame.iloc[:, keys.index(name)]) for name in _TEXTS if name in keys}
+    texts = {name: vocabulary[codes] for name, (codes, vocabulary) in coded.items()}
+    return _Columns(list(frame), values, texts, frame.index.to_numpy())
+
+
 def read_table(path: Path) -> Drawings:
     """A drawing is a run of rows with the same `drawing`, `label` and `writer`."""
-    found = read_columns(path, numbers=("x", "y"), texts=_TEXTS)
+    found = _columns(path)
     for name, others in _NEAR_MISSES.items():
         like = [x for x in found.names if name_key(x) in others or name in name_key(x).split()]
         if name not in found.texts and like:

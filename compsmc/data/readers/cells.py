@@ -2,33 +2,28 @@
 
 import re
 from collections.abc import Sequence
+from numbers import Real
 
 import numpy as np
+import pandas as pd
 
-_MISSING = frozenset(
+MISSING = frozenset(
     "nan -nan +nan na n/a n.a. n.a #n/a #na <na> <missing> null none nil missing nd n.d. "  # noqa: SIM905
     "nat undefined unknown - -- --- ? . \\n \N{EN DASH} \N{EM DASH}".split()
 ) | {""}
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _LOOKS_NUMERIC = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_WHOLE = re.compile(r"^(-?\d+)\.0$")
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([,'\s]\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([.'\s]\d{3})+(,\d*)?"),
 }
 
 
-class NotANumber(ValueError):
-    """A cell that cannot be read. `place` is its index."""
-
-    def __init__(self, place: int, reason: str) -> None:
-        super().__init__(reason)
-        self.place = place
-
-
 def is_missing(cell: str) -> bool:
     """Whether `cell` is empty, or a word for that."""
-    return cell.strip().casefold() in _MISSING
+    return cell.strip().casefold() in MISSING
 
 
 def looks_numeric(cell: str) -> bool:
@@ -53,7 +48,7 @@ def decimal_mark(source: str, cells: Sequence[str], delimiter: str) -> str:
 
 def _number(cell: str, mark: str) -> float:
     text = cell.strip().replace("\N{MINUS SIGN}", "-").casefold()
-    if text in _MISSING or text in _TRUTHS:
+    if text in MISSING or text in _TRUTHS:
         return _TRUTHS.get(text, np.nan)
     other = "." if mark == "," else ","
     if _GROUPED[mark].fullmatch(text) and (other not in text or mark in text):
@@ -68,19 +63,29 @@ def _number(cell: str, mark: str) -> float:
         raise ValueError(f"{cell!r} is not a number") from None
 
 
-def numbers(cells: Sequence[str], mark: str) -> np.ndarray:
-    """Returns [R] the values of one column's `cells`, with NaN for missing ones."""
-    joined = "".join(cells)
-    if "_" not in joined and (mark == "." or "." not in joined):  # float() would take "1_0" for 10
-        plain = cells if mark == "." else [cell.replace(",", ".") for cell in cells]
+def numbers(source: str, cells: pd.Series, mark: str, hint: str = "") -> np.ndarray:
+    """Returns [R] the values of a column whose index is its rows' numbers, NaN where missing."""
+    if cells.dtype.kind in "biuf":
+        return cells.to_numpy(float, na_value=np.nan)
+    codes, distinct = pd.factorize(cells)
+    values = np.full(len(distinct) + 1, np.nan)
+    for code, cell in enumerate(distinct):
         try:
-            return np.array([float(cell or "nan") for cell in plain])
-        except ValueError:
-            pass
-    values = np.empty(len(cells))
-    for place, cell in enumerate(cells):
-        try:
-            values[place] = _number(cell, mark)
+            values[code] = cell if isinstance(cell, Real) else _number(str(cell), mark)
         except ValueError as error:
-            raise NotANumber(place, str(error)) from None
-    return values
+            raise ValueError(f"{where(source, cells, codes == code)}: {error}.{hint}") from None
+    return values[codes]
+
+
+def words(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Returns [R] codes, and [K] the texts that they stand for, in order of appearance."""
+    codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+    # A column of whole numbers is saved as 1.0, 2.0 as soon as one of its cells is empty.
+    texts = ["" if pd.isna(x) else _WHOLE.sub(r"\1", str(x).strip()) for x in distinct]
+    merged, vocabulary = pd.factorize(np.array(texts, object))
+    return merged[codes], vocabulary
+
+
+def where(source: str, cells: pd.Series, bad: np.ndarray) -> str:
+    """Returns the place of the first of `cells` that is `bad` [R]."""
+    return f"{source}, row {cells.index[bad.argmax()]}, column {cells.name!r}"

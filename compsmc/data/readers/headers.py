@@ -3,33 +3,29 @@
 import collections
 import csv
 import itertools
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from compsmc.data.readers.cells import decimal_mark, is_missing, looks_numeric
+from compsmc.data.readers.roles import EPISODE_NAMES, clock_rank
 from compsmc.data.recordings import name_key
 
-# In order of preference, as `name_key` gives them.
-EPISODE_NAMES = ("episode", "seq id", "sequence", "recording", "session", "trial")
-TIME_NAMES = ("t", "frame idx", "frame", "tstep id", "step", "time", "timestamp")
 _DELIMITERS = ("\t", ";", ",", "|", " ")
 _MOST_TITLE_ROWS = 100
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*[°%²].*|\w{1,3}/[\w^]{1,4}|[kcmµμun]?(m|s|g|v|n|hz|pa|rad|sec)|[kmµμunp][at]"
+    r"|deg(rees?|c)?|px|pixels?|seconds?|min|h|a\.?u\.?|db|[bpr]pm|counts?|units?|n[.·]?m|mmhg",
+    re.IGNORECASE,
+)
 
 
 class Header(NamedTuple):
-    """How to read a text file.
-
-    Attributes:
-        delimiter, mark: between cells, and before decimals.
-        names: one for each column; "" where there is none.
-        animals: each column's individual, in a DeepLabCut file that has them; else None.
-        rows: how many of the file's rows come before the data.
-    """
+    """How to read a text file, whose data begin after `rows` rows. A name may be empty."""
 
     delimiter: str
     mark: str
     names: list[str]
-    animals: list[str] | None
     rows: int
 
 
@@ -40,97 +36,98 @@ def split(lines: Iterable[str], delimiter: str) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def _filled(rows: list[list[str]]) -> list[list[str]]:
-    return [row for row in rows if "".join(row).strip()]
+def _later(rows: Iterable[list[str]]) -> tuple[list[list[str]], int]:
+    """Returns the second half of the rows that are not blank, and their usual width."""
+    filled = [row for row in rows if "".join(row).strip() and not row[0].startswith("```")]
+    later = filled[len(filled) // 2 :]
+    return later, collections.Counter(map(len, later)).most_common(1)[0][0] if later else 0
 
 
 def _delimiter(lines: list[str]) -> str:
     """Returns the first delimiter that splits the later lines evenly, into some numbers."""
     for delimiter in _DELIMITERS:
-        rows = _filled(list(split(lines, delimiter)))
-        later = rows[len(rows) // 2 :]
-        width, count = collections.Counter(map(len, later)).most_common(1)[0]
-        some = any(map(looks_numeric, itertools.chain(*later))) or all(len(r) > 1 for r in rows[:1])
+        rows = [row for row in split(lines, delimiter) if "".join(row).strip()]
+        later, width = _later(rows)
+        some = any(map(looks_numeric, itertools.chain(*later))) or delimiter != " "
         # One column of decimal commas splits too, but its header does not.
         words = [row for row in rows if not any(map(looks_numeric, row))]
         lone = width == 2 and delimiter in ", " and words and all(len(row) == 1 for row in words)
-        if width > 1 and 2 * count >= len(later) and some and not lone:
+        even = width > 1 and 2 * sum(len(row) == width for row in later) >= len(later)
+        if even and (some or len(rows[0]) > 1) and not lone:
             return delimiter
     return "\t"
 
 
-def _deeplabcut(rows: list[list[str]]) -> tuple[list[str], list[str] | None, int] | None:
+def point_names(levels: Iterable[Iterable[str]]) -> list[str]:
+    """Names columns by DeepLabCut's scorer, individual if any, body part and coordinate."""
+    return [
+        "\n".join([*top[1:], f"{part}.{axis.lower()}"]) if part and axis else axis or part or top[0]
+        for *top, part, axis in levels
+    ]
+
+
+def _deeplabcut(rows: list[list[str]]) -> tuple[list[str], int] | None:
     top = {name_key(row[0]): place for place, row in enumerate(rows[:_MOST_TITLE_ROWS]) if row}
     if not {"bodyparts", "coords"} <= top.keys():
         return None
-
-    def row(name: str) -> list[str]:
-        return [cell.strip() for cell in rows[top[name]]]
-
-    pairs = zip(row("bodyparts")[1:], row("coords")[1:], strict=False)
-    names = ["frame", *(f"{part}.{axis.lower()}" if part else "" for part, axis in pairs)]
-    return names, row("individuals") if "individuals" in top else None, top["coords"] + 1
+    kinds = ("scorer", *["individuals"] * ("individuals" in top), "bodyparts", "coords")
+    levels = ([cell.strip() for cell in rows[top[x]][1:]] if x in top else [] for x in kinds)
+    return ["frame", *point_names(itertools.zip_longest(*levels, fillvalue=""))], top["coords"] + 1
 
 
-def _plain(source: str, rows: list[list[str]]) -> tuple[list[str], int]:
-    """The header is the early row with the most words above columns of numbers."""
-    filled = _filled(rows)
-    later = filled[len(filled) // 2 :]
-    width = collections.Counter(map(len, later)).most_common(1)[0][0]
-    columns = list(itertools.zip_longest(*later, fillvalue=""))[:width]
+def _plain(source: str, rows: list[list[str]], asked: set[str]) -> tuple[list[str], int]:
+    """The header is the early row with a known name, or the most words above columns of numbers."""
+    later, width = _later(rows)
     numeric = [
         place
-        for place, cells in enumerate(columns)
+        for place, cells in enumerate(list(itertools.zip_longest(*later, fillvalue=""))[:width])
         if 2 * sum(looks_numeric(cell) or is_missing(cell) for cell in cells) >= len(cells)
     ]
 
     def words(row: list[str]) -> list[str]:
-        cells = (row[place] for place in numeric if place < len(row))
-        return [name_key(x) for x in cells if not looks_numeric(x) and not is_missing(x)]
+        cells = (row[place].strip() for place in numeric if place < len(row))
+        return [cell for cell in cells if not looks_numeric(cell) and not is_missing(cell)]
 
-    ranks = []
-    for row in rows[:_MOST_TITLE_ROWS]:
-        # In a row with numbers, a "t" in a column of text is a label and no heading.
-        headings = words(row) if any(map(looks_numeric, row)) else list(map(name_key, row))
-        known = any(name_key(cell) in EPISODE_NAMES for cell in row)
-        known |= any(name in TIME_NAMES for name in headings)
+    ranks, units = [(False, 0)] * _MOST_TITLE_ROWS, set()
+    for place, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+        numbers, found = any(map(looks_numeric, row)), words(row)
         covers = 2 * sum(bool(cell.strip()) for cell in row) > width or width == 1
-        ranks.append((known and covers, len(words(row))))
-        if covers and not known and not words(row) and any(map(looks_numeric, row)):
+        known = any(name_key(cell) in (*EPISODE_NAMES, *asked) for cell in row)
+        known |= any(clock_rank(cell) is not None for cell in found)
+        above = place and len(words(rows[place - 1])) >= max(len(found), len(numeric) - 1, 1)
+        if above and not numbers and 2 * sum(bool(_UNIT.fullmatch(x)) for x in found) >= len(found):
+            units |= {place} if found else set()
+        else:
+            ranks[place] = (known and covers, len(found))
+        if covers and not known and not found and numbers:
             break
-    best = max(ranks)
+    best, first = max(ranks), next((i for i, row in enumerate(rows) if len(row) == width), 0)
     if best > (False, 0) and (best[0] or 2 * best[1] >= len(numeric)):
-        tied = [place for place, rank in enumerate(ranks) if rank == best]
-        if len(tied) > 1 and rows[tied[0]] != rows[tied[1]] and not best[0]:
+        first, *tied = [place for place, rank in enumerate(ranks) if rank == best]
+        if tied and rows[first] != rows[tied[0]] and not best[0]:
             raise ValueError(
-                f"{source} is ambiguous: row {tied[0] + 1} or row {tied[1] + 1} could be the "
+                f"{source} is ambiguous: row {first + 1} or row {tied[0] + 1} could be the "
                 "header. Delete the one that is not, or mend the text in it."
             )
-        names = [cell.strip() for cell in rows[tied[0]]]
-        if len(names) == width - 1 and all(row[-1].strip() for row in later):
-            names.insert(0, "")  # R leaves out the heading of its row names
-        if names and names[0].startswith("#"):  # as NumPy writes a header
-            names = [names[0].lstrip("# "), *names[1:]] if names[0] != "#" else names[1:]
-        return names, tied[0] + 1
-    if not numeric:
-        raise ValueError(f"{source} has no rows of numbers.")
-    first = min(len(ranks) - 1, next(i for i, row in enumerate(rows) if len(row) == width))
-    counted = [str(place) for place in range(width)]
-    if rows[first] in (counted, ["", *counted[:-1]]) and width > 1:  # as pandas names columns
-        return rows[first], first + 1
-    return counted, first
+    elif numeric or any(rows[first][0] == row[0] for row in rows[first + 1 :] if row):
+        counted = [str(place) for place in range(width)]
+        if rows[first] not in (counted, ["", *counted[:-1]]) or width == 1:  # pandas' own names
+            return counted, first
+    names = [cell.strip() for cell in rows[first]]
+    if len(names) == width - 1 and all(row[-1].strip() for row in later):
+        names.insert(0, "")  # R leaves out the heading of its row names
+    if names[0].startswith("#"):  # as NumPy writes a header
+        names = [names[0].lstrip("# "), *names[1:]] if names[0] != "#" else names[1:]
+    return names, first + 1 + (first + 1 in units)
 
 
-def find_header(source: str, lines: list[str]) -> Header:
-    """Examines the first `lines` of the file `source`."""
-    if not "".join(lines).strip(' \t\r\n,;|"'):
+def find_header(source: str, lines: list[str], asked: set[str]) -> Header:
+    """Examines the first `lines` of a file, in which columns were `asked` for by `name_key`."""
+    if not "".join(lines).strip(' \t\r\n,;|"`'):
         raise ValueError(f"{source} is empty.")
     delimiter = _delimiter(lines)
     rows = list(split(lines, delimiter))
-    if found := _deeplabcut(rows):
-        names, animals, skipped = found
-    else:
-        (names, skipped), animals = _plain(source, rows), None
+    names, skipped = _deeplabcut(rows) or _plain(source, rows, asked)
     text = [name_key(name) in EPISODE_NAMES for name in names]
     cells = [x for row in rows[skipped:] for x, skip in zip(row, text, strict=False) if not skip]
-    return Header(delimiter, decimal_mark(source, cells, delimiter), names, animals, skipped)
+    return Header(delimiter, decimal_mark(source, cells, delimiter), names, skipped)

@@ -1,93 +1,69 @@
-"""`read`: recognises each file, picks its columns, and names its episodes."""
+"""`read`: from files to tables, and from tables to named episodes."""
 
 import collections
-import math
+import dataclasses
+import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from compsmc.data.episodes import LARGEST_VALUE, MAX_COLUMNS
-from compsmc.data.readers import binary
-from compsmc.data.readers.cells import is_missing
-from compsmc.data.readers.pose import posed
-from compsmc.data.readers.tables import MAX_FILE_BYTES, Table, check_size
-from compsmc.data.readers.text import read_text
-from compsmc.data.readers.timing import frames_of
-from compsmc.data.recordings import Layout, Recordings, name_key, places
+from compsmc.data.arguments import positive
+from compsmc.data.readers import measuring
+from compsmc.data.readers.animals import by_animal
+from compsmc.data.readers.arranging import Arrangement, arranged
+from compsmc.data.readers.formats import tables_in
+from compsmc.data.readers.pose import points_among, posed
+from compsmc.data.readers.tables import Request, Table, check_size
+from compsmc.data.readers.timing import Grid
+from compsmc.data.recordings import Layout, Recordings
 
 _MIN_CONFIDENCE = 0.5
-_SIGNATURES = {
-    b"\x93NUMPY": binary.read_npy,
-    b"PK\x03\x04": binary.read_npz,
-    b"\x89HDF": binary.read_hdf5,
-}
-_PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
-def _size(path: Path) -> int:
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Name the files in it, as in {path}/*.csv.")
-    if not path.is_file():
-        raise FileNotFoundError(f"{path} does not exist, or is not a regular file.")
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
-        raise ValueError(f"{path} is larger than 4 GiB, which is the limit. Split it.")
-    return size
+def _listed(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
-def _tables(
-    path: Path, ignore: tuple[str, ...], labels: str | None, tick: Callable[[int], object]
-) -> list[Table]:
-    with path.open("rb") as file:
-        start = file.read(8)
-    if start.startswith(_PICKLES):
-        raise ValueError(f"{path} is a pickle, which could run code. Save it as CSV or npy.")
-    for signature, reader in _SIGNATURES.items():
-        if start.startswith(signature):
-            return reader(path, labels)
-    return read_text(path, ignore, labels, tick)
-
-
-def _measured(table: Table, others: Iterable[str]) -> tuple[str, ...]:
-    """Returns the table's columns, but for spare ones and `others`. A point stands for its axes."""
-    keys = set(map(name_key, others))
-    return tuple(
-        name
-        for name in table.columns
-        if name not in table.spare and not keys & {name_key(name), name_key(_point(name))}
-    )
-
-
-def _point(column: str) -> str:
-    return column[:-2] if column[-2:] in (".x", ".y", ".z") else column
-
-
-def _columns(table: Table, names: tuple[str, ...], gaps_allowed: bool, hint: str) -> np.ndarray:
-    """Returns [R, len(names)], having checked every cell."""
-    chosen = places(names, table.columns, table.source)
-    for place in chosen:
-        if fault := table.faults.get(table.columns[place]):
-            raise ValueError(fault + hint)
-    values = table.values[:, chosen]
-    bad = (np.abs(values) > LARGEST_VALUE) | (np.isnan(values) & (not gaps_allowed))
-    if bad.any():
-        row, column = np.argwhere(bad)[0]
-        value = values[row, column]
-        fault = "an input cannot be missing" if np.isnan(value) else f"{value} is too large"
+def requested(layout: Layout | None, symbols: Any, **options: Any) -> Request:
+    """Checks `read`'s `options`, by their names in `Layout`, and lays them over a model's."""
+    given = {name: value for name, value in options.items() if value is not None}
+    given |= {
+        x: _listed(given[x]) for x in ("ignored", "inputs", "heading", "episode") if x in given
+    }
+    given |= {"episode": ()} if given.get("episode") == ("none",) else {}
+    given |= {
+        x: positive(x, given[x], x != "rate") for x in ("rate", "min_confidence") if x in given
+    }
+    if "heading" in given and len(set(given["heading"])) != 2:
         raise ValueError(
-            f"{table.source}, row {table.lines[row]}, column {names[column]!r}: {fault}."
+            f"`heading` takes two body points, the back and the front, not {given['heading']}."
         )
-    return values
+    coded = symbols is True or _listed(symbols or ())
+    if layout is None:
+        return Request(**{"columns": (), "min_confidence": _MIN_CONFIDENCE, "coded": coded} | given)
+    if given.pop("inputs", ()) or given.keys() & {"centre", "heading"}:
+        raise ValueError("`layout` says what `inputs`, `centre` and `heading` are: pass none.")
+    given["ignored"] = given.get("ignored", ()) + layout.ignored
+    stored = {
+        name: value for name, value in dataclasses.asdict(layout).items() if value is not None
+    }
+    more = {"coded": tuple(dict(layout.symbols)), "optional": frozenset(stored.keys() - given)}
+    return Request(**{"min_confidence": _MIN_CONFIDENCE} | stored | given | more)
 
 
-def _names(paths: list[Path], tables: list[list[Table]]) -> list[str]:
+def _names(pairs: list[tuple[Path, str]]) -> list[str]:
     """Returns the shortest kind of name that tells all episodes apart."""
-    pairs = [(path, table.name) for path, some in zip(paths, tables, strict=True) for table in some]
+    stems = [
+        Path(x.stem if x.suffix in (".gz", ".bz2", ".xz", ".zip") else x).stem for x, _ in pairs
+    ]
     for names in (
-        [name or path.stem for path, name in pairs],
-        [f"{path.stem}/{name}" if name else path.stem for path, name in pairs],
+        [name or stem for stem, (_, name) in zip(stems, pairs, strict=True)],
+        [f"{stem}/{name}" if name else stem for stem, (_, name) in zip(stems, pairs, strict=True)],
         [f"{path}/{name}" if name else str(path) for path, name in pairs],
     ):
         if len(set(names)) == len(names):
@@ -97,8 +73,61 @@ def _names(paths: list[Path], tables: list[list[Table]]) -> list[str]:
     )
 
 
-def _listed(names: str | Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+def _rate(grids: list[Grid]) -> float | None:
+    """Returns the frames a second, if all episodes agree on them."""
+    rates = np.array([grid.rate for grid in grids if len(grid.rows) > 1] or [None], float)
+    return float(f"{np.median(rates):.4g}") if np.ptp(rates) < 0.03 * rates[0] else None
+
+
+def _summary(data: Recordings, found: list[Arrangement], files: int) -> str:
+    whole = "file" if len(found) == files else "table or animal"
+    owners = {" and ".join(map(repr, x.owners)) or whole for x in found}
+    said = {None: "the rows' order", "": "the index"}
+    clocks = {said.get(x.clock, repr(x.clock)) for x in found}
+    frames, columns = sum(map(len, data.ys)), data.layout.columns
+    added = frames - sum(len(grid.rows) for x in found for grid in x.grids)
+    return (
+        f"{len(data.ys):,} episodes, by {', '.join(sorted(owners))}; {frames:,} frames, by "
+        + ", ".join(sorted(clocks))
+        + (f" at {data.rate:g} Hz" if data.rate else "")
+        + (f", {added:,} of them left out by the files" if added else "")
+        + f"; {len(columns)} columns: {', '.join(columns[:12])}{', ...' * (len(columns) > 12)}"
+    )
+
+
+def assembled(
+    files: list[tuple[Path, list[Table]]], request: Request, layout: Layout | None
+) -> tuple[Recordings, str]:
+    """Returns the episodes of each file's tables, and a line on how they were read."""
+    tables, found, names, new = [], [], [], layout is None
+    for path, saved in files:
+        tables += (some := [each for table in saved for each in by_animal(table)])
+        for table in some:
+            found.append(arranged(table, request))
+            start = [table.name] * (len(some) > 1)
+            names += [(path, "/".join(filter(None, [*start, name]))) for name in found[-1].names]
+    deep = any("z" in axes for axes in points_among(tables[0].frame).values())
+    if new and deep and (request.centre or request.heading):
+        request = dataclasses.replace(request, centred_axes="xyz")
+    moved, grids = [posed(x, request) for x in tables], [grid for x in found for grid in x.grids]
+    layout, times = layout or measuring.layout_of(tables, request), [grid.times for grid in grids]
+    check_size("With its gaps, the data", sum(map(len, times)), len(layout.columns))
+    ys, inputs, labels = [], [], []
+    for table, each, points in zip(tables, found, moved, strict=True):
+        outputs, drives = (
+            measuring.values_of(table, points, layout, x, new) for x in (False, True)
+        )
+        ys += [measuring.spread(outputs, grid, np.nan) for grid in each.grids]
+        inputs += [measuring.spread(drives, grid, None) for grid in each.grids if layout.inputs]
+        if request.labels:
+            texts = measuring.labels_of(table, request.labels)
+            labels += [measuring.spread(texts, grid, "") for grid in each.grids]
+    if new:
+        measuring.warn_of_clocks(ys, layout)
+    groups = [name for x in found for name in x.groups] if all(x.groups for x in found) else None
+    columns = times, ys, inputs or None, labels or None
+    data = Recordings(_names(names), *columns, layout, groups, rate=request.rate or _rate(grids))
+    return data, _summary(data, found, len(files))
 
 
 def read(
@@ -107,96 +136,52 @@ def read(
     ignore: str | Sequence[str] = (),
     inputs: str | Sequence[str] = (),
     labels: str | None = None,
+    symbols: str | Sequence[str] | bool = (),
+    groups: str | None = None,
+    time: str | None = None,
+    episode: str | Sequence[str] | None = None,
+    rate: float | None = None,
     min_confidence: float | None = None,
     centre: str | None = None,
     heading: Sequence[str] | None = None,
     layout: Layout | None = None,
     progress: bool = False,
 ) -> Recordings:
-    """Reads CSV, TSV, DeepLabCut, SLEAP, npy and npz files, each recognised by its content.
+    """Reads tables, arrays and the pose trackers' files, each recognised by its content.
 
     Args:
         files: one path, or several.
         ignore: columns, or body points, to leave out.
         inputs: columns that drive the model, and are not modelled.
         labels: a column of labels, for `score` or as `fit`'s anchors. It is no part of y.
+        symbols: columns whose cells are symbols, or True for all that are modelled.
+        groups: a column that names each episode's animal or session.
+        time: the clock's column, or "none". By default it is found by its name and its values.
+        episode: the columns that tell episodes apart, or "none"; "each" for arrays of episodes.
+        rate: frames a second. It settles which steps of a clock are gaps.
         min_confidence: body points of a lower confidence become missing cells. By default 0.5.
         centre: a body point to put at the origin, or "mean" for the mean of those in view.
         heading: a point at the back and one at the front. Each frame is turned so that they point
             along x. The first is then the default `centre`.
         layout: `model.layout`, to read just that model's columns, as they were read for it.
-        progress: whether to show a progress bar.
+        progress: whether to show progress, and the line that is logged on how the files were read.
     """
     paths = [Path(x) for x in ([files] if isinstance(files, str | os.PathLike) else files)]
-    ignore, inputs = _listed(ignore), _listed(inputs)
-    turn = None if heading is None else _listed(heading)
     if not paths:
         raise ValueError("`files` is empty.")
-    if layout is not None:
-        if inputs or centre or turn:
-            raise ValueError("`layout` says what `inputs`, `centre` and `heading` are: pass none.")
-        centre, turn = layout.centre, layout.heading
-        ignore += layout.ignored
-        min_confidence = layout.min_confidence if min_confidence is None else min_confidence
-    threshold = _MIN_CONFIDENCE if min_confidence is None else float(min_confidence)
-    if not 0 <= threshold < math.inf:
-        raise ValueError(f"`min_confidence` must be 0 or more, not {min_confidence}.")
-    if turn is not None and len(set(turn)) != 2:
-        raise ValueError(f"`heading` takes two body points, the back and the front, not {turn}.")
-
-    by_file, cells = [], 0
-    with tqdm(
-        total=sum(map(_size, paths)), desc="read", unit="B", unit_scale=True, disable=not progress
-    ) as bar:
-        for path in paths:
-            done, found = bar.n + _size(path), _tables(path, ignore, labels, bar.update)
-            by_file.append([posed(table, threshold, centre, turn) for table in found])
-            check_size("The data", cells := cells + sum(table.values.size for table in found), 1)
-            bar.update(done - bar.n)
-    names, tables = _names(paths, by_file), [table for some in by_file for table in some]
-
-    hint = ""
-    if layout is None:
-        hint, first = (
-            " If the column is not a measurement, leave it out with `--ignore`.",
-            tables[0],
-        )
-        others = (*ignore, *inputs, *([labels] if labels else []))
-        every = {name: None for x in tables for y in x.columns for name in (y, _point(y))}
-        places(ignore, tuple(every), first.source)
-        columns = _measured(first, others)
-        for table in tables:
-            places(
-                _measured(table, others), first.columns, f"Unlike {table.source}, {first.source}"
-            )
-        if not 1 <= len(columns) <= MAX_COLUMNS:
-            raise ValueError(f"{first.source} has {len(columns)} columns to model, not 1 to 1,024.")
-        layout = Layout(
-            columns=columns,
-            inputs=tuple(first.columns[i] for i in places(inputs, first.columns, first.source)),
-            ignored=ignore,
-            min_confidence=threshold,
-            centre=centre,
-            heading=turn,
-        )
-
-    times, ys, drives, texts, total = [], [], [], [], 0
-    for table in tables:
-        frames, grid = frames_of(table)
-        check_size("With its gaps, the data", total := total + len(grid), len(layout.columns))
-        # A frame that the file leaves out keeps the input before it.
-        order = np.argsort(frames)
-        rows = order[(np.searchsorted(frames[order], np.arange(len(grid)), "right") - 1).clip(0)]
-        ys.append(np.full((len(grid), len(layout.columns)), np.nan))
-        ys[-1][frames] = _columns(table, layout.columns, True, hint)
-        drives.append(_columns(table, layout.inputs, False, "")[rows])
-        times.append(grid)
-        if table.labels is not None:
-            texts.append(np.full(len(grid), "", object))
-            texts[-1][frames] = ["" if _unlabelled(text) else text for text in table.labels]
-    return Recordings(names, times, ys, drives if layout.inputs else None, texts or None, layout)
-
-
-def _unlabelled(text: str) -> bool:
-    """A behaviour may well be called "none", "nil" or "unknown"."""
-    return text == "-1" or (is_missing(text) and text.casefold() not in ("none", "nil", "unknown"))
+    rows = {"time": time, "episode": episode, "rate": rate, "groups": groups, "labels": labels}
+    pose = {"min_confidence": min_confidence, "centre": centre, "heading": heading}
+    request, found, cells = (
+        requested(layout, symbols, ignored=ignore, inputs=inputs, **rows, **pose),
+        [],
+        0,
+    )
+    for path in tqdm(paths, desc="read", unit=" files", disable=not progress, leave=False):
+        found.append((path, tables := tables_in(path, request)))
+        check_size("The data", cells := cells + sum(table.frame.size for table in tables))
+    data, summary = assembled(found, request, layout)
+    logging.getLogger("compsmc").info(summary)
+    if progress:
+        missing = sum(np.isnan(y).sum() for y in data.ys) / sum(y.size for y in data.ys)
+        print(f"{summary}; {missing:.1%} of cells missing", file=sys.stderr)
+    return data

@@ -1,45 +1,65 @@
-"""What every reader yields: one episode, with all the columns that its file has."""
+"""What every format is asked for, what it yields, and the limits on its size."""
 
 import dataclasses
+import warnings
+from pathlib import Path
 
-import numpy as np
+import pandas as pd
 
 from compsmc.data.episodes import MAX_CELLS
+from compsmc.data.recordings import Layout
 
 MAX_FILE_BYTES = 2**32
 MAX_FILE_COLUMNS = 4096
+_ALWAYS_UNPACKED = 2**28
+_MOST_COMPRESSION = 100
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Table:
-    """R rows of one episode, in the file's order.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request(Layout):
+    """`read`'s options. `columns` is empty unless they come from a model.
 
     Attributes:
-        source: the file, for messages.
-        name: the episode's name within the file, or "" if the file is the episode.
-        columns: [C] names.
-        values: [R, C] float64, NaN where missing.
-        lines: [R] the rows' numbers in the file, for messages.
-        times: [R] or None, if the rows are consecutive frames.
-        last_frame: if `times` count a video's frames from 0, the last of them.
-        labels: [R] text, or None.
-        faults: why a column is not numbers. That is an error only if the column is used.
+        labels: the column of labels.
+        coded: the columns of symbols, or True for all that are modelled.
+        optional: those of `time`, `episode` and `groups` that a file may lack.
+    """
+
+    labels: str | None = None
+    coded: tuple[str, ...] | bool = ()
+    optional: frozenset[str] = frozenset()
+
+
+@dataclasses.dataclass(eq=False)
+class Table:
+    """R rows as they were saved, of one episode or of several.
+
+    Attributes:
+        source, name: the file, for messages; and the table's name in it, if it has others.
+        frame: the cells, numbers or text. Its index holds the rows' numbers in the file.
+        mark: what stands before decimals in text.
+        blank: the numbers of the rows that have nothing but delimiters.
         spare: the columns that are used only if asked for by name.
+        rate: frames a second, if the file says.
+        video: whether its clock counts a video's frames, all of which belong to each episode.
     """
 
     source: str
-    name: str
-    columns: tuple[str, ...]
-    values: np.ndarray
-    lines: np.ndarray
-    times: np.ndarray | None = None
-    last_frame: int | None = None
-    labels: np.ndarray | None = None
-    faults: dict[str, str] = dataclasses.field(default_factory=dict)
-    spare: frozenset[str] = frozenset()
+    frame: pd.DataFrame
+    name: str = ""
+    mark: str = "."
+    blank: list[int] = dataclasses.field(default_factory=list)
+    spare: set[str] = dataclasses.field(default_factory=set)
+    rate: float | None = None
+    video: bool = False
 
 
-def check_size(source: str, rows: int, columns: int) -> None:
+def warn(text: str) -> None:
+    """Tells of a reading that may not be the one meant."""
+    warnings.warn(text, RuntimeWarning, stacklevel=2)
+
+
+def check_size(source: str, rows: int, columns: int = 1) -> None:
     """Refuses a table that is past the limits."""
     if columns > MAX_FILE_COLUMNS:
         raise ValueError(
@@ -48,3 +68,13 @@ def check_size(source: str, rows: int, columns: int) -> None:
         )
     if rows * columns > MAX_CELLS:
         raise ValueError(f"{source} has more than {MAX_CELLS:,} values, which is the limit.")
+
+
+def check_unpacked(source: str, path: Path, size: int) -> None:
+    """Refuses a file that unpacks to `size` bytes. The ratio stops a small one early."""
+    most = min(MAX_FILE_BYTES, max(_ALWAYS_UNPACKED, _MOST_COMPRESSION * path.stat().st_size))
+    if size > most:
+        raise ValueError(
+            f"{source} unpacks to more than {most >> 20:,} MiB, which is the limit for a file of "
+            "its size. Split it, or save it uncompressed."
+        )

@@ -1,63 +1,129 @@
 """Puts rows on an even grid of frames, so that a frame that a file leaves out becomes a gap."""
 
-import warnings
+from typing import NamedTuple
 
 import numpy as np
 
-from compsmc.data.readers.tables import Table
+from compsmc.data.readers import roles
+from compsmc.data.readers.cells import where
+from compsmc.data.readers.dates import DAY, times_of
+from compsmc.data.readers.tables import Table, check_size, warn
 
 _MOST_ADDED = 1_000_000
 _MOST_ADDED_A_ROW = 10
 
 
-def _step(gaps: np.ndarray) -> float:
-    """Returns the time between frames: the usual gap, or a common one that it is a multiple of."""
+class Grid(NamedTuple):
+    """The `rows` [R] of a table lie at `frames` [R], of T frames at `times` [T] and `rate` Hz."""
+
+    rows: np.ndarray
+    frames: np.ndarray
+    times: np.ndarray
+    rate: float | None
+
+
+def _found_step(source: str, gaps: np.ndarray, rounded: bool) -> float:
+    """Returns the time between frames, given the `gaps` [R - 1] of a clock."""
     usual, least = np.quantile(gaps, [0.5, 0.1], method="lower")
-    multiples = gaps / least
-    return float(least if np.allclose(multiples, multiples.round(), atol=0.01) else usual)
+    ticks = (gaps / least).round()
+    if np.allclose(gaps / least, ticks, atol=0.01):
+        if not rounded or abs((np.log10(least) + 0.5) % 1 - 0.5) > 0.005 or len(gaps) < 8:
+            return least
+        # A rate that the last digit cannot hold gives gaps of one tick and of two, in a pattern.
+        doubles = np.flatnonzero(ticks == 2)
+        if len(doubles) <= np.sum(ticks == 1):
+            apart = np.diff(doubles)[np.diff(np.cumsum(ticks > 2)[doubles]) == 0]
+            if (
+                len(apart) > 1
+                and np.ptp(apart) <= 1
+                and (len(doubles) + 2) * apart.max() > len(gaps)
+            ):
+                raise ValueError(
+                    f"{source} is ambiguous: its times may be rounded, or frames may be dropped at "
+                    "regular intervals. Give the frames a second with `--rate`."
+                )
+            return least
+    for _ in range(2):
+        usual = gaps[gaps < 1.6 * usual].mean()
+    return usual
 
 
-def frames_of(table: Table) -> tuple[np.ndarray, np.ndarray]:
-    """Returns [R] each row's frame, and [T] each frame's time."""
-    times, count = table.times, len(table.values)
-    if times is None:
-        return np.arange(count), np.arange(count)
-    bad = ~(np.abs(times) < 2**62)
-    if table.last_frame is not None:
-        bad |= (times < 0) | (times != np.round(times))
-    if bad.any():
-        raise ValueError(
-            f"{table.source}, row {table.lines[bad][0]}: the frame or time is missing or invalid."
-        )
-    order = np.argsort(times, kind="stable")
-    gaps = np.diff(times[order])
-    if np.any(gaps == 0):
-        first, second = table.lines[order[gaps.argmin() :][:2]]
+def _given_step(times: np.ndarray, unit: float | None, rate: float) -> float | None:
+    """Returns a frame in the clock's units. If those are unknown, they may be s, ms, µs or ns."""
+    if unit is not None:
+        return 1 / rate / unit
+    power = np.log10(np.quantile(np.diff(times), 0.25) * rate)
+    return 1000.0 ** round(power / 3) / rate if abs(power - 3 * round(power / 3)) < 0.35 else None
+
+
+def _frames(source: str, times: np.ndarray, step: float | None, rounded: bool) -> np.ndarray:
+    """Returns [R] each row's frame, for rising `times` [R] that are `step` apart, if known."""
+    gaps = np.diff(times)
+    if step is None and (len(gaps) < 2 or np.ptp(gaps) < 0.01 * gaps[0]):
+        return np.arange(len(times))
+    daily = len(gaps) > 8 and gaps.min() == DAY and not np.any(gaps % DAY)
+    if daily and np.is_busday(days := (times // DAY).astype("M8[D]")).all():
+        return np.busday_count(days[0], days)  # a weekend is no gap in a series that has none
+    steps = gaps / (step or _found_step(source, gaps, rounded))
+    # A stamp that is merely late is made up for by its neighbours. A dropped frame never is.
+    errors = steps - steps.round().clip(1)
+    lasting = steps + np.convolve(errors, np.array([1, 2, 0, 2, 1]) / 3)[2:-2]
+    counts = np.where(steps > 1.35, lasting.round().clip(1, 2**40), 1)
+    if np.sum(np.abs(lasting - counts) > 0.35) <= max(len(times) / 5, 1):
+        return np.append(0, counts.cumsum()).astype(np.int64)
+    if step is not None:
+        raise ValueError(f"{source}: the times do not lie on the frames of that `--rate`.")
+    warn(
+        f"{source}: the times are unevenly spaced, so each row is taken for the next frame. "
+        "Resample them, or pass `--rate` to have gaps where frames were dropped."
+    )
+    return np.arange(len(times))
+
+
+def _in_order(table: Table, clock: str, times: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    rows = rows[np.argsort(times[rows], kind="stable")]
+    for twice in np.flatnonzero(np.diff(times[rows]) == 0)[:1]:
+        first, second = table.frame.index[rows[twice : twice + 2]]
         raise ValueError(
             f"{table.source}: rows {first} and {second} have the same time in one episode. Tell "
-            "episodes apart by a column `episode`, or animals by tracking them."
+            "episodes apart with `--episode COLUMNS`, or animals by tracking them. To go by the "
+            f"rows' order, pass `--ignore {clock}`."
         )
-    if table.last_frame is not None:
-        frames, length = times[order], table.last_frame + 1
-    else:
-        steps = gaps / _step(gaps) if count > 1 else gaps
-        if np.sum(np.abs(steps - steps.round().clip(1)) > 0.25) > count / 10:
-            warnings.warn(
-                f"{table.source}: the times are unevenly spaced, and the model takes them for "
-                "even. Resample them, or ignore that column.",
-                RuntimeWarning,
-                stacklevel=2,
+    return rows
+
+
+def grids(
+    table: Table, clock: str | None, parts: list[np.ndarray], rate: float | None
+) -> list[Grid]:
+    """Returns the grid of each episode, whose rows are `parts`, at the `rate` that was given."""
+    if clock is None:
+        return [Grid(x, frames := np.arange(len(x)), frames, table.rate) for x in parts]
+    shown, times, dated = times_of(table, clock)
+    cells, whole = table.frame[clock], times == times.round()
+    if (bad := ~(np.abs(times) < 2**62) | (table.video and (times < 0) | ~whole)).any():
+        place = where(table.source, cells, bad)
+        raise ValueError(f"{place}: the frame or time is missing or invalid.")
+    shown = cells.to_numpy(np.int64) if cells.dtype.kind in "iu" else shown  # nanoseconds are long
+    unit = 1.0 if dated else roles.SECONDS.get(roles.name_and_unit(clock)[1])
+    rounded, last, found, total = (unit or 1) < 1 or not whole.all(), int(times.max()), [], 0
+    counts = roles.counts(clock) or (clock.lower() == "t" and not rounded and not dated)
+    for rows in (_in_order(table, clock, times, part) for part in parts):
+        own = times[rows]
+        step = _given_step(own, unit, rate) if rate and not counts and len(own) > 1 else None
+        frames = own.astype(np.int64) if table.video else _frames(table.source, own, step, rounded)
+        length = 1 + (last if table.video else int(frames[-1]))
+        if length - len(rows) > max(_MOST_ADDED, _MOST_ADDED_A_ROW * len(rows)):
+            raise ValueError(
+                f"{table.source}, row {cells.index[rows[np.diff(frames, prepend=0).argmax()]]}: "
+                f"the times leave out {length - len(rows):,} frames, which is too many. Split the "
+                "episode there, or ignore that column."
             )
-        frames = np.append(0, steps.round().clip(1).cumsum())
-        length = int(frames[-1]) + 1
-    if length - count > max(_MOST_ADDED, _MOST_ADDED_A_ROW * count):
-        row = table.lines[order[np.diff(frames, prepend=0).argmax()]]
-        raise ValueError(
-            f"{table.source}, row {row}: the times leave out {length - count:,} frames, which is "
-            "too many. Split the episode there, or ignore that column."
-        )
-    grid = np.arange(length)
-    if table.last_frame is None:
-        grid = np.interp(grid, frames, times[order])
-        grid = grid.astype(np.int64) if np.all(grid == grid.round()) else grid
-    return frames.astype(np.int64)[np.argsort(order)], grid
+        check_size("With its gaps, the data", total := total + length)
+        grid = np.arange(length) if table.video else shown[rows]
+        grid = grid if len(grid) == length else np.interp(np.arange(length), frames, grid)
+        if np.all(grid == grid.round()):
+            grid = grid.astype(np.int64)
+            grid[frames] = shown[rows]
+        hertz = frames[-1] / (own[-1] - own[0]) / unit if unit and len(own) > 1 else table.rate
+        found.append(Grid(rows, frames, grid, hertz))
+    return found

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import compsmc
-from compsmc.data.readers import reading, tables
+from compsmc.data.readers import formats, tables
 from compsmc.data.readers import text as text_files
 from compsmc.data.writing import write_table
 
@@ -133,11 +133,10 @@ def test_the_limits_on_size_hold(read, monkeypatch):
     monkeypatch.setattr(tables, "MAX_CELLS", 10)
     with pytest.raises(ValueError, match="more than 10 values"):
         read(CLEAN)
-    monkeypatch.setattr(text_files, "MAX_CELLS", 10)
-    monkeypatch.setattr(text_files, "_body", None)  # the refusal comes before any parsing
+    monkeypatch.setattr(text_files.pd, "read_csv", None)  # the refusal comes before any parsing
     with pytest.raises(ValueError, match="more than 10 values"):
         read(CLEAN)
-    monkeypatch.setattr(reading, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(formats, "MAX_FILE_BYTES", 10)
     with pytest.raises(ValueError, match="larger than"):
         read(CLEAN)
 
