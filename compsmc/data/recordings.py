@@ -68,8 +68,8 @@ class Recordings:
         inputs: B arrays [T, U], or None.
         labels: B arrays [T] of text, empty where a frame has no label; or None.
         layout: the columns' names.
-        rate: frames a second, if that was given, or all the files tell it.
         groups: [B] each episode's animal or session, or None.
+        rate: frames a second, if that was given, or all the files tell it.
     """
 
     names: list[str]
@@ -78,8 +78,8 @@ class Recordings:
     inputs: list[np.ndarray] | None = dataclasses.field(repr=False)
     labels: list[np.ndarray] | None = dataclasses.field(repr=False)
     layout: Layout
-    rate: float | None = dataclasses.field(default=None, kw_only=True)
     groups: list[str] | None = dataclasses.field(default=None, repr=False)
+    rate: float | None = None
 
     def laid_out(self, layout: Layout) -> "Recordings":
         """Returns the columns that `layout` names, in its order, and symbols by its codes."""

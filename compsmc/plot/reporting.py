@@ -101,8 +101,8 @@ def _modules(found: Tallies, files: dict[str, str], body: poses.Body | None) -> 
     yield tag(
         "p",
         "Examples are well-observed, clearly labelled segments of about the median duration, from "
-        f"different episodes where there are some. They show the first {_MOST_IN_EXAMPLES} columns, "
-        "scaled over these recordings. A histogram's last bar holds all longer segments too.",
+        f"different episodes where there are some. They show the first {_MOST_IN_EXAMPLES} "
+        "columns, scaled over these recordings. A histogram's last bar holds longer segments too.",
         " A stick figure is the median pose of a module's segments, in x and y, once they are "
         "aligned. Its sticks join the points that stay closest together." * bool(body),
     )

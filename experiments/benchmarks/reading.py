@@ -1,4 +1,4 @@
-"""`compsmc.read` on a long CSV file, beside `pandas.read_csv`, and on a file that unpacks too far."""
+"""`compsmc.read` on a long CSV file, beside `pandas.read_csv`, and on one that unpacks too far."""
 
 import dataclasses
 import gzip

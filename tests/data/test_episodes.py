@@ -59,5 +59,5 @@ def test_cutting_and_padding_lose_no_step(lengths, longest):
 
 @pytest.mark.parametrize("ys", [np.arange(3.0), [0.0, 1.0, 2.0], [np.arange(3.0)], (0, 1, 2)])
 def test_a_plain_vector_is_one_episode_of_one_column(ys):
-    episodes = as_episodes(ys, inputs=np.ones(3))
+    episodes = gather(ys, inputs=np.ones(3))
     assert (episodes.ys.tolist(), episodes.inputs.shape) == ([[0], [1], [2]], (3, 1))

@@ -9,7 +9,7 @@ from compsmc.data.readers import roles
 from compsmc.data.readers.cells import where, words
 from compsmc.data.readers.clocks import find_clock, keeps_time
 from compsmc.data.readers.tables import Request, Table, warn
-from compsmc.data.readers.timing import Grid, grids
+from compsmc.data.readers.timing import Grid, grids, with_rate
 from compsmc.data.recordings import name_key, places
 
 _SUMMARIES = {"total", "sum", "mean", "average"}
@@ -62,7 +62,8 @@ def _separated(table: Table, request: Request, owners: list[str], clock: str | N
         blocks = _runs(finer) == finer.max() + 1 <= size / 2
         clash = clock is not None and _count(table, [*owners, clock]) < size
         mends = clash and _count(table, [name, *owners, str(clock)]) == size
-        returns = clock is None and _runs(codes) > codes.max() + 1
+        # A clock that never repeats runs on through all episodes, so it cannot vouch for one.
+        returns = _runs(codes) > codes.max() + 1 and (not clock or _count(table, [clock]) == size)
         if (blocks or mends) if subject else blocks and (mends or returns):
             table.spare.add(name)
             owners = [name, *owners] if finer.max() > codes.max() else owners
@@ -154,7 +155,8 @@ def arranged(table: Table, request: Request) -> Arrangement:
         )
     found = grids(table, clock, parts, request.rate)
     table.spare |= {*owners, *group, *[clock] * (clock is not None)}  # type: ignore[arg-type]
-    for name in set(candidates) - table.spare if clock is not None else ():
+    for name in [x for x in candidates if x not in table.spare and clock is not None]:
         if keeps_time(table, name, np.concatenate([grid.rows for grid in found]), codes):
             table.spare.add(name)
+            found = with_rate(table, name, found)
     return Arrangement(names, _names(table, group, first) if group else [], found, clock, owners)

@@ -19,7 +19,7 @@ _BY_DIGITS |= {12: ["%Y%m%d%H%M"], 14: ["%Y%m%d%H%M%S"]}
 
 
 def _dates(cells: pd.Series, pattern: str, dayfirst: bool = False) -> list[np.ndarray]:
-    """Returns seconds since 1970 [R] in a list, which is empty unless `pattern` fits all `cells`."""
+    """Returns seconds since 1970 [R] in a list, which is empty unless `pattern` fits `cells`."""
     with contextlib.suppress(ValueError, OverflowError):
         dates = pd.to_datetime(cells, format=pattern, utc=True, dayfirst=dayfirst)
         return [(dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()]
@@ -28,7 +28,8 @@ def _dates(cells: pd.Series, pattern: str, dayfirst: bool = False) -> list[np.nd
 
 def _spelled(text: pd.Series) -> list[np.ndarray]:
     """Returns each way to read `text`, in seconds."""
-    if re.match(r"\d{4}[-/.]", first := text.iloc[0]):
+    if re.match(r"\d{4}[-/.]|\d{8}[T_ -]", first := text.iloc[0]):
+        text = text.str.replace(r"(?<=^\d{8})[_-]", "T", regex=True) if first[4].isdigit() else text
         return _dates(text, "ISO8601") or _dates(text, "mixed")
     if _DURATION.fullmatch(first):
         text = text.str.replace(",", ".").str.replace(r"^(\d+:\d+\.\d+)$", r"0:\1", regex=True)
@@ -71,7 +72,9 @@ def times_of(table: Table, name: str) -> tuple[np.ndarray, np.ndarray, bool]:
         shown = numbers(table.source, cells, table.mark, " To go by the rows' order, ignore it.")
     except ValueError:
         text = cells.astype(object).fillna("").astype(str).str.strip()
-        if not re.search(r"\d\W+\w|\w\W+\d", text.iloc[0]) or not (readings := _spelled(text)):
+        if not re.search(r"\d\W+\w|\w\W+\d|\d{8}[T_]", text.iloc[0]) or not (
+            readings := _spelled(text)
+        ):
             raise
         return (seconds := _likeliest(f"{table.source}, column {name!r},", readings)), seconds, True
     whole = 1e4 <= shown.min() <= shown.max() < 1e14 and not np.any(shown % 1)

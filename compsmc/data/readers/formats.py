@@ -46,7 +46,10 @@ def from_pandas(source: str, frame: pd.DataFrame) -> Table:
 def _parquet(source: str, path: Path, request: Request) -> list[Table]:
     import pyarrow.parquet
 
-    about = pyarrow.parquet.read_metadata(path)
+    try:
+        about = pyarrow.parquet.read_metadata(path)
+    except pyarrow.ArrowInvalid as error:
+        raise OSError(str(error).rstrip(".")) from None
     check_size(source, about.num_rows, about.num_columns)
     sizes = (about.row_group(group).total_byte_size for group in range(about.num_row_groups))
     check_unpacked(source, path, sum(sizes))

@@ -27,6 +27,7 @@ class Header(NamedTuple):
     mark: str
     names: list[str]
     rows: int
+    units: dict[str, str]
 
 
 def split(lines: Iterable[str], delimiter: str) -> Any:
@@ -130,4 +131,5 @@ def find_header(source: str, lines: list[str], asked: set[str]) -> Header:
     names, skipped = _deeplabcut(rows) or _plain(source, rows, asked)
     text = [name_key(name) in EPISODE_NAMES for name in names]
     cells = [x for row in rows[skipped:] for x, skip in zip(row, text, strict=False) if not skip]
-    return Header(delimiter, decimal_mark(source, cells, delimiter), names, skipped)
+    units = dict(zip(names, rows[skipped - 1] if skipped else (), strict=False))
+    return Header(delimiter, decimal_mark(source, cells, delimiter), names, skipped, units)

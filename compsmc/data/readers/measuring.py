@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,11 @@ from compsmc.data.readers.cells import is_missing, looks_numeric, numbers, where
 from compsmc.data.readers.tables import Request, Table, warn
 from compsmc.data.readers.timing import Grid
 from compsmc.data.recordings import Layout, name_key, places
+
+_ADVICE = (
+    " If the column is no measurement, leave it out with `--ignore`. If it holds symbols, pass "
+    "`--emission {}=categorical`."
+)
 
 
 def _keys(column: str) -> set[str]:
@@ -35,10 +41,8 @@ def _vocabulary(tables: list[Table], name: str) -> tuple[str, ...]:
 
 def layout_of(tables: list[Table], request: Request) -> Layout:
     """Returns the layout of all the columns that have no other use."""
-    first, others = (
-        tables[0],
-        {name_key(x) for x in (*request.ignored, *request.inputs, request.labels) if x},
-    )
+    first = tables[0]
+    others = {name_key(x) for x in (*request.ignored, *request.inputs, request.labels) if x}
     every = {
         x: None for table in tables for y in table.frame for x in (y, re.sub(r"\.[xyz]$", "", y))
     }
@@ -67,9 +71,8 @@ def _coded(table: Table, name: str, vocabulary: tuple[str, ...]) -> np.ndarray:
         [known.get(x, known.get(re.sub("^'(?=[-=+@])", "", x), -1)) for x in found], float
     )[codes]
     if (unknown := values < 0).any():
-        raise ValueError(
-            f"{where(table.source, cells, unknown)}: the model has no symbol {found[codes[unknown][0]]!r}."
-        )
+        place, symbol = where(table.source, cells, unknown), found[codes[unknown][0]]
+        raise ValueError(f"{place}: the model has no symbol {symbol!r}.")
     return values
 
 
@@ -81,21 +84,14 @@ def values_of(
     values = np.empty((len(table.frame), len(names)), order="F")
     for place, (name, own) in enumerate(zip(names, _named(table, names), strict=True)):
         cells = table.frame[own]
-        hint = f" If the column is no measurement, leave it out with `--ignore`. If it holds symbols, pass `--emission {name}=categorical`."
         if name in symbols:
-            column = _coded(table, own, symbols[name])
-        else:
-            column = (
-                moved[own]
-                if own in moved
-                else numbers(table.source, cells, table.mark, hint * (new and not inputs))
-            )
+            column: Any = _coded(table, own, symbols[name])
+        elif (column := moved.get(own)) is None:
+            hint = _ADVICE.format(name) if new and not inputs else ""
+            column = numbers(table.source, cells, table.mark, hint)
         if (bad := (np.abs(column) > LARGEST_VALUE) | (inputs and np.isnan(column))).any():
-            fault = (
-                "an input cannot be missing"
-                if np.isnan(value := column[bad][0])
-                else f"{value} is too large"
-            )
+            value = column[bad][0]
+            fault = "an input cannot be missing" if np.isnan(value) else f"{value} is too large"
             raise ValueError(f"{where(table.source, cells, bad)}: {fault}.")
         values[:, place] = column
     return values
@@ -129,5 +125,6 @@ def warn_of_clocks(ys: list[np.ndarray], layout: Layout) -> None:
         column = column[~np.isnan(column)]
         if len(column) >= 8 and column.min() >= 0 and np.mean(column > 0) >= 0.3:
             warn(
-                f"The column {name!r} rises steadily, and is modelled. If it is a clock, pass `--time {name}` or `--ignore {name}`."
+                f"The column {name!r} rises steadily, and is modelled. If it is a clock, pass "
+                f"`--time {name}` or `--ignore {name}`."
             )

@@ -34,10 +34,8 @@ def posed(table: Table, layout: Layout) -> dict[str, np.ndarray]:
         # DeepLabCut writes zeros for a point that it did not find.
         unsure = (scores < layout.min_confidence) | (scores == 0) & ~np.any([*found.values()], 0)
         values |= {axes[axis]: np.where(unsure, np.nan, found[axis]) for axis in found}
-        seen, doubted = (
-            seen | ~np.isnan(values[axes["x"]]),
-            doubted or np.any(unsure & (scores > 0)),
-        )
+        seen |= ~np.isnan(values[axes["x"]])
+        doubted |= bool(np.any(unsure & (scores > 0)))
         table.spare |= {axes["score"]} if "score" in axes else set()
     advice = f"with a confidence of {layout.min_confidence:g} or more. Lower `--min-confidence`"
     if doubted and not seen.any():
@@ -46,7 +44,8 @@ def posed(table: Table, layout: Layout) -> dict[str, np.ndarray]:
     def point(name: str) -> dict[str, str]:
         axes = list(points.values())[places((name,), tuple(points), table.source, "point")[0]]
         if (lost := np.isnan(values[axes["x"]][seen])).sum() > len(lost) / 2:
-            fault = f"{table.source}: {lost.mean():.0%} of the frames are lost, as they lack the point {name!r} {advice}, or centre and turn by other points."
+            fault = f"{table.source}: {lost.mean():.0%} of the frames are lost, as they lack the "
+            fault += f"point {name!r} {advice}, or centre and turn by other points."
             if lost.all():
                 raise ValueError(fault)
             warn(fault)

@@ -32,13 +32,12 @@ def _listed(names: str | Sequence[str]) -> tuple[str, ...]:
 def requested(layout: Layout | None, symbols: Any, **options: Any) -> Request:
     """Checks `read`'s `options`, by their names in `Layout`, and lays them over a model's."""
     given = {name: value for name, value in options.items() if value is not None}
-    given |= {
-        x: _listed(given[x]) for x in ("ignored", "inputs", "heading", "episode") if x in given
-    }
-    given |= {"episode": ()} if given.get("episode") == ("none",) else {}
-    given |= {
-        x: positive(x, given[x], x != "rate") for x in ("rate", "min_confidence") if x in given
-    }
+    for name in given.keys() & {"ignored", "inputs", "heading", "episode"}:
+        given[name] = _listed(given[name])
+    for name in given.keys() & {"rate", "min_confidence"}:
+        given[name] = positive(name, given[name], zero_allowed=name != "rate")
+    if given.get("episode") == ("none",):
+        given["episode"] = ()
     if "heading" in given and len(set(given["heading"])) != 2:
         raise ValueError(
             f"`heading` takes two body points, the back and the front, not {given['heading']}."
@@ -79,6 +78,10 @@ def _rate(grids: list[Grid]) -> float | None:
     return float(f"{np.median(rates):.4g}") if np.ptp(rates) < 0.03 * rates[0] else None
 
 
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def _summary(data: Recordings, found: list[Arrangement], files: int) -> str:
     whole = "file" if len(found) == files else "table or animal"
     owners = {" and ".join(map(repr, x.owners)) or whole for x in found}
@@ -87,11 +90,13 @@ def _summary(data: Recordings, found: list[Arrangement], files: int) -> str:
     frames, columns = sum(map(len, data.ys)), data.layout.columns
     added = frames - sum(len(grid.rows) for x in found for grid in x.grids)
     return (
-        f"{len(data.ys):,} episodes, by {', '.join(sorted(owners))}; {frames:,} frames, by "
+        f"{_many(len(data.ys), 'episode')}, by {', '.join(sorted(owners))}; "
+        + f"{_many(frames, 'frame')}, by "
         + ", ".join(sorted(clocks))
         + (f" at {data.rate:g} Hz" if data.rate else "")
         + (f", {added:,} of them left out by the files" if added else "")
-        + f"; {len(columns)} columns: {', '.join(columns[:12])}{', ...' * (len(columns) > 12)}"
+        + f"; {_many(len(columns), 'column')}: {', '.join(columns[:12])}"
+        + ", ..." * (len(columns) > 12)
     )
 
 
@@ -125,8 +130,8 @@ def assembled(
     if new:
         measuring.warn_of_clocks(ys, layout)
     groups = [name for x in found for name in x.groups] if all(x.groups for x in found) else None
-    columns = times, ys, inputs or None, labels or None
-    data = Recordings(_names(names), *columns, layout, groups, rate=request.rate or _rate(grids))
+    columns, rate = (times, ys, inputs or None, labels or None), request.rate or _rate(grids)
+    data = Recordings(_names(names), *columns, layout, groups, rate)
     return data, _summary(data, found, len(files))
 
 
@@ -171,11 +176,8 @@ def read(
         raise ValueError("`files` is empty.")
     rows = {"time": time, "episode": episode, "rate": rate, "groups": groups, "labels": labels}
     pose = {"min_confidence": min_confidence, "centre": centre, "heading": heading}
-    request, found, cells = (
-        requested(layout, symbols, ignored=ignore, inputs=inputs, **rows, **pose),
-        [],
-        0,
-    )
+    request = requested(layout, symbols, ignored=ignore, inputs=inputs, **rows, **pose)
+    found, cells = [], 0
     for path in tqdm(paths, desc="read", unit=" files", disable=not progress, leave=False):
         found.append((path, tables := tables_in(path, request)))
         check_size("The data", cells := cells + sum(table.frame.size for table in tables))

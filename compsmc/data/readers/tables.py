@@ -39,6 +39,7 @@ class Table:
         frame: the cells, numbers or text. Its index holds the rows' numbers in the file.
         mark: what stands before decimals in text.
         blank: the numbers of the rows that have nothing but delimiters.
+        units: by column, the cells of the header's last row, which may hold units.
         spare: the columns that are used only if asked for by name.
         rate: frames a second, if the file says.
         video: whether its clock counts a video's frames, all of which belong to each episode.
@@ -49,6 +50,7 @@ class Table:
     name: str = ""
     mark: str = "."
     blank: list[int] = dataclasses.field(default_factory=list)
+    units: dict[str, str] = dataclasses.field(default_factory=dict)
     spare: set[str] = dataclasses.field(default_factory=set)
     rate: float | None = None
     video: bool = False

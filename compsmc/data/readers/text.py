@@ -56,12 +56,11 @@ def _survey(source: str, file: TextIO, header: Header) -> tuple[list[int], list[
     skipped, blank = [], []
     for number, row in enumerate(split(file, header.delimiter), header.rows + 1):
         widest = max(widest, len(row))
+        comment = row and row[0].startswith(("#", "```")) and row[0] not in ("#", "#N/A")
         if not "".join(row).strip():
             # In a single column, an empty line is how a missing value is saved.
             (blank if len(row) == width or width == 1 else skipped).append(number)
-        elif (row[0].startswith(("#", "```")) and row[0] not in ("#", "#N/A")) and not any(row[1:]):
-            skipped.append(number)
-        elif row == header.names and not row[-1].isdecimal():
+        elif (comment and not any(row[1:])) or (row == header.names and not row[-1].isdecimal()):
             skipped.append(number)
         elif len(row) < needed or "".join(row[width:]).strip():
             raise ValueError(
@@ -106,7 +105,7 @@ def _table(source: str, file: TextIO, request: Request) -> Table:
     frame.columns, frame.index = header.names, rows.difference(skipped, sort=False)
     if len(frame) == len(blank):
         raise ValueError(f"{source} has a header, but no rows of data.")
-    return Table(source, frame, mark=header.mark, blank=blank)
+    return Table(source, frame, mark=header.mark, blank=blank, units=header.units)
 
 
 def read_text(source: str, path: Path, request: Request) -> list[Table]:

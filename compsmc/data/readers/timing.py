@@ -1,5 +1,6 @@
 """Puts rows on an even grid of frames, so that a frame that a file leaves out becomes a gap."""
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from compsmc.data.readers.tables import Table, check_size, warn
 
 _MOST_ADDED = 1_000_000
 _MOST_ADDED_A_ROW = 10
+_ADVICE = "Give the frames a second with `--rate`."
 
 
 class Grid(NamedTuple):
@@ -33,15 +35,12 @@ def _found_step(source: str, gaps: np.ndarray, rounded: bool) -> float:
         doubles = np.flatnonzero(ticks == 2)
         if len(doubles) <= np.sum(ticks == 1):
             apart = np.diff(doubles)[np.diff(np.cumsum(ticks > 2)[doubles]) == 0]
-            if (
-                len(apart) > 1
-                and np.ptp(apart) <= 1
-                and (len(doubles) + 2) * apart.max() > len(gaps)
-            ):
-                raise ValueError(
-                    f"{source} is ambiguous: its times may be rounded, or frames may be dropped at "
-                    "regular intervals. Give the frames a second with `--rate`."
-                )
+            even = len(apart) > 1 and np.mean(np.abs(apart - np.median(apart)) <= 1) > 0.75
+            doubt = "its times may be rounded, or frames may be dropped"
+            if even and (len(doubles) + 2) * apart.max() > len(gaps):
+                raise ValueError(f"{source} is ambiguous: {doubt} at regular intervals. {_ADVICE}")
+            if len(doubles) > max(len(gaps) / 10, 3):
+                warn(f"{source}: {doubt}. They were read as dropped. {_ADVICE}")
             return least
     for _ in range(2):
         usual = gaps[gaps < 1.6 * usual].mean()
@@ -64,6 +63,13 @@ def _frames(source: str, times: np.ndarray, step: float | None, rounded: bool) -
     daily = len(gaps) > 8 and gaps.min() == DAY and not np.any(gaps % DAY)
     if daily and np.is_busday(days := (times // DAY).astype("M8[D]")).all():
         return np.busday_count(days[0], days)  # a weekend is no gap in a series that has none
+    if step is not None:
+        # Rounded times keep within less than a frame of their grid, which leaves some phases free.
+        phases = np.sort((exact := (times - times[0]) / step) % 1)
+        free = np.diff(phases, append=phases[0] + 1)
+        frames = np.floor(exact - phases[free.argmax()] - free.max() / 2).astype(np.int64)
+        if free.max() > 1.5 * np.sort(free)[-2] and np.all(np.diff(frames) > 0):
+            return frames - frames[0]
     steps = gaps / (step or _found_step(source, gaps, rounded))
     # A stamp that is merely late is made up for by its neighbours. A dropped frame never is.
     errors = steps - steps.round().clip(1)
@@ -92,6 +98,25 @@ def _in_order(table: Table, clock: str, times: np.ndarray, rows: np.ndarray) -> 
     return rows
 
 
+def seconds_in(table: Table, clock: str, dated: bool) -> float | None:
+    """Returns the clock's unit in seconds, if its cells, its name or a row of units tell it."""
+    unit = roles.name_and_unit(clock)[1] or table.units.get(clock, "").strip(" ()[]").casefold()
+    return 1.0 if dated else roles.SECONDS.get(unit)
+
+
+def with_rate(table: Table, clock: str, found: list[Grid]) -> list[Grid]:
+    """Gives a rate to the grids that lack one, from a second clock."""
+    with contextlib.suppress(ValueError):
+        _, times, dated = times_of(table, clock)
+        unit = seconds_in(table, clock, dated) or 0
+        spans = [unit * (times[x.rows[-1]] - times[x.rows[0]]) for x in found]
+        return [
+            x._replace(rate=np.ptp(x.frames) / span) if span > 0 and not x.rate else x
+            for x, span in zip(found, spans, strict=True)
+        ]
+    return found
+
+
 def grids(
     table: Table, clock: str | None, parts: list[np.ndarray], rate: float | None
 ) -> list[Grid]:
@@ -104,7 +129,7 @@ def grids(
         place = where(table.source, cells, bad)
         raise ValueError(f"{place}: the frame or time is missing or invalid.")
     shown = cells.to_numpy(np.int64) if cells.dtype.kind in "iu" else shown  # nanoseconds are long
-    unit = 1.0 if dated else roles.SECONDS.get(roles.name_and_unit(clock)[1])
+    unit = seconds_in(table, clock, dated)
     rounded, last, found, total = (unit or 1) < 1 or not whole.all(), int(times.max()), [], 0
     counts = roles.counts(clock) or (clock.lower() == "t" and not rounded and not dated)
     for rows in (_in_order(table, clock, times, part) for part in parts):

@@ -30,10 +30,8 @@ def _analysis(source: str, file: h5py.File) -> list[Table]:
         return _loaded(source, file[name]).transpose([saved.index(axis) for axis in axes])
 
     nodes = texts(_loaded(source, file["node_names"]))
-    if file["tracks"].ndim != 4 or (tracks := ordered("tracks", _SLEAP_AXES)).shape[1:3] != (
-        2,
-        len(nodes),
-    ):
+    tracks = ordered("tracks", _SLEAP_AXES) if file["tracks"].ndim == 4 else np.zeros(0)
+    if tracks.shape[1:3] != (2, len(nodes)):
         raise ValueError(f"{source}: `tracks` is not [tracks, 2, nodes, frames].")
     points = np.concatenate([tracks, np.full_like(tracks[:, :1], np.nan, float)], axis=1)
     if "point_scores" in file:
@@ -139,7 +137,8 @@ def read_hdf5(source: str, path: Path, request: Request) -> list[Table]:
         poses = [x for x, y in items.items() if y.attrs.get("neurodata_type") == "PoseEstimation"]
         if not poses:
             raise ValueError(
-                f"{source} is not a SLEAP analysis file or project, nor DeepLabCut's output, nor NWB with pose estimates."
+                f"{source} is not a SLEAP analysis file or project, nor DeepLabCut's output, "
+                "nor NWB with pose estimates."
             )
         names = [x.split("/")[-1].removeprefix("track=") for x in poses]
         names = names if len(set(names)) == len(names) else poses

@@ -13,16 +13,6 @@ CLEAN = (
 )
 YS = [[[1.5, -2], [np.nan, 0.25], [300, 4]], [[5, 6.5]]]
 
-
-@pytest.fixture
-def read(tmp_path):
-    def from_text(text, name="data.csv", **options):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return compsmc.read(tmp_path / name, **options)
-
-    return from_text
-
-
 SAVED = {
     "clean": CLEAN,
     "tabs": CLEAN.replace(",", "\t"),

@@ -1,0 +1,88 @@
+"""Which rows form an episode, and which columns are symbols or groups."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+VALUES = np.random.default_rng(0).normal(size=24).round(3)
+ROWS = np.arange(24)
+OUTER, INNER = np.array(["p", "q"])[ROWS // 12], ROWS // 4 % 3
+
+
+def table(**columns):
+    return pd.DataFrame(columns).assign(a=VALUES).to_csv(index=False)
+
+
+@pytest.mark.parametrize("clock", [{}, {"t": ROWS % 4}, {"t": ROWS}], ids=["none", "own", "shared"])
+@pytest.mark.parametrize("inner", ["trial", "session", "episode"])
+@pytest.mark.parametrize("outer", ["subject", "Mouse ID", "cage"])
+def test_an_ignored_column_still_keeps_episodes_apart(read, outer, inner, clock):
+    data = read(table(**{outer: OUTER, inner: INNER}, **clock), ignore=outer)
+    assert data.names == ["p/0", "p/1", "p/2", "q/0", "q/1", "q/2"]
+    np.testing.assert_array_equal(data.ys, VALUES.reshape(6, 4, 1))
+
+
+def test_an_ignored_label_splits_no_episode(read):
+    assert read(table(trial=ROWS // 12, label=INNER), ignore="label").names == ["0", "1"]
+
+
+def test_an_episode_that_comes_back_is_joined_only_if_asked(read):
+    with pytest.raises(ValueError, match=r"row 14, column 'trial'.*--episode trial"):
+        read(table(trial=INNER))
+    assert list(map(len, read(table(trial=INNER), episode="trial").ys)) == [8, 8, 8]
+
+
+def test_the_episodes_columns_can_be_named(read):
+    text = table(cage=OUTER, bout=INNER)
+    data = read(text, episode=["cage", "bout"])
+    assert (len(data.ys), data.layout.columns) == (6, ("a",))
+    assert read(text, layout=data.layout).names == data.names
+    assert np.shape(read(table(trial=INNER), episode="none").ys) == (1, 24, 1)
+    with pytest.raises(ValueError, match="no column 'bird'"):
+        read(text, episode="bird")
+
+
+def test_empty_lines_in_a_single_column_are_missing_values(read):
+    with pytest.warns(RuntimeWarning, match="row 3: a row of empty cells may be a missing frame"):
+        data = read("speed\n4\n\n2\n\n\n3\n")
+    np.testing.assert_array_equal(data.ys[0][:, 0], [4, np.nan, 2, np.nan, np.nan, 3])
+
+
+@pytest.mark.parametrize("units", ["s,mm,deg", "(s),(m/s),(°)", "[s],[N],[%]", ",px,px", "s,-,mV"])
+def test_a_row_of_units_is_no_frame(read, units):
+    data = read(f"time,a,b\n{units}\n0,1,2\n1,3,4\n2,0,1\n")
+    assert (data.layout.columns, data.ys[0].tolist()) == (("a", "b"), [[1, 2], [3, 4], [0, 1]])
+
+
+def test_groups_name_each_episode_and_are_not_modelled(read):
+    data = read(table(colony=OUTER, episode=ROWS // 4), groups="colony")
+    assert (data.groups, data.layout.columns) == (list("pppqqq"), ("a",))
+    assert read(table(colony=OUTER, episode=INNER), layout=data.layout).groups == list("pppqqq")
+    assert read(table(episode=ROWS // 4), layout=data.layout).groups is None
+
+
+def test_symbols_are_coded_in_sorted_order_and_a_layout_codes_alike(read):
+    first = read("t,call,a\n0,b,1\n1,10,2\n2,,0\n4,9,1\n", symbols="call")
+    assert first.layout.symbols == (("call", ("9", "10", "b")),)
+    np.testing.assert_array_equal(first.ys[0][:, 0], [2, 1, np.nan, np.nan, 0])
+    later = "a,call\n1,b\n2,9\n"
+    assert read(later, layout=first.layout).ys[0][:, 0].tolist() == [2, 0]
+    assert read(later, symbols="call").laid_out(first.layout).ys[0][:, 0].tolist() == [2, 0]
+    with pytest.raises(ValueError, match="row 3, column 'call': the model has no symbol 'z'"):
+        read(later.replace("9", "z"), layout=first.layout)
+    with pytest.raises(ValueError, match="frame 1, column 'call': the model has no symbol 'z'"):
+        read(later.replace("9", "z"), symbols="call").laid_out(first.layout)
+
+
+@pytest.mark.parametrize("symbols", ["call", True])
+@pytest.mark.parametrize("text", ["call\nb\na\nc\na\n", "episode,call\n1,b\n1,a\n1,c\n1,a\n"])
+def test_a_file_may_hold_nothing_but_symbols(read, text, symbols):
+    data = read(text, symbols=symbols)
+    assert (data.layout.columns, data.ys[0][:, 0].tolist()) == (("call",), [1, 0, 2, 0])
+
+
+def test_text_that_was_not_called_symbols_names_both_ways_out(read):
+    with pytest.raises(ValueError, match=r"--ignore.*--emission call=categorical"):
+        read("a,call\n1,b\n2,c\n")
