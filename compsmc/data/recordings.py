@@ -32,6 +32,11 @@ class Layout:
     groups: str | None = None
     symbols: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
+    def __post_init__(self) -> None:
+        # JSON brings tuples back as lists.
+        symbols = tuple((name, tuple(vocabulary)) for name, vocabulary in self.symbols)
+        object.__setattr__(self, "symbols", symbols)
+
 
 def name_key(name: str) -> str:
     """Returns what must agree for two names to be the same: not case, nor the kind of space."""

@@ -81,7 +81,8 @@ def words(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Returns [R] codes, and [K] the texts that they stand for, in order of appearance."""
     codes, distinct = pd.factorize(cells, use_na_sentinel=False)
     # A column of whole numbers is saved as 1.0, 2.0 as soon as one of its cells is empty.
-    texts = ["" if pd.isna(x) else _WHOLE.sub(r"\1", str(x).strip()) for x in distinct]
+    texts = ["" if pd.isna(x) else str(x).replace("\N{NO-BREAK SPACE}", " ") for x in distinct]
+    texts = [_WHOLE.sub(r"\1", text.strip()) for text in texts]
     merged, vocabulary = pd.factorize(np.array(texts, object))
     return merged[codes], vocabulary
 

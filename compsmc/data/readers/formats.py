@@ -14,8 +14,16 @@ from typing import IO, Any
 import pandas as pd
 
 from compsmc.data.readers import arrays, trackers
+from compsmc.data.readers.cells import looks_numeric
 from compsmc.data.readers.headers import point_names
-from compsmc.data.readers.tables import MAX_FILE_BYTES, Request, Table, check_size, check_unpacked
+from compsmc.data.readers.tables import (
+    MAX_FILE_BYTES,
+    Request,
+    Table,
+    check_size,
+    check_unpacked,
+    warn,
+)
 from compsmc.data.readers.text import read_text
 
 _PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
@@ -62,15 +70,23 @@ def _workbook(source: str, path: Path, request: Request) -> list[Table]:
 
     tables = []
     with path.open("rb") as packed, tempfile.TemporaryDirectory() as folder:
-        for sheet in openpyxl.load_workbook(packed, read_only=True, data_only=True).worksheets:
-            place, filled = f"{source}, sheet {sheet.title!r}", False
-            check_size(place, sheet.max_row or 0, sheet.max_column or 0)
+        sheets = openpyxl.load_workbook(packed, read_only=True, data_only=True).worksheets
+        for sheet in sheets:
+            place, rows, width = f"{source}, sheet {sheet.title!r}", [], 0
+            sheet.reset_dimensions()  # some writers state them wrongly
+            for row in sheet.values:
+                rows.append(row)
+                check_size(place, len(rows), width := max(width, len(row)))
+            if not any(cell is not None for row in rows for cell in row):
+                continue
+            cells = (str(cell) for row in rows for cell in row)
+            if len(sheets) > 1 and not request.coded and not any(map(looks_numeric, cells)):
+                warn(f"{place} holds no numbers, and is left out.")
+                continue
             with (saved := Path(folder, "sheet")).open("w", encoding="utf-8", newline="") as file:
-                writer = csv.writer(file, delimiter="\t")
-                for row in sheet.values:
-                    filled |= any(cell is not None for cell in row)
-                    writer.writerow(row)
-            found = read_text(place, saved, request) if filled else []
+                padded = ([*row, *[None] * (width - len(row))] if row else () for row in rows)
+                csv.writer(file, delimiter="\t").writerows(padded)
+            found = read_text(place, saved, request)
             tables += [dataclasses.replace(table, name=sheet.title) for table in found]
     return tables
 

@@ -29,7 +29,9 @@ def _encoding(source: str, path: Path) -> str:
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
         sample += b"" if b"\0" in sample else file.readline(_BLOCK)
     usual = ["utf_16", "utf_16_le", "utf_16_be"] if b"\0" in sample else ["utf_8", "cp1252"]
-    found = charset_normalizer.from_bytes(sample, cp_isolation=usual, threshold=1.0).best()
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=usual, threshold=np.inf)
+    # Among many numbers, too few letters tell the library that valid UTF-8 is no accident.
+    found = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     if found is None or "\0" in str(found):
         raise ValueError(f"{source} is not a table in UTF-8 or UTF-16, nor of any known format.")
     return "utf_8_sig" if found.bom and found.encoding == "utf_8" else found.encoding

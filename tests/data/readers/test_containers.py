@@ -48,9 +48,11 @@ def test_each_sheet_is_an_episode_and_a_fault_names_its_cell(tmp_path, monkeypat
         for name, cell in (("day 1", 5), ("day 2", "oops")):
             sheet = pd.DataFrame({"a": [1, 2, 0], "b": [3, cell, 4]})
             sheet.to_excel(book, sheet_name=name, startrow=2, startcol=1, index=False)
-    assert compsmc.read(path, ignore="b").names == ["day 1", "day 2"]
-    with pytest.raises(ValueError, match="sheet 'day 2', row 5, column 'b'"):
-        compsmc.read(path)
+        pd.DataFrame({"Notes": ["by Ann"]}).to_excel(book, sheet_name="Read me", index=False)
+    with pytest.warns(RuntimeWarning, match="'Read me' holds no numbers"):
+        assert compsmc.read(path, ignore="b").names == ["day 1", "day 2"]
+        with pytest.raises(ValueError, match="sheet 'day 2', row 5, column 'b'"):
+            compsmc.read(path)
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(ValueError, match=r"needs the package openpyxl.*compsmc\[tables\]"):
         compsmc.read(path)

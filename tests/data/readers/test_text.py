@@ -52,6 +52,22 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, form):
 
 
 @pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        *(("utf-8", x) for x in ("掂巨苞纺", "\N{MINUS SIGN}1", "é", "°µ²", "👩‍🎨 ✅", "мышь")),
+        *(("cp1252", x) for x in ("é", "°µ²", "Jürgen’s")),  # noqa: RUF001
+        *((x, "мышь 掂") for x in ("utf-16", "utf-16-le", "utf-16-be")),
+    ],
+)
+def test_a_few_letters_among_numbers_keep_their_spelling(read, encoding, name):
+    assert read(f"episode\ta\n{name}\t1.5\n{name}\t2\n".encode(encoding)).names == [name]
+
+
+def test_a_space_that_does_not_break_is_a_space(read):
+    assert read("episode,a\nrun\N{NO-BREAK SPACE}1,1\nrun 1,2\n").names == ["run 1"]
+
+
+@pytest.mark.parametrize(
     ("text", "columns", "values"),
     [
         ("a,b\n1,2\n3,4\n", ("a", "b"), [[1, 2], [3, 4]]),

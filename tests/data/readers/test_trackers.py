@@ -34,11 +34,11 @@ def sleap():
     return pytest.importorskip("sleap_io", reason="needs the extra `sleap`")
 
 
-def project(sleap, corrected):
-    """Frame 2 has no animal. A user has moved the first animal in frame 5, if `corrected`."""
+def project(sleap, corrected=False, empty=(2,)):
+    """The `empty` frames have no animal. A user has moved one in frame 5, if `corrected`."""
     skeleton, video = sleap.Skeleton([*NODES], name="mouse"), sleap.Video("cage.mp4")
     tracks, frames, expected = [sleap.Track("ann"), sleap.Track("bob")], [], SEEN.copy()
-    for frame in (0, 1, 3, 4, 5, 6):
+    for frame in sorted({*range(7)} - {*empty}):
         instances = [
             sleap.PredictedInstance.from_numpy(
                 points[frame], skeleton, point_scores=scores[frame], score=0.8, track=track
@@ -50,7 +50,7 @@ def project(sleap, corrected):
             own = {"track": tracks[0], "from_predicted": instances[0]}
             instances.append(sleap.Instance.from_numpy(expected[0, 5], skeleton, **own))
         frames.append(sleap.LabeledFrame(video, frame, instances))
-    expected[:, 2] = np.nan
+    expected[:, empty] = np.nan
     return sleap.Labels(frames), expected
 
 
@@ -72,7 +72,7 @@ def test_sleaps_layouts_agree_and_a_correction_wins(sleap, tmp_path, name, optio
 
 
 def test_sleaps_export_for_deeplabcut(sleap, tmp_path):
-    labels, expected = project(sleap, False)
+    labels, expected = project(sleap)
     sleap.save_csv(labels, str(tmp_path / "a.csv"), format="dlc")
     data = compsmc.read(tmp_path / "a.csv", min_confidence=0)
     expected[1, 4, 2] = POINTS[1, 4, 2]
@@ -80,7 +80,7 @@ def test_sleaps_export_for_deeplabcut(sleap, tmp_path):
 
 
 def test_sleaps_nwb(sleap, tmp_path):
-    labels, expected = project(sleap, False)
+    labels, expected = project(sleap, empty=())  # its writer fails on a frame that is left out
     sleap.save_nwb(labels, str(tmp_path / "a.nwb"), nwb_format="predictions")
     assert check(tmp_path / "a.nwb", expected).names == ["ann", "bob"]
 
