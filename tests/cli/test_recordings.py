@@ -1,10 +1,13 @@
 """The commands, from files to files, on one small fit that they share."""
 
+import base64
 import contextlib
 import csv
+import dataclasses
 import html.parser
 import io
 import json
+import types
 
 import chex
 import numpy as np
@@ -135,8 +138,26 @@ def test_forecasts_go_on_from_each_episodes_end(fitted, tmp_path):
     assert np.isfinite(drawn.ys).all() and not np.array_equal(*drawn.ys[:2])
 
 
+def test_samples_keep_their_digits_and_symbols_are_written_as_text(fitted, tmp_path, monkeypatch):
+    model, starts = compsmc.load(fitted[1]), []
+    layout = dataclasses.replace(model.layout, symbols=(("still", ("7", "=up")),))
+    compsmc.save(dataclasses.replace(model, layout=layout), tmp_path / "model")
+    ys = np.array([[1e9 + 0.125, 1 / 3, 1, 1e-20, 0], [1e9 - 0.001, -2, 0, 5, 0]])
+
+    def draw(model, start, **_):
+        starts.extend(map(len, start.ys))
+        return [types.SimpleNamespace(ys=ys, path=np.zeros(2, int))]
+
+    monkeypatch.setattr(compsmc, "sample", draw)
+    (tmp_path / "long.csv").write_text(",".join(COLUMNS[2:-1]) + "\n" + "1,2,7,1,\n" * 700)
+    run("sample", tmp_path / "model", "--start", tmp_path / "long.csv", "--out", tmp_path / "a.csv")
+    assert (starts, [row["still"] for row in rows(tmp_path / "a.csv")]) == ([700], ["'=up", "7"])
+    np.testing.assert_array_equal(compsmc.read(tmp_path / "a.csv", layout=layout).ys, [ys])
+
+
 def test_the_report_is_self_contained_and_keeps_names_as_text(fitted, tmp_path):
-    run("report", fitted[1], fitted[0], "--out", tmp_path / "page.html")
+    options = "--labels", "label", "--rate", 20, "--tables", tmp_path / "tables"
+    run("report", fitted[1], fitted[0], *options, "--out", tmp_path / "page.html")
     tags, texts, parser = [], [], html.parser.HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.handle_data = texts.append
@@ -144,8 +165,16 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(fitted, tmp_path):
     assert {"<b>", "=1+1", "never used"} <= set(texts)
     assert not {"b", "i", "script", "link"} & {tag for tag, _ in tags}
     sources = [attributes["src"] for tag, attributes in tags if tag == "img"]
-    assert len(sources) == 3 + 1 + 3
+    assert len(sources) == 3 + 1 + 1 + 3
     assert all(source.startswith("data:") for source in sources)
+
+    links = {x["download"]: x["href"].split(",")[1] for _, x in tags if "download" in x}
+    saved = {path.name: path.read_bytes() for path in (tmp_path / "tables").iterdir()}
+    assert {name: base64.b64decode(link) for name, link in links.items()} == saved
+    first = rows(tmp_path / "tables/episodes.csv")[0]
+    assert (first["episode"], first["seconds"]) == ("'=1+1", "10.25")
+    counts = [list(map(int, [*x.values()][1:])) for x in rows(tmp_path / "tables/confusion.csv")]
+    assert np.sum(counts) == 652 < np.max(counts, axis=1).sum() / 0.97
 
 
 def test_a_mistake_gives_a_message_and_loses_nothing(fitted, tmp_path):

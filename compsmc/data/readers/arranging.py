@@ -90,6 +90,8 @@ def _drop_blank_rows(table: Table, timed: bool) -> None:
             "missing frame, or no frame at all. It was read as a missing frame. A column `t` would "
             "settle that."
         )
+    elif blank[-1] and table.frame.shape[1] == 1:
+        warn(f"{table.source}: the empty lines at its end may be missing values, but are left out.")
     table.frame, table.blank = table.frame[inner | ~blank], []
 
 

@@ -13,7 +13,7 @@ MISSING = frozenset(
 ) | {""}
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _LOOKS_NUMERIC = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?", re.IGNORECASE)
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
 _WHOLE = re.compile(r"^(-?\d+)\.0$")
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([,'\s]\d{3})+(\.\d*)?"),
@@ -43,7 +43,8 @@ def decimal_mark(source: str, cells: Sequence[str], delimiter: str) -> str:
             f"{source} is ambiguous: the comma in {commas[0]!r} may mark decimals or thousands. "
             "Save the numbers with decimal points, and without thousands separators."
         )
-    return "," if len(commas) > len(points) else "."
+    votes = [(sum(not _MAYBE_THOUSANDS.fullmatch(x) for x in y), len(y)) for y in (commas, points)]
+    return "," if votes[0] > votes[1] else "."
 
 
 def _number(cell: str, mark: str) -> float:

@@ -23,6 +23,12 @@ def _even(times: np.ndarray) -> bool:
     return not len(gaps) or np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.1) >= _MOSTLY
 
 
+def _counted(times: np.ndarray) -> bool:
+    """Whether `times` are whole numbers that mostly go up by one least step."""
+    gaps = np.diff(np.unique(times))
+    return not np.any(times % 1) and (not len(gaps) or np.mean(gaps == gaps.min()) >= 0.5)
+
+
 def _is_clock(table: Table, name: str, episodes: np.ndarray) -> bool | None:
     """Returns None if the column may be a clock, and may not."""
     try:
@@ -37,12 +43,17 @@ def _is_clock(table: Table, name: str, episodes: np.ndarray) -> bool | None:
         numbered = not name and table.frame[name].dtype.kind in "iu"
         if numbered and rises == 1 and not episodes.any() and len(set(np.diff(times))) > 1:
             warn(f"{table.source}: the index skips rows. If those are gaps, name it `t`.")
+        if falls and not episodes.any() and np.sum(times == times[0]) > 1:
+            warn(f"{table.source}: the index starts again. If episodes do, add a column `episode`.")
         return bool(rises == 1) and not numbered
     if falls and _even(times) and not pd.DataFrame({0: times, 1: episodes}).duplicated().any():
-        return True  # of shuffled rows
+        return None if roles.may_be_measured(name) else True  # of shuffled rows
     if not roles.may_be_measured(name):
         return True if falls <= 1 - _MOSTLY else None
-    return False if rises < _MOSTLY else True if _even(times) or not np.any(times % 1) else None
+    if rises < _MOSTLY:
+        return False
+    heated = name.strip() == "T" and times.min() > 1 and np.any(times % 1)
+    return True if _counted(times) or (_even(times) and not heated) else None
 
 
 def find_clock(table: Table, candidates: list[str], episodes: np.ndarray) -> str | None:
@@ -54,8 +65,8 @@ def find_clock(table: Table, candidates: list[str], episodes: np.ndarray) -> str
         doubted += [name] * (verdict is None)
     for name in doubted:
         raise ValueError(
-            f"{table.source} is ambiguous: {name!r} is named like a clock, but does not rise "
-            f"evenly. Pass `--time {name}` to order the rows by it, `--time none` if it is a "
+            f"{table.source} is ambiguous: {name!r} is named like a clock, but does not run "
+            f"like one. Pass `--time {name}` to order the rows by it, `--time none` if it is a "
             "measurement, or `--episode COLUMNS` if the episodes are not told apart."
         )
     return None
@@ -69,5 +80,5 @@ def keeps_time(table: Table, name: str, rows: np.ndarray, episodes: np.ndarray) 
         return not roles.may_be_measured(name)
     rises, falls = _steps(times[rows], episodes[rows])
     if roles.may_be_measured(name):
-        return name_key(name) != "t" and rises >= _MOSTLY and not np.any(times % 1)
+        return name_key(name) != "t" and rises >= _MOSTLY and _counted(times)
     return rises >= 4 * falls

@@ -9,10 +9,13 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from compsmc.data.readers import roles
-from compsmc.data.readers.cells import numbers
+from compsmc.data.readers.cells import numbers, where
 from compsmc.data.readers.tables import Table
+from compsmc.data.recordings import name_key
 
 DAY = 86400.0
+_ADVICE = " To go by the rows' order, ignore that column."
+_DATED = r"\d[-/:]\w|\w[-/:]\d|\d\.\d+\.\d|\d{8}[T_ ]\d|[A-Za-z]{3}\W+\d+\b(?!\.)"
 _DURATION = re.compile(r"(\d+ days?,? )?\d+:\d\d(:\d\d)?([.,]\d+)?")
 _BY_DIGITS = {5: ["%H%M%S"], 6: ["%Y%m", "%y%m%d", "%H%M%S"], 8: ["%Y%m%d"], 10: ["%Y%m%d%H"]}
 _BY_DIGITS |= {12: ["%Y%m%d%H%M"], 14: ["%Y%m%d%H%M%S"]}
@@ -69,13 +72,19 @@ def times_of(table: Table, name: str) -> tuple[np.ndarray, np.ndarray, bool]:
         dates = cells if cells.dtype.kind == "M" else cells + pd.Timestamp(0)
         return (seconds := _dates(dates, "ISO8601")[0]), seconds, True
     try:
-        shown = numbers(table.source, cells, table.mark, " To go by the rows' order, ignore it.")
+        shown = numbers(table.source, cells, table.mark, _ADVICE)
     except ValueError:
         text = cells.astype(object).fillna("").astype(str).str.strip()
-        if not re.search(r"\d\W+\w|\w\W+\d|\d{8}[T_]", text.iloc[0]) or not (
-            readings := _spelled(text)
-        ):
+        days = [x for x in table.frame if name_key(x) == "date" and x != name]
+        if days and re.match(r"\d\d?:\d\d", text.iloc[0]):  # a logger's two columns
+            joined = table.frame[days[0]].astype(str).str.removesuffix(" 00:00:00") + " " + text
+            text = joined if not joined.hasnans and _spelled(joined) else text
+        if not text[:100].str.contains(_DATED).any():
             raise
+        if not (readings := _spelled(text) if re.search(_DATED, text.iloc[0]) else []):
+            bad = pd.to_datetime(text, errors="coerce", format="mixed", utc=True).isna().to_numpy()
+            place, cell = where(table.source, cells, bad), text.iloc[bad.argmax()]
+            raise ValueError(f"{place}: {cell!r} is not a date or a time.{_ADVICE}") from None
         return (seconds := _likeliest(f"{table.source}, column {name!r},", readings)), seconds, True
     whole = 1e4 <= shown.min() <= shown.max() < 1e14 and not np.any(shown % 1)
     if whole and not roles.counts(name) and len(np.unique(np.diff(shown))) > 1:

@@ -8,14 +8,15 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from compsmc.data.readers.cells import decimal_mark, is_missing, looks_numeric
-from compsmc.data.readers.roles import EPISODE_NAMES, clock_rank
+from compsmc.data.readers.roles import EPISODE_NAMES, SECONDS, clock_rank
 from compsmc.data.recordings import name_key
 
 _DELIMITERS = ("\t", ";", ",", "|", " ")
 _MOST_TITLE_ROWS = 100
 _UNIT = re.compile(
     r"[(\[].*[)\]]|.*[°%²].*|\w{1,3}/[\w^]{1,4}|[kcmµμun]?(m|s|g|v|n|hz|pa|rad|sec)|[kmµμunp][at]"
-    r"|deg(rees?|c)?|px|pixels?|seconds?|min|h|a\.?u\.?|db|[bpr]pm|counts?|units?|n[.·]?m|mmhg",
+    r"|deg(rees?|c)?|px|pixels?|seconds?|min|h|a\.?u\.?|db|[bpr]pm|counts?|units?|n[.·]?m|mmhg"
+    r"|(milli|centi)?(met(er|re)|volt|gram|newton)s?|radians?|celsius|kelvin|percent|m?bar|lux|psi",
     re.IGNORECASE,
 )
 
@@ -96,7 +97,10 @@ def _plain(source: str, rows: list[list[str]], asked: set[str]) -> tuple[list[st
         known = any(name_key(cell) in (*EPISODE_NAMES, *asked) for cell in row)
         known |= any(clock_rank(cell) is not None for cell in found)
         above = place and len(words(rows[place - 1])) >= max(len(found), len(numeric) - 1, 1)
-        if above and not numbers and 2 * sum(bool(_UNIT.fullmatch(x)) for x in found) >= len(found):
+        pairs = zip(rows[place - 1], row, strict=False)
+        timed = any(clock_rank(x) is not None and y.strip(" ()[]") in SECONDS for x, y in pairs)
+        measures = timed or 2 * sum(bool(_UNIT.fullmatch(x)) for x in found) >= len(found)
+        if above and not numbers and measures:
             units |= {place} if found else set()
         else:
             ranks[place] = (known and covers, len(found))

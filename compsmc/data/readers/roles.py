@@ -9,7 +9,10 @@ from compsmc.data.recordings import name_key
 EPISODE_NAMES = ("episode", "seq id", "sequence", "recording", "session", "trial")
 SECONDS = dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0) | {"min": 60.0, "h": 3600.0}
 SECONDS |= {"ms": 1e-3, "msec": 1e-3, "milliseconds": 1e-3, "us": 1e-6, "μs": 1e-6, "ns": 1e-9}
-_SUBJECT = r"(subj(ect)?|participant|patient|individual|animal|mouse|rat|bird)( ?id)?"
+_SUBJECT = (
+    r"id|(subj(ect)?|participant|patient|person|user|individual|animal|mouse|rat|monkey|bird|fish"
+    r"|fly|bee|worm)( ?(id|no|number|name))?"
+)
 _CLOCKS = (
     *("t", "frame idx", "frame", "tstep id", "step", "time", "timestamp"),
     r"(elapsed |unix |epoch |trial |recording )?(t|times?|time ?stamps?)|date ?time|date|seconds",

@@ -43,7 +43,7 @@ def _plain_rows(source: str, file: TextIO, header: Header) -> int:
     # An empty row, a comment, or the header again.
     odd = re.compile(rf'\n(?:[ \t,;|"]*\n|[#`]|"?{re.escape(header.names[0] or "#")}"?[ \t,;|\n])')
     while block := file.read(_BLOCK) + file.readline(_BLOCK):
-        block = block.rstrip("\n") + "\n" if len(block) < _BLOCK else block
+        block = block.rstrip("\n") + "\n" if len(block) < _BLOCK and width > 1 else block
         codes = np.frombuffer(block.encode(), np.uint8)
         check_size(source, count := count + np.count_nonzero(codes == ord("\n")), width)
         delimiters += np.count_nonzero(codes == ord(header.delimiter))
@@ -69,7 +69,10 @@ def _survey(source: str, file: TextIO, header: Header) -> tuple[list[int], list[
                 f"{source}, row {number}: there are {len(row)} cells, but the header has {width}. "
                 f"The file may be cut short, or a cell may hold the delimiter {header.delimiter!r}."
             )
-    return skipped, blank, widest
+    if width == 1 and blank and {*range(header.rows + 1, number + 1, 2)} <= {*blank}:
+        # Every line ends twice, as when Python's csv module writes on Windows.
+        skipped += range(header.rows + 1, number + 1, 2)
+    return sorted(skipped), sorted({*blank} - {*skipped}), widest
 
 
 def _table(source: str, file: TextIO, request: Request) -> Table:

@@ -48,9 +48,20 @@ def test_empty_lines_in_a_single_column_are_missing_values(read):
     with pytest.warns(RuntimeWarning, match="row 3: a row of empty cells may be a missing frame"):
         data = read("speed\n4\n\n2\n\n\n3\n")
     np.testing.assert_array_equal(data.ys[0][:, 0], [4, np.nan, 2, np.nan, np.nan, 3])
+    with pytest.warns(RuntimeWarning, match="empty lines at its end may be missing values"):
+        assert len(read("speed\n4\n2\n\n").ys[0]) == 2
+    assert read("speed\r\r\n4\r\r\n2\r\r\n3\r\r\n").ys[0][:, 0].tolist() == [4, 2, 3]
 
 
-@pytest.mark.parametrize("units", ["s,mm,deg", "(s),(m/s),(°)", "[s],[N],[%]", ",px,px", "s,-,mV"])
+def test_an_index_that_starts_again_gets_a_warning(read):
+    with pytest.warns(RuntimeWarning, match="the index starts again"):
+        assert read(pd.DataFrame({"a": VALUES}, ROWS % 12).to_csv()).layout.columns == ("a",)
+
+
+@pytest.mark.parametrize(
+    "units",
+    ["s,mm,deg", "(s),(m/s),(°)", "[s],[N],[%]", ",px,px", "s,-,mV", "seconds,torr,furlongs"],
+)
 def test_a_row_of_units_is_no_frame(read, units):
     data = read(f"time,a,b\n{units}\n0,1,2\n1,3,4\n2,0,1\n")
     assert (data.layout.columns, data.ys[0].tolist()) == (("a", "b"), [[1, 2], [3, 4], [0, 1]])

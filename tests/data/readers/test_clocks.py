@@ -1,6 +1,7 @@
 """Which column is the clock, and which of its steps are gaps."""
 
 import logging
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -135,12 +136,27 @@ def test_a_measurement_that_is_named_like_a_clock_stays_one(read, clocks):
     np.testing.assert_array_equal(data.ys[0], np.column_stack([clocks[name], VALUES[:, 0]]))
 
 
-@pytest.mark.parametrize("name", ["time", "t"])
-def test_a_clock_that_jumps_about_is_asked_about(read, name):
-    text = table({name: VALUES[:, 1] + FRAMES * 1e-6})
+def test_a_date_and_a_time_of_day_are_one_clock(read):
+    stamps = pd.date_range("2024-05-20", periods=90, freq="8h")
+    check(read(table({"Date": stamps.strftime("%d.%m.%Y"), "Time": stamps.time}, KEPT)), KEPT)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("time", VALUES[:, 1] + FRAMES * 1e-6),
+        ("t", VALUES[:, 1] + FRAMES * 1e-6),
+        ("step", VALUES[:, 1].argsort()),
+        ("step", (1 + VALUES[:, 1].argsort() % 9).cumsum()),
+        ("T", 20 + FRAMES / 2),
+    ],
+)
+def test_what_may_be_a_clock_or_a_measurement_is_asked_about(read, name, values):
+    text = table({name: values})
     with pytest.raises(ValueError, match=rf"ambiguous.*--time {name}.*--time none"):
         read(text)
-    np.testing.assert_array_equal(read(text, time="none").ys[0][:, 1], VALUES[:, 0])
+    with warnings.catch_warnings(action="ignore"):  # that it rises
+        np.testing.assert_array_equal(read(text, time="none").ys[0].T, [values, VALUES[:, 0]])
 
 
 def test_a_model_that_took_a_clock_for_a_measurement_still_does(read):
