@@ -1,19 +1,16 @@
-"""NumPy's and MATLAB's files of arrays. Nothing is unpickled."""
+"""NumPy's files, and how arrays make tables. Nothing is unpickled."""
 
 import math
 import re
 import zipfile
-import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import pandas as pd
-import scipy.io
 
 from compsmc.data.readers.roles import asked_for, clock_rank
-from compsmc.data.readers.tables import Request, Table, check_size, check_unpacked
+from compsmc.data.readers.tables import Request, Table, check_size, warn
 from compsmc.data.recordings import name_key
 
 _RATES = ("fs", "fps", "rate", "srate", "frame rate", "sample rate", "sampling rate")
@@ -38,6 +35,8 @@ def _frame(source: str, array: np.ndarray, names: list[str] | None, prefix: str 
             f"not {array.dtype} of shape {array.shape}."
         )
     check_size(source, *(values := array.reshape(len(array), -1)).shape)
+    if values.shape[1] > 10 * len(values) > 10:
+        warn(f"{source} was read as {len(values)} frames. If they are its columns, transpose it.")
     parts = [
         [prefix, *map(str, x[:1]), *("xyz"[i] for i in x[1:])] for x in np.ndindex(*array.shape[1:])
     ]
@@ -161,30 +160,3 @@ def read_npz(source: str, archive: zipfile.ZipFile, request: Request) -> list[Ta
         ]
     arrays = {x: _npy(f"{source}, array {x!r},", archive.open(f"{x}.npy")) for x in names}
     return from_arrays(source, arrays, request)
-
-
-def _leaves(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
-    """Yields the arrays of numbers in MATLAB's structs and cells."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _leaves(key if len(name) == 0 else f"{name}.{key}", item)
-    elif isinstance(value, list) or getattr(value, "dtype", None) == np.dtype(object):
-        for place, item in enumerate(value, 1):
-            yield from _leaves(f"{name}{place}", item)
-    elif np.asarray(value).dtype.kind in "biuf" and np.size(value):
-        yield name, np.asarray(value)
-
-
-def read_mat(source: str, path: Path, request: Request) -> list[Table]:
-    """Reads a MATLAB file before version 7.3, once its variables' tags have told their sizes."""
-    with path.open("rb") as file:
-        order, total = "<u4" if file.read(128).endswith(b"IM") else ">u4", 0
-        while len(tag := file.read(8)) == 8:
-            (kind, size), start = np.frombuffer(tag, order).tolist(), file.tell()
-            tag = zlib.decompressobj().decompress(file.read(1024), 8) if kind == 15 else tag
-            check_unpacked(source, path, total := total + int(np.frombuffer(tag, order)[1]))
-            file.seek(start + size)
-    found = scipy.io.loadmat(path, appendmat=False, simplify_cells=True)
-    found = {name: value for name, value in found.items() if not name.startswith("__")}
-    lone = len(found) == 1 and isinstance(inner := next(iter(found.values())), dict)
-    return from_arrays(source, dict(_leaves("", inner if lone else found)), request)

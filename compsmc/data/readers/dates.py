@@ -79,7 +79,7 @@ def times_of(table: Table, name: str) -> tuple[np.ndarray, np.ndarray, bool]:
         if days and re.match(r"\d\d?:\d\d", text.iloc[0]):  # a logger's two columns
             joined = table.frame[days[0]].astype(str).str.removesuffix(" 00:00:00") + " " + text
             text = joined if not joined.hasnans and _spelled(joined) else text
-        if not text[:100].str.contains(_DATED).any():
+        if not text[:100].str.contains(_DATED).mean() >= 0.5:
             raise
         if not (readings := _spelled(text) if re.search(_DATED, text.iloc[0]) else []):
             bad = pd.to_datetime(text, errors="coerce", format="mixed", utc=True).isna().to_numpy()

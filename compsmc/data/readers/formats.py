@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import pandas as pd
 
-from compsmc.data.readers import arrays, trackers
+from compsmc.data.readers import arrays, matlab, trackers
 from compsmc.data.readers.cells import looks_numeric
 from compsmc.data.readers.headers import point_names
 from compsmc.data.readers.tables import (
@@ -120,11 +120,11 @@ def _tables(source: str, path: Path, request: Request) -> list[Table]:
         start = file.read(10)
     readers = {
         b"\x93NUMPY": arrays.read_npy,
-        b"MATLAB 5.0": arrays.read_mat,
+        b"MATLAB 5.0": matlab.read_version5,
         b"PK\x03\x04": _archive,
         b"PAR1\x15": _parquet,
         b"\x89HDF": trackers.read_hdf5,
-        b"MATLAB 7.3": trackers.read_hdf5,
+        b"MATLAB 7.3": matlab.read_version73,
     }
     for signature in filter(start.startswith, (*_REFUSED, *_PACKED, *readers)):
         if signature in _REFUSED:

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from compsmc.data.readers.arrays import from_arrays, texts
+from compsmc.data.readers.arrays import texts
 from compsmc.data.readers.headers import point_names
 from compsmc.data.readers.tables import Request, Table, check_size
 
@@ -109,7 +109,7 @@ def _nwb(source: str, name: str, pose: h5py.Group) -> Table:
 
 
 def read_hdf5(source: str, path: Path, request: Request) -> list[Table]:
-    """Reads the files of SLEAP, DeepLabCut, NWB, and MATLAB from version 7.3."""
+    """Reads the files of SLEAP, DeepLabCut and NWB."""
     with h5py.File(path, "r") as file:
         if "tracks" in file and "node_names" in file:
             return _analysis(source, file)
@@ -117,18 +117,6 @@ def read_hdf5(source: str, path: Path, request: Request) -> list[Table]:
             return _project(source, path, file)
         items: dict[str, Any] = {}
         file.visititems(items.__setitem__)
-        if found := {x: y for x, y in items.items() if "MATLAB_class" in y.attrs and "#" not in x}:
-            numbers = {
-                x: y
-                for x, y in found.items()
-                if isinstance(y, h5py.Dataset)
-                and y.dtype.kind in "iuf"
-                and y.attrs["MATLAB_class"] != b"char"
-            }
-            check_size(source, sum(x.size for x in numbers.values()))
-            return from_arrays(
-                source, {x.split("/")[-1]: y[()].T.squeeze() for x, y in numbers.items()}, request
-            )
         for group in items.values():
             if "pandas_type" in group.attrs and (
                 "axis0_level2" in group or b"coords" in group.attrs.get("info", b"")

@@ -87,7 +87,12 @@ def save_struct(path, **arrays):
     scipy.io.savemat(path, {"session": arrays}, appendmat=False, do_compression=True)
 
 
-@pytest.mark.parametrize("save", [np.savez, save_mat, save_struct])
+def save_hdf5(path, **arrays):
+    writer = pytest.importorskip("hdf5storage", reason="needs hdf5storage, to write version 7.3")
+    writer.savemat(str(path), arrays, appendmat=False, store_python_metadata=False)
+
+
+@pytest.mark.parametrize("save", [np.savez, save_mat, save_struct, save_hdf5])
 @pytest.mark.parametrize("clock", ["t", "time", "timestamps"])
 def test_arrays_beside_a_clock_are_one_episode(tmp_path, save, clock):
     arrays = {clock: np.delete(np.arange(31), 9) / 8, "speed": VALUES[:, 0], "xy": VALUES[:, 1:3]}
@@ -97,9 +102,22 @@ def test_arrays_beside_a_clock_are_one_episode(tmp_path, save, clock):
     np.testing.assert_array_equal(data.ys, [np.insert(VALUES[:, :3], 9, np.nan, axis=0)])
 
 
-def test_matlabs_cells_are_episodes(tmp_path):
-    save_mat(tmp_path / "a.mat", trials=np.array([VALUES[:20], VALUES[20:]], object))
-    np.testing.assert_equal(compsmc.read(tmp_path / "a.mat").ys, [VALUES[:20], VALUES[20:]])
+@pytest.mark.parametrize("save", [save_mat, save_hdf5])
+def test_matlabs_cells_and_structs_are_episodes(tmp_path, save):
+    ys = [VALUES[:20], VALUES[20:]]
+    save(tmp_path / "a.mat", trials=np.array(ys, object), note="by Ann", nothing=np.zeros((0, 3)))
+    save(tmp_path / "b.mat", day1={"x": ys[0]}, day2={"x": ys[1]})
+    for path in list(tmp_path.iterdir()):
+        np.testing.assert_equal(compsmc.read(path).ys, ys)
+        path.write_bytes(path.read_bytes()[:100])
+        with pytest.raises(ValueError, match=f"{path.name} is damaged"):
+            compsmc.read(path)
+
+
+def test_an_array_that_lies_on_its_side_gets_a_warning(tmp_path):
+    save_mat(tmp_path / "a.mat", x=VALUES.reshape(2, 90))
+    with pytest.warns(RuntimeWarning, match="read as 2 frames.*transpose"):
+        compsmc.read(tmp_path / "a.mat")
 
 
 def test_arrays_that_may_be_columns_or_episodes_are_asked_about(tmp_path):
