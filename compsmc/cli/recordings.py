@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -191,7 +192,7 @@ def _drives(arguments: Namespace, model: FittedModel) -> list[np.ndarray] | None
 def _repeated(start: Recordings, sources: np.ndarray) -> Recordings:
     """Returns the episodes `sources`, which share their arrays with `start`."""
     fields = {name: getattr(start, name) for name in ("names", "times", "ys", "inputs", "groups")}
-    picked = {name: items and [items[i] for i in sources] for name, items in fields.items()}
+    picked: Any = {name: items and [items[i] for i in sources] for name, items in fields.items()}
     return dataclasses.replace(start, labels=None, **picked)
 
 

@@ -73,7 +73,7 @@ def as_recordings(
 
     places = [f"[{index}]" * listed for index in range(len(items))]
     frames = [
-        _named(f"ys{place}", item, layout and layout.columns, "")
+        _named(f"ys{place}", item, layout.columns if layout else None, "")
         for place, item in zip(places, items, strict=True)
     ]
     drives = [] if inputs is None else _items(inputs)
@@ -84,7 +84,7 @@ def as_recordings(
         if len(drives) != len(frames):
             raise ValueError(f"`ys` has {len(frames)} tables, but `inputs` has {len(drives)}.")
         for index, (place, drive) in enumerate(zip(places, drives, strict=True)):
-            drive = _named(f"inputs{place}", drive, layout and layout.inputs, "input ")
+            drive = _named(f"inputs{place}", drive, layout.inputs if layout else None, "input ")
             frames[index], found = _beside(place, frames[index], drive)
             names = names or found
     files = [

@@ -78,7 +78,7 @@ def _card(found: Tallies, module: int, body: poses.Body | None) -> Iterator[Mark
         rows = ([place, *(spelled(y, name) for name in symbols)] for place, y in chosen.items())
         yield table(["example", *symbols], rows)
     if body:
-        motion = poses.typical_motion(body, list(map(found.values, own)))
+        motion = poses.typical_motion(body, list(map(found.values, own.tolist())))
         yield image(poses.stick_figures(body, motion, colour), f"The motion of module {module}")
 
 
@@ -106,7 +106,7 @@ def _modules(found: Tallies, files: dict[str, str], body: poses.Body | None) -> 
         " A stick figure is the median pose of a module's segments, in x and y, once they are "
         "aligned. Its sticks join the points that stay closest together." * bool(body),
     )
-    for module in np.flatnonzero(found.usage):
+    for module in np.flatnonzero(found.usage).tolist():
         yield tag("div", *_card(found, module, body))
 
 

@@ -100,7 +100,7 @@ class Tallies:
             "frames",
             "seconds",
         ]
-        shown = [x for module in np.flatnonzero(self.usage) for x in self.examples(module)]
+        shown = [x for module in np.flatnonzero(self.usage).tolist() for x in self.examples(module)]
         exits, fit = self.switches.sum(axis=1), ["log_likelihood_a_frame", "novelty"]
         pairs = ((i, j, self.switches[i, j]) for i, j in np.argwhere(self.switches))
         return {

@@ -48,7 +48,7 @@ def _count(table: Table, columns: list[str]) -> int:
 
 
 def _runs(codes: np.ndarray) -> int:
-    return 1 + np.count_nonzero(codes[1:] != codes[:-1])
+    return 1 + int(np.count_nonzero(codes[1:] != codes[:-1]))
 
 
 def _separated(table: Table, request: Request, owners: list[str], clock: str | None) -> list[str]:

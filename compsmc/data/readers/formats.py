@@ -8,8 +8,9 @@ import lzma
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pandas as pd
 
@@ -60,7 +61,7 @@ def _parquet(source: str, path: Path, request: Request) -> list[Table]:
         raise OSError(str(error).rstrip(".")) from None
     check_size(source, about.num_rows, about.num_columns)
     sizes = (about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-    check_unpacked(source, path, sum(sizes))
+    check_unpacked(source, path.stat().st_size, sum(sizes))
     return [from_pandas(source, pd.read_parquet(path))]
 
 
@@ -91,12 +92,12 @@ def _workbook(source: str, path: Path, request: Request) -> list[Table]:
     return tables
 
 
-def _unpacked(source: str, path: Path, request: Request, stream: IO[bytes]) -> list[Table]:
-    with stream, tempfile.NamedTemporaryFile() as file:
-        if str(path) != source:
-            raise ValueError(f"{source} is compressed twice. Unpack it.")
+def _unpacked(source: str, path: Path, request: Request, unpack: Callable) -> list[Table]:
+    if str(path) != source:
+        raise ValueError(f"{source} is compressed twice. Unpack it.")
+    with path.open("rb") as packed, unpack(packed) as stream, tempfile.NamedTemporaryFile() as file:
         while block := stream.read(2**22):
-            check_unpacked(source, path, file.tell() + len(block))
+            check_unpacked(source, packed.tell(), file.tell() + len(block))
             file.write(block)
         file.flush()
         return _tables(source, Path(file.name), request)
@@ -104,7 +105,8 @@ def _unpacked(source: str, path: Path, request: Request, stream: IO[bytes]) -> l
 
 def _archive(source: str, path: Path, request: Request) -> list[Table]:
     with zipfile.ZipFile(path) as archive:
-        check_unpacked(source, path, sum(member.file_size for member in archive.infolist()))
+        size = sum(member.file_size for member in archive.infolist())
+        check_unpacked(source, path.stat().st_size, size)
         names = [x for x in archive.namelist() if x[-1:] != "/" and "__MACOSX" not in x]
         if "xl/workbook.xml" in names:
             return _workbook(source, path, request)
@@ -112,7 +114,7 @@ def _archive(source: str, path: Path, request: Request) -> list[Table]:
             return arrays.read_npz(source, archive, request)
         if len(names) != 1:
             raise ValueError(f"{source} is an archive of {len(names)} files. Unpack it.")
-        return _unpacked(source, path, request, archive.open(names[0]))
+        return _unpacked(source, path, request, lambda x: zipfile.ZipFile(x).open(names[0]))
 
 
 def _tables(source: str, path: Path, request: Request) -> list[Table]:
@@ -131,7 +133,7 @@ def _tables(source: str, path: Path, request: Request) -> list[Table]:
             raise ValueError(f"{source} {_REFUSED[signature]}.")
         try:
             if signature in _PACKED:
-                return _unpacked(source, path, request, _PACKED[signature](path))
+                return _unpacked(source, path, request, _PACKED[signature])
             return readers[signature](source, path, request)
         except (*_DAMAGE, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
             raise ValueError(f"{source} is damaged: {error}.") from None

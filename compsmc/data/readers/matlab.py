@@ -39,10 +39,10 @@ def read_version5(source: str, path: Path, request: Request) -> list[Table]:
         order, total = "<2I" if file.read(128).endswith(b"IM") else ">2I", 0
         while len(tag := file.read(8)) == 8:
             (kind, size), start = struct.unpack(order, tag), file.tell()
-            tag = (
-                zlib.decompressobj().decompress(file.read(1024), 8) if kind == _COMPRESSED else tag
-            )
-            check_unpacked(source, path, total := total + struct.unpack(order, tag.ljust(8))[1])
+            if kind == _COMPRESSED:
+                tag = zlib.decompressobj().decompress(file.read(1024), 8).ljust(8, b"\0")
+            total += struct.unpack(order, tag)[1]
+            check_unpacked(source, path.stat().st_size, total)
             file.seek(start + size)
     try:
         variables = scipy.io.loadmat(path, appendmat=False, simplify_cells=True)

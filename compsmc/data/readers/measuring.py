@@ -58,9 +58,8 @@ def layout_of(tables: list[Table], request: Request) -> Layout:
     chosen = sorted(set(places(coded, columns, f"Among what is modelled, {first.source}")))
     symbols = tuple((columns[place], _vocabulary(tables, columns[place])) for place in chosen)
     fields = {field.name: getattr(request, field.name) for field in dataclasses.fields(Layout)}
-    return Layout(
-        **fields | {"columns": columns, "inputs": _named(first, request.inputs), "symbols": symbols}
-    )
+    inputs = _named(first, request.inputs)
+    return dataclasses.replace(Layout(**fields), columns=columns, inputs=inputs, symbols=symbols)
 
 
 def _coded(table: Table, name: str, vocabulary: tuple[str, ...]) -> np.ndarray:

@@ -43,16 +43,14 @@ def requested(layout: Layout | None, symbols: Any, **options: Any) -> Request:
             f"`heading` takes two body points, the back and the front, not {given['heading']}."
         )
     coded = symbols is True or _listed(symbols or ())
-    if layout is None:
-        return Request(**{"columns": (), "min_confidence": _MIN_CONFIDENCE, "coded": coded} | given)
-    if given.pop("inputs", ()) or given.keys() & {"centre", "heading"}:
-        raise ValueError("`layout` says what `inputs`, `centre` and `heading` are: pass none.")
-    given["ignored"] = given.get("ignored", ()) + layout.ignored
-    stored = {
-        name: value for name, value in dataclasses.asdict(layout).items() if value is not None
-    }
-    more = {"coded": tuple(dict(layout.symbols)), "optional": frozenset(stored.keys() - given)}
-    return Request(**{"min_confidence": _MIN_CONFIDENCE} | stored | given | more)
+    stored: dict[str, Any] = {"columns": (), "min_confidence": _MIN_CONFIDENCE, "coded": coded}
+    if layout is not None:
+        if given.pop("inputs", ()) or given.keys() & {"centre", "heading"}:
+            raise ValueError("`layout` says what `inputs`, `centre` and `heading` are: pass none.")
+        given["ignored"] = given.get("ignored", ()) + layout.ignored
+        stored |= {name: value for name, value in vars(layout).items() if value is not None}
+        stored |= {"coded": tuple(dict(layout.symbols)), "optional": frozenset(stored) - {*given}}
+    return Request(**stored | given)
 
 
 def _names(pairs: list[tuple[Path, str]]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from pathlib import Path
 
 import pandas as pd
 
@@ -72,11 +71,11 @@ def check_size(source: str, rows: int, columns: int = 1) -> None:
         raise ValueError(f"{source} has more than {MAX_CELLS:,} values, which is the limit.")
 
 
-def check_unpacked(source: str, path: Path, size: int) -> None:
-    """Refuses a file that unpacks to `size` bytes. The ratio stops a small one early."""
-    most = min(MAX_FILE_BYTES, max(_ALWAYS_UNPACKED, _MOST_COMPRESSION * path.stat().st_size))
+def check_unpacked(source: str, packed: int, size: int) -> None:
+    """Refuses `packed` bytes that unpack to `size`. The ratio stops a small file early."""
+    most = min(MAX_FILE_BYTES, max(_ALWAYS_UNPACKED, _MOST_COMPRESSION * packed))
     if size > most:
         raise ValueError(
-            f"{source} unpacks to more than {most >> 20:,} MiB, which is the limit for a file of "
-            "its size. Split it, or save it uncompressed."
+            f"{source} unpacks to more than {most >> 20:,} MiB, which is the limit for a file so "
+            "tightly packed. Split it, or save it uncompressed."
         )

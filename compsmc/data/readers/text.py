@@ -37,27 +37,69 @@ def _encoding(source: str, path: Path) -> str:
     return "utf_8_sig" if found.bom and found.encoding == "utf_8" else found.encoding
 
 
-def _plain_rows(source: str, file: TextIO, header: Header) -> int:
-    """Counts the lines left, quickly. Returns 0 unless all seem to be whole rows of data."""
-    width, count, delimiters, plain = len(header.names), 0, 0, True
-    # An empty row, a comment, or the header again.
-    odd = re.compile(rf'\n(?:[ \t,;|"]*\n|[#`]|"?{re.escape(header.names[0] or "#")}"?[ \t,;|\n])')
-    while block := file.read(_BLOCK) + file.readline(_BLOCK):
-        block = block.rstrip("\n") + "\n" if len(block) < _BLOCK and width > 1 else block
-        codes = np.frombuffer(block.encode(), np.uint8)
-        check_size(source, count := count + np.count_nonzero(codes == ord("\n")), width)
-        delimiters += np.count_nonzero(codes == ord(header.delimiter))
-        plain = plain and not odd.search("\n" + block)
-    return int(count * (plain and delimiters == count * (width - 1)))
+def _counted(path: Path, header: Header) -> tuple[int, int, bool]:
+    """Counts the lines and the delimiters below the header, and tells if there are spaces."""
+    lines, delimiters, spaced = 0, 0, False
+    with path.open("rb") as file:
+        list(itertools.islice(file, header.rows))
+        while block := file.read(2**18):
+            codes = np.frombuffer(block, np.uint8)
+            lines += int(np.count_nonzero(codes == ord("\n")))
+            delimiters += int(np.count_nonzero(codes == ord(header.delimiter)))
+            spaced = spaced or b" " in block
+    return lines, delimiters, spaced
+
+
+def _parsed(file: Any, header: Header, request: Request, width: int, **rows: Any) -> pd.DataFrame:
+    """Returns the cells of `width` columns, which are numbered."""
+    texts = {place for place, name in enumerate(header.names) if holds_text(name, request)}
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        frame = pd.read_csv(
+            file,
+            sep=r"\s+" if header.delimiter == " " else header.delimiter,
+            decimal=header.mark,
+            names=range(width),
+            compression=None,
+            dtype=dict.fromkeys(texts, str),
+            keep_default_na=False,
+            na_values={place: [""] if place in texts else _MARKS for place in range(width)},
+            **rows | _EXACT,
+        )
+    for place in texts:  # asking the parser for categories would keep it to one thread
+        frame[place] = pd.Categorical.from_codes(*pd.factorize(frame[place]))
+    return frame
+
+
+def _plain(source: str, file: TextIO, header: Header, request: Request) -> pd.DataFrame | None:
+    """Returns the cells if every line is a whole row of data. Given a path, pandas is quickest."""
+    path, width = Path(file.name).absolute(), len(header.names)
+    lines, delimiters, spaced = _counted(path, header)
+    check_size(source, lines, width)
+    if delimiters % max(width - 1, 1) or "16" in file.encoding or not lines:
+        return None
+    try:
+        rows = {"encoding": file.encoding, "skiprows": header.rows, "skip_blank_lines": width > 1}
+        frame = _parsed(path, header, request, width, skipinitialspace=spaced, **rows)
+    except (pd.errors.ParserError, pd.errors.EmptyDataError):
+        return None
+    first, count = frame[0], len(frame)
+    whole = isinstance(frame.index, pd.RangeIndex) and delimiters == count * (width - 1)
+    if not whole or not 0 <= count - lines <= 1 or frame[first.isna()].isna().all(axis=1).any():
+        return None
+    # A comment, or the header again.
+    odd = rf"[#`]|\s*(?:{re.escape(header.names[0])})?\s*$"
+    texts = pd.Series([] if first.dtype.kind in "biuf" else first.dropna().unique()).astype(str)
+    return None if texts.str.match(odd).any() else frame
 
 
 def _survey(source: str, file: TextIO, header: Header) -> tuple[list[int], list[int], int]:
     """Returns the numbers of the rows that are no data, those of blank rows, and the most cells."""
     width = widest = len(header.names)
     needed = max((place + 1 for place, name in enumerate(header.names) if name), default=width)
-    skipped, blank = [], []
+    skipped: list[int] = []
+    blank: list[int] = []
     for number, row in enumerate(split(file, header.delimiter), header.rows + 1):
-        widest = max(widest, len(row))
+        check_size(source, number - header.rows, widest := max(widest, len(row)))
         comment = row and row[0].startswith(("#", "```")) and row[0] not in ("#", "#N/A")
         if not "".join(row).strip():
             # In a single column, an empty line is how a missing value is saved.
@@ -81,31 +123,19 @@ def _table(source: str, file: TextIO, request: Request) -> Table:
         list(itertools.islice(split(iter(file.readline, ""), header.delimiter), header.rows))
         return file
 
-    head = (sample := file.read(_BLOCK)).splitlines(keepends=True)
+    head = (sample := file.read(_BLOCK)).split("\n", _SAMPLE_LINES)
     if len(sample) == _BLOCK and len(head := head[:-1]) < 5:
         raise ValueError(f"{source} has lines that are too long. Frames go down the rows.")
-    header = find_header(source, head[:_SAMPLE_LINES], asked_for(request))
+    header = find_header(source, [f"{x}\n" for x in head[:_SAMPLE_LINES]], asked_for(request))
     check_size(source, 1, width := len(header.names))
-    count = _plain_rows(source, data(), header)
-    skipped, blank, widest = ([], [], width) if count else _survey(source, data(), header)
-    check_size(source, 1, widest)
-    texts = {place for place, name in enumerate(header.names) if holds_text(name, request)}
-    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-        frame = pd.read_csv(
-            data(),
-            sep=r"\s+" if header.delimiter == " " else header.delimiter,
-            decimal=header.mark,
-            names=range(widest),
-            index_col=False,
-            nrows=count or None,
-            skiprows=[number - header.rows - 1 for number in skipped] or None,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            dtype=dict.fromkeys(texts, "category"),
-            keep_default_na=False,
-            na_values={place: [""] if place in texts else _MARKS for place in range(widest)},
-            **_EXACT,
-        ).iloc[:, :width]
+    if (frame := _plain(source, file, header, request)) is None:
+        skipped, blank, widest = _survey(source, data(), header)
+        left_out = [number - header.rows - 1 for number in skipped] or None
+        options = {"skiprows": left_out, "skip_blank_lines": False, "index_col": False}
+        frame = _parsed(data(), header, request, widest, skipinitialspace=True, **options)
+        frame = frame.iloc[:, :width]
+    else:
+        skipped, blank = [], []
     rows = pd.RangeIndex(header.rows + 1, header.rows + 1 + len(frame) + len(skipped))
     frame.columns, frame.index = header.names, rows.difference(skipped, sort=False)
     if len(frame) == len(blank):

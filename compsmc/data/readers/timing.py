@@ -58,7 +58,7 @@ def _given_step(times: np.ndarray, unit: float | None, rate: float) -> float | N
 def _frames(source: str, times: np.ndarray, step: float | None, rounded: bool) -> np.ndarray:
     """Returns [R] each row's frame, for rising `times` [R] that are `step` apart, if known."""
     gaps = np.diff(times)
-    if step is None and (len(gaps) < 2 or np.ptp(gaps) < 0.01 * gaps[0]):
+    if step is None and (len(gaps) < 2 or gaps.max() < 1.35 * gaps.min()):
         return np.arange(len(times))
     daily = len(gaps) > 8 and gaps.min() == DAY and not np.any(gaps % DAY)
     if daily and np.is_busday(days := (times // DAY).astype("M8[D]")).all():

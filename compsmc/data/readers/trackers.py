@@ -58,7 +58,8 @@ def _project(source: str, path: Path, file: h5py.File) -> list[Table]:
 
 def _strings(pickled: bytes) -> list[str]:
     """Returns the strings of a pickle, in order, from its disassembly. Nothing in it is run."""
-    found, memo, last = [], {}, None
+    memo: dict[Any, Any] = {}
+    found, last = [], None
     for code, argument, _ in pickletools.genops(bytes(pickled)):
         if code.name.endswith("PUT"):
             memo[argument] = last
