@@ -71,7 +71,7 @@ def module_card(
 ) -> Figure:
     """Draws a module's `durations` in frames, and `examples` [T, len(names)] under their titles."""
     figure = Figure(figsize=(11 if examples else 3, 2.2), layout="constrained")
-    counts, *panels = np.ravel(figure.subplots(1, 4 if examples else 1))
+    counts, *panels = figure.subplots(1, 4 if examples else 1, squeeze=False)[0]
     unit, frame, width = "seconds" if rate else "frames", 1 / (rate or 1), -(-longest // 24)
     edges = np.arange(0.5, longest + width, width) * frame
     counts.hist(durations.clip(max=longest) * frame, edges, color=colour)

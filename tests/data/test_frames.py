@@ -30,6 +30,8 @@ def test_a_long_frame_reads_as_its_file(tmp_path, frame):
     before, data, saved = frame.copy(), as_recordings(frame), compsmc.read(tmp_path / "a.csv")
     assert (data.names, data.layout, np.shape(data.ys)) == (saved.names, saved.layout, (2, 7, 3))
     np.testing.assert_array_equal(data.ys, saved.ys)
+    for each in (data, saved, as_recordings(frame[:3])):
+        each.ys[0][:] = 0
     pd.testing.assert_frame_equal(frame, before)
 
 

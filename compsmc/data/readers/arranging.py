@@ -37,9 +37,9 @@ def _given(table: Table, request: Request, option: str) -> list[str]:
 def _codes(table: Table, columns: list[str]) -> np.ndarray:
     """Returns [R] a number for each combination of `columns`, in order of appearance."""
     codes = np.zeros(len(table.frame), np.int64)
-    for cells in map(table.frame.__getitem__, columns):
-        own = words(cells)[0] if cells.dtype.kind == "O" else pd.factorize(cells)[0] + 1
-        codes = pd.factorize(codes * (len(codes) + 1) + own)[0]
+    for place, cells in enumerate(map(table.frame.__getitem__, columns)):
+        own = words(cells) if cells.dtype.kind == "O" else cells.factorize(use_na_sentinel=False)
+        codes = pd.factorize(codes * len(codes) + own[0])[0] if place else own[0]
     return codes
 
 

@@ -88,7 +88,8 @@ def values_of(
         elif (column := moved.get(own)) is None:
             hint = _ADVICE.format(name) if new and not inputs else ""
             column = numbers(table.source, cells, table.mark, hint)
-        if (bad := (np.abs(column) > LARGEST_VALUE) | (inputs and np.isnan(column))).any():
+        bad = (column > LARGEST_VALUE) | (column < -LARGEST_VALUE)
+        if (bad := bad | np.isnan(column) if inputs else bad).any():
             value = column[bad][0]
             fault = "an input cannot be missing" if np.isnan(value) else f"{value} is too large"
             raise ValueError(f"{where(table.source, cells, bad)}: {fault}.")
@@ -119,7 +120,7 @@ def labels_of(table: Table, name: str) -> np.ndarray:
 
 def warn_of_clocks(ys: list[np.ndarray], layout: Layout) -> None:
     """Warns of each column that rises steadily in every episode."""
-    gaps = np.vstack([np.diff(y[:1000], axis=0) for y in ys[:100]])
+    gaps = np.vstack([np.diff(y[:: len(y) // 200 + 1], axis=0) for y in ys[:50]])
     for name, column in zip(layout.columns, gaps.T, strict=True):
         column = column[~np.isnan(column)]
         if len(column) >= 8 and column.min() >= 0 and np.mean(column > 0) >= 0.3:

@@ -27,17 +27,18 @@ def posed(table: Table, layout: Layout) -> dict[str, np.ndarray]:
     points, origin = points_among(table.frame), layout.centre or (layout.heading or [""])[0]
     if origin and not points:
         raise ValueError(f"{table.source} has no points, such as 'nose.x' and 'nose.y'.")
-    values, seen, doubted = {}, np.zeros(len(table.frame), bool), False
+    values: dict[str, np.ndarray] = {}
+    seen, doubted, least = np.zeros(len(table.frame), bool), False, layout.min_confidence or 0
     for axes in (axes for axes in points.values() if origin or "score" in axes):
         found = {x: numbers(table.source, table.frame[y], table.mark) for x, y in axes.items()}
         scores = found.pop("score", np.nan)
         # DeepLabCut writes zeros for a point that it did not find.
-        unsure = (scores < layout.min_confidence) | (scores == 0) & ~np.any([*found.values()], 0)
+        unsure = (scores < least) | (scores == 0) & ~np.any([*found.values()], 0)
         values |= {axes[axis]: np.where(unsure, np.nan, found[axis]) for axis in found}
         seen |= ~np.isnan(values[axes["x"]])
         doubted |= bool(np.any(unsure & (scores > 0)))
         table.spare |= {axes["score"]} if "score" in axes else set()
-    advice = f"with a confidence of {layout.min_confidence:g} or more. Lower `--min-confidence`"
+    advice = f"with a confidence of {least:g} or more. Lower `--min-confidence`"
     if doubted and not seen.any():
         warn(f"{table.source}: no point is ever seen {advice}.")
 
@@ -55,7 +56,7 @@ def posed(table: Table, layout: Layout) -> dict[str, np.ndarray]:
         anchor = {} if origin == "mean" and "mean" not in points else point(origin)
         for axis in (axis for axis in layout.centred_axes if axis in anchor or not anchor):
             names = [axes[axis] for axes in points.values() if axis in axes]
-            stacked = np.ma.masked_invalid([values[name] for name in names] or [[np.nan]])
+            stacked = np.ma.masked_invalid([values[name] for name in names] or [np.full(1, np.nan)])
             middle = values[anchor[axis]] if anchor else stacked.mean(axis=0).filled(np.nan)
             values |= {name: values[name] - middle for name in names}
             table.spare |= {anchor[axis]} if anchor else set()

@@ -117,14 +117,14 @@ def assembled(
     check_size("With its gaps, the data", sum(map(len, times)), len(layout.columns))
     ys, inputs, labels = [], [], []
     for table, each, points in zip(tables, found, moved, strict=True):
-        outputs, drives = (
-            measuring.values_of(table, points, layout, x, new) for x in (False, True)
-        )
-        ys += [measuring.spread(outputs, grid, np.nan) for grid in each.grids]
-        inputs += [measuring.spread(drives, grid, None) for grid in each.grids if layout.inputs]
+        if layout.inputs:
+            drives = measuring.values_of(table, points, layout, inputs=True, new=new)
+            inputs += [measuring.spread(drives, grid, None) for grid in each.grids]
         if request.labels:
             texts = measuring.labels_of(table, request.labels)
             labels += [measuring.spread(texts, grid, "") for grid in each.grids]
+        outputs = measuring.values_of(table, points, layout, inputs=False, new=new)
+        ys += [measuring.spread(outputs, grid, np.nan) for grid in each.grids]
     if new:
         measuring.warn_of_clocks(ys, layout)
     groups = [name for x in found for name in x.groups] if all(x.groups for x in found) else None

@@ -60,7 +60,7 @@ def _parsed(file: Any, header: Header, request: Request, width: int, **rows: Any
             decimal=header.mark,
             names=range(width),
             compression=None,
-            dtype=dict.fromkeys(texts, str),
+            dtype=dict.fromkeys(texts, object),
             keep_default_na=False,
             na_values={place: [""] if place in texts else _MARKS for place in range(width)},
             **rows | _EXACT,

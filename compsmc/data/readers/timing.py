@@ -150,5 +150,5 @@ def grids(
             grid = grid.astype(np.int64)
             grid[frames] = shown[rows]
         hertz = frames[-1] / (own[-1] - own[0]) / unit if unit and len(own) > 1 else table.rate
-        found.append(Grid(rows, frames, grid, hertz))
+        found.append(Grid(rows.astype(np.int32), frames.astype(np.int32), grid, hertz))
     return found
