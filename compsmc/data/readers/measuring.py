@@ -120,7 +120,7 @@ def labels_of(table: Table, name: str) -> np.ndarray:
 
 def warn_of_clocks(ys: list[np.ndarray], layout: Layout) -> None:
     """Warns of each column that rises steadily in every episode."""
-    gaps = np.vstack([np.diff(y[:: len(y) // 200 + 1], axis=0) for y in ys[:50]])
+    gaps = np.vstack([np.diff(y[:400], axis=0) for y in ys[:50]])
     for name, column in zip(layout.columns, gaps.T, strict=True):
         column = column[~np.isnan(column)]
         if len(column) >= 8 and column.min() >= 0 and np.mean(column > 0) >= 0.3:

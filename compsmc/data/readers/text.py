@@ -84,9 +84,13 @@ def _plain(source: str, file: TextIO, header: Header, request: Request) -> pd.Da
         return None
     first, count = frame[0], len(frame)
     whole = isinstance(frame.index, pd.RangeIndex) and delimiters == count * (width - 1)
-    if not whole or not 0 <= count - lines <= 1 or frame[first.isna()].isna().all(axis=1).any():
+    # Runs of spaces count as one, so there an empty cell moves the later ones.
+    short = header.delimiter == " " and frame[width - 1].hasnans
+    if not whole or short or not 0 <= count - lines <= 1:
         return None
-    # A comment, or the header again.
+    # An empty row, a comment, or the header again.
+    if first.hasnans and (not header.names[0] or frame[first.isna()].isna().all(axis=1).any()):
+        return None
     odd = rf"[#`]|\s*(?:{re.escape(header.names[0])})?\s*$"
     texts = pd.Series([] if first.dtype.kind in "biuf" else first.dropna().unique()).astype(str)
     return None if texts.str.match(odd).any() else frame
