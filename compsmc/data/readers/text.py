@@ -41,7 +41,8 @@ def _counted(path: Path, header: Header) -> tuple[int, int, bool]:
     """Counts the lines and the delimiters below the header, and tells if there are spaces."""
     lines, delimiters, spaced = 0, 0, False
     with path.open("rb") as file:
-        list(itertools.islice(file, header.rows))
+        if any(line.count(b'"') % 2 for line in itertools.islice(file, header.rows)):
+            return 0, 0, False  # its rows are not its lines
         while block := file.read(2**18):
             codes = np.frombuffer(block, np.uint8)
             lines += int(np.count_nonzero(codes == ord("\n")))

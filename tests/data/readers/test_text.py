@@ -97,6 +97,7 @@ def test_one_recording_a_file(read, text, columns, values):
         ("t,a\n0,1\n1,inf\n", {}, "row 3, column 'a': inf is too large"),
         ("t,a,b\n0,1,2\n1,3,4\n2,5", {}, "row 4: there are 2 cells"),
         ("t a b\n0 1 2\n1  4\n2 5 6\n3 1 1\n", {}, "row 3: there are 2 cells"),
+        ('"Two\nlines"\na,b\n1,2\n3,4\n5,6\n7\n8,9', {}, "there are 1 cells"),
         ("t,a\n0,1\n0,2\n", {}, "rows 2 and 3 have the same time"),
         ("t,a\n0,1\n1,2\n2,2\n99999999999,2\n", {}, "row 5: the times leave out"),
         ("t\ta\n0\t1,234\n1\t5,678\n", {}, "may mark decimals or thousands"),
