@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import compsmc
-from compsmc.data.readers import reading, tables
+from compsmc.data.readers import formats, tables
 from compsmc.data.readers import text as text_files
 from compsmc.data.writing import write_table
 
@@ -12,16 +12,6 @@ CLEAN = (
     "episode,t,speed,größe,label\n1_a,0,1.5,-2,run\n1_a,1,,0.25,run\n1_a,2,3e2,4,\nb,0,5,6.5,sit\n"
 )
 YS = [[[1.5, -2], [np.nan, 0.25], [300, 4]], [[5, 6.5]]]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def from_text(text, name="data.csv", **options):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return compsmc.read(tmp_path / name, **options)
-
-    return from_text
-
 
 SAVED = {
     "clean": CLEAN,
@@ -62,12 +52,29 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, form):
 
 
 @pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        *(("utf-8", x) for x in ("掂巨苞纺", "\N{MINUS SIGN}1", "é", "°µ²", "👩‍🎨 ✅", "мышь")),
+        *(("cp1252", x) for x in ("é", "°µ²", "Jürgen’s")),  # noqa: RUF001
+        *((x, "мышь 掂") for x in ("utf-16", "utf-16-le", "utf-16-be")),
+    ],
+)
+def test_a_few_letters_among_numbers_keep_their_spelling(read, encoding, name):
+    assert read(f"episode\ta\n{name}\t1.5\n{name}\t2\n".encode(encoding)).names == [name]
+
+
+def test_a_space_that_does_not_break_is_a_space(read):
+    assert read("episode,a\nrun\N{NO-BREAK SPACE}1,1\nrun 1,2\n").names == ["run 1"]
+
+
+@pytest.mark.parametrize(
     ("text", "columns", "values"),
     [
         ("a,b\n1,2\n3,4\n", ("a", "b"), [[1, 2], [3, 4]]),
         ("1,2\n3,4\n", ("0", "1"), [[1, 2], [3, 4]]),
         (",0,1\n0,1,2\n1,3,4\n", ("0", "1"), [[1, 2], [3, 4]]),
         ("# a b\n1.0  2.0\n3.0  4.0\n", ("a", "b"), [[1, 2], [3, 4]]),
+        (",a,b\n0,1,2\n,a,b\n1,3,4\n", ("a", "b"), [[1, 2], [3, 4]]),
         ("speed\n1,5\n2,25\n", ("speed",), [[1.5], [2.25]]),
         ("a;b\n1.234,5;2\n3,5;4\n", ("a", "b"), [[1234.5, 2], [3.5, 4]]),
         ("time,a\n0.1,1\n0.2,2\n0.3,3\n0.5,4\n", ("a",), [[1], [2], [3], [np.nan], [4]]),
@@ -89,11 +96,17 @@ def test_one_recording_a_file(read, text, columns, values):
         ("t,a\n0,1_0\n", {}, "'1_0' is not a number"),
         ("t,a\n0,1\n1,inf\n", {}, "row 3, column 'a': inf is too large"),
         ("t,a,b\n0,1,2\n1,3,4\n2,5", {}, "row 4: there are 2 cells"),
+        ("t a b\n0 1 2\n1  4\n2 5 6\n3 1 1\n", {}, "row 3: there are 2 cells"),
+        ('"Two\nlines"\na,b\n1,2\n3,4\n5,6\n7\n8,9', {}, "there are 1 cells"),
         ("t,a\n0,1\n0,2\n", {}, "rows 2 and 3 have the same time"),
         ("t,a\n0,1\n1,2\n2,2\n99999999999,2\n", {}, "row 5: the times leave out"),
         ("t\ta\n0\t1,234\n1\t5,678\n", {}, "may mark decimals or thousands"),
         ("a;b\n1,5;2,5\n3,5;1.234\n", {}, "row 3, column 'b': '1.234' is ambiguous"),
         ("episode,a\nx,1\nTotal,1\n", {}, "row 3: 'Total' may be a summary"),
+        ("date,a\n2024-01-01,1\n2024-01-02,0\nTotal,1\n", {}, "row 4, column 'date': 'Total'"),
+        ("date,a\n2024-01-01,1\n,0\n2024-01-03,1\n", {}, "row 3, column 'date'"),
+        ("date,a\nn/a,1\n2024-01-02,0\n2024-01-03,1\n", {}, "row 2, column 'date'"),
+        ("a\tb\n0.5\t1,234\n\t5,678\n", {}, "row 2, column 'b': '1,234' is ambiguous"),
         ("a,a\n1,2\n", {}, "2 columns named 'a'"),
         ("episode,a\nx,1\n,2\n", {}, "row 3: the episode's name is empty"),
         ("t,a,u\n0,1,\n", {"inputs": "u"}, "row 2, column 'u': an input cannot be missing"),
@@ -133,11 +146,10 @@ def test_the_limits_on_size_hold(read, monkeypatch):
     monkeypatch.setattr(tables, "MAX_CELLS", 10)
     with pytest.raises(ValueError, match="more than 10 values"):
         read(CLEAN)
-    monkeypatch.setattr(text_files, "MAX_CELLS", 10)
-    monkeypatch.setattr(text_files, "_body", None)  # the refusal comes before any parsing
+    monkeypatch.setattr(text_files.pd, "read_csv", None)  # the refusal comes before any parsing
     with pytest.raises(ValueError, match="more than 10 values"):
         read(CLEAN)
-    monkeypatch.setattr(reading, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(formats, "MAX_FILE_BYTES", 10)
     with pytest.raises(ValueError, match="larger than"):
         read(CLEAN)
 
