@@ -11,7 +11,7 @@ OPTIONS = $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") \
 .DEFAULT_GOAL := help
 .PHONY: help install rule-experiment controls-experiment meta-learning-experiment \
 	motor-experiment mismatch-experiment growth-experiment recipes-experiment \
-	recordings-experiment recomp-experiment omniglot-experiment comparison-experiment \
+	recordings-experiment parts-experiment recomp-experiment omniglot-experiment comparison-experiment \
 	benchmark benchmark-gradients benchmark-fit benchmark-scale benchmark-device \
 	notebooks docs wheel test test-quick test-all test-versions lint format
 
@@ -52,6 +52,9 @@ recipes-experiment: $(READY) ## Ablate the default recipe, and time the paper's
 
 recordings-experiment: $(READY) ## Segment real recordings, beside hmmlearn and dynamax
 	$(BIN)/compsmc experiment recordings $(OPTIONS)
+
+parts-experiment: $(READY) ## Try each emission, feedback and groups, on simulated and real data
+	$(BIN)/compsmc experiment parts $(OPTIONS)
 
 recomp-experiment: $(READY) ## Reproduce the recomp paper: letters n-z from one drawing each
 	$(BIN)/compsmc experiment recomp $(OPTIONS)

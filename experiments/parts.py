@@ -1,11 +1,12 @@
 """Tries the emissions, `feedback` and `groups`, on simulated data and on real recordings.
 
-Labels are read for scoring alone, except for those of the three rounds of gestures that are anchors.
+Labels are read for scoring alone, except in the three rounds of gestures that are anchors.
 """
 
 import dataclasses
 import os
 import warnings
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -111,18 +112,16 @@ def peeling(config: Config, seed: int) -> tuple[Record, Record]:
     score = compsmc.score(model, [held_out], groups=["held out"], seed=seed)
     return {
         "peeling with groups: held-out nats": score.log_likelihood,
-        "peeling with groups: held-out nats over AR(1)": score.log_likelihood - score.ar1,
+        "peeling with groups: held-out nats over AR(1)": score.log_likelihood
+        - (score.ar1 or np.nan),
     }, {}
 
 
 def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Runs each job for each seed."""
-    kinds = [partial(simulated, kind=kind) for kind in hidden_markov.KINDS]
-    jobs = [
-        partial(job, config, seed)
-        for job in (gestures, peeling, bees, *kinds)
-        for seed in config.seeds
-    ]
+    tries: list[Callable[..., tuple[Record, Record]]] = [gestures, peeling, bees]
+    tries += [partial(simulated, kind=kind) for kind in hidden_markov.KINDS]
+    jobs = [partial(job, config, seed) for job in tries for seed in config.seeds]
     rows, _ = by_seed(config.seeds, side_by_side(jobs))
     return {"seeds": rows, "claims": worst_seeds(rows, _BARS)}, {}
 

@@ -15,6 +15,7 @@ EXPERIMENTS = {
     "growth": "growth",
     "recipes": "recipes",
     "recordings": "recordings",
+    "parts": "parts",
     "recomp": "recomp",
     "omniglot": "omniglot",
     "comparison": "comparison",
@@ -52,6 +53,13 @@ def _modules(text: str) -> int | None:
     if text.lower() != "auto" and not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is neither a whole number nor 'auto'")
     return None if text.lower() == "auto" else _count(text)
+
+
+def _emission(text: str) -> str | dict[str, str]:
+    pairs = [part.rpartition("=") for part in _names(text)]
+    if len(pairs) != 1 and not all(sign for _, sign, _ in pairs):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither one KIND nor COL=KIND,COL=KIND")
+    return {a.strip(): b.strip() for a, _, b in pairs} if "=" in text else text
 
 
 _COLUMNS: dict[str, Any] = {"type": _names, "action": "extend", "default": [], "metavar": "COL,..."}
@@ -107,6 +115,18 @@ def _add_fit(commands: Any) -> None:
     add("--centre", "--center", metavar="POINT", help="a body point for the origin, or 'mean'")
     add("--heading", type=_names, metavar="BACK,FRONT", help="turn these points to lie along x")
     chosen = "(default: chosen from the data)"
+    add("--groups", metavar="COL", help="a column that names each episode's animal or session")
+    kinds = "gaussian (the default), student_t, categorical, bernoulli or poisson"
+    add(
+        "--emission",
+        type=_emission,
+        metavar="[COL=]KIND,...",
+        help=f"of all or some columns: {kinds}",
+    )
+    add("--gate", help="rnn (the default) or markov")
+    add("--cell", dest="module_cell", choices=["linear"], help="in place of recurrent modules")
+    add("--feedback", type=int, metavar="N", help=f"past frames that modules see {chosen}")
+    add("--start", dest="start_from", choices=["ar_hmm", "labels", "scratch"], help=chosen)
     add("--noise", choices=["module_full", "module_diagonal", "diagonal"], help=chosen)
     add("--tempering", type=float, help=f"from 0 to 1; lower gives longer segments {chosen}")
     add("--restarts", type=_count, help=f"searches for the modules {chosen}")

@@ -14,6 +14,7 @@ import compsmc
 from compsmc.data.recordings import Layout, Recordings
 from compsmc.data.writing import write_table
 from compsmc.modular.fitted import FittedModel
+from compsmc.modular.fitting.parts import symbol_columns
 from compsmc.modular.posterior.inference import Inference
 from compsmc.modular.posterior.sampling import check_steps
 from compsmc.training.files import atomically, write_json
@@ -99,8 +100,10 @@ def fit(arguments: Namespace) -> None:
     """Writes a model file."""
     _check_outputs(arguments, arguments.out)
     pose = {"centre": arguments.centre, "heading": arguments.heading}
-    data = _read(arguments, arguments.files, labels=arguments.anchors, **pose)
+    kinds = {"symbols": symbol_columns(arguments.emission), "groups": arguments.groups}
+    data = _read(arguments, arguments.files, labels=arguments.anchors, **pose, **kinds)
     passed = ("segment_length", "noise", "tempering", "restarts", "reset", "transitions", "seed")
+    chosen = ("emission", "gate", "module_cell", "feedback")
     model = compsmc.fit(
         data,
         num_modules=arguments.modules,
@@ -108,7 +111,8 @@ def fit(arguments: Namespace) -> None:
         num_steps=arguments.steps,
         checkpoint_dir=arguments.checkpoints,
         progress=not arguments.quiet,
-        **{name: getattr(arguments, name) for name in passed},
+        **{name: getattr(arguments, name) for name in passed + chosen},
+        start=arguments.start_from,
     )
     compsmc.save(model, arguments.out)
     _say(arguments, f"Wrote {arguments.out}")

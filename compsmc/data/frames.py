@@ -53,7 +53,12 @@ def _beside(place: str, frame: Any, drive: Any) -> tuple[Any, tuple[str, ...]]:
 
 
 def as_recordings(
-    ys: Any, inputs: Any = None, *, layout: Layout | None = None, symbols: Any = False
+    ys: Any,
+    inputs: Any = None,
+    *,
+    layout: Layout | None = None,
+    symbols: Any = False,
+    groups: str | None = None,
 ) -> Recordings | None:
     """Reads a DataFrame, a Series or a list of them. Returns None for any other `ys`.
 
@@ -61,7 +66,7 @@ def as_recordings(
         ys: each is a table as in a file, so it may have a clock and hold several episodes.
         inputs: for each of `ys` a DataFrame, a Series or an array [T, U]; or names of columns.
         layout: a model's, whose columns are then found by name.
-        symbols: as for `read`.
+        symbols, groups: as for `read`.
     """
     pandas, listed = sys.modules.get("pandas"), isinstance(ys, list | tuple)
     items = list(ys) if listed else [ys]
@@ -91,4 +96,6 @@ def as_recordings(
         (Path(str(index)), [from_pandas(f"`ys{place}`", frame)])
         for index, (place, frame) in enumerate(zip(places, frames, strict=True))
     ]
-    return assembled(files, requested(layout, symbols, inputs=() if layout else names), layout)[0]
+    return assembled(
+        files, requested(layout, symbols, inputs=() if layout else names, groups=groups), layout
+    )[0]

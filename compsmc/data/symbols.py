@@ -34,10 +34,12 @@ def coded(
         asked: says, from a column's place and the number of columns, whether it holds symbols.
         known: the symbols of each such column, if they are not to be taken from `ys`.
     """
-    if not isinstance(ys, list | tuple | np.ndarray) or (
-        getattr(ys, "dtype", object) not in ("O", object) and not _is_text(ys)
-    ):  # type: ignore[arg-type]
+    if not isinstance(ys, list | tuple) and not (
+        isinstance(ys, np.ndarray) and ys.dtype.kind in "UTO"
+    ):
         return ys, {}
+    if len(ys) and isinstance(ys, np.ndarray) and ys.ndim == 1 and isinstance(ys[0], str):
+        ys = [ys]  # a plain vector
     arrays = [_as_array(x) for x in ys if not hasattr(x, "dtype") or x.dtype.kind in "UTO"]
     if (
         len(arrays) < len(ys)

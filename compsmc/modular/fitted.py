@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compsmc.data.episodes import Episodes, episode_name, gather
+from compsmc.data.frames import as_recordings
 from compsmc.data.recordings import Layout, Recordings
 from compsmc.data.symbols import Symbols, coded
 from compsmc.modular.model.config import Config
@@ -117,6 +118,8 @@ def scaled(model: FittedModel, given: Episodes, groups: Any) -> Taken:
 def matched(model: FittedModel, ys: Any, inputs: Any, lengths: Any) -> tuple[Any, Episodes]:
     """Checks the user's episodes. Returns them as `ys`, in the model's order, and end to end."""
     scalings(model)
+    if lengths is None and (framed := as_recordings(ys, inputs, layout=model.layout)):
+        ys, inputs = framed, None
     if isinstance(ys, Recordings) and model.layout is not None:
         ys = ys.laid_out(model.layout)
     symbols = symbols_of(model)
@@ -126,7 +129,7 @@ def matched(model: FittedModel, ys: Any, inputs: Any, lengths: Any) -> tuple[Any
 def groups_for(model: FittedModel, ys: Any, groups: Any) -> Any:
     """Returns the argument `groups`, or those of `ys`, if they are what the model calls for."""
     if groups is None and model.groups:
-        groups = getattr(ys, "groups", None) if isinstance(ys, Recordings) else None
+        groups = ys.groups if isinstance(ys, Recordings) else None
     if (groups is None) == bool(model.groups):
         wrong = (
             "with `groups`, so pass them: a name an episode" if model.groups else "without `groups`"

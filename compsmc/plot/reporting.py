@@ -177,6 +177,7 @@ def report(
     *,
     inputs: Any = None,
     lengths: Any = None,
+    groups: Any = None,
     labels: Any = None,
     rate: float | None = None,
     tables: str | os.PathLike[str] | None = None,
@@ -186,7 +187,7 @@ def report(
     """Infers the modules of some episodes, and writes a page about them to `path`.
 
     Args:
-        model, ys, inputs, lengths, seed, progress: as for `infer`.
+        model, ys, inputs, lengths, groups, seed, progress: as for `infer`.
         labels: as for `score`, for a confusion matrix. `Recordings` bring their own.
         rate: frames a second, for durations in seconds. `Recordings` may bring their own.
         tables: a folder in which to write the CSV files that the page offers.
@@ -194,7 +195,7 @@ def report(
     rate = None if rate is None else positive("rate", rate)
     if lengths is None and (framed := as_recordings(ys, inputs, layout=model.layout)):
         ys, inputs = framed, None
-    episodes = matched(model, ys, inputs, lengths)
+    episodes = matched(model, ys, inputs, lengths)[1]
     values, layout = np.split(episodes.ys, episodes.starts[1:]), model.layout
     names, times = [str(i) for i in range(len(values))], [np.arange(len(y)) for y in values]
     if isinstance(ys, Recordings):
@@ -205,7 +206,9 @@ def report(
     truth = None if labels is None else numbered("labels", labels, episodes.lengths)
     if truth and truth[0].max() < 0:
         raise ValueError("No frame has a label, so there is no confusion matrix to draw.")
-    results = infer(model, ys, inputs=inputs, lengths=lengths, seed=seed, progress=progress)
+    results = infer(
+        model, ys, inputs=inputs, lengths=lengths, groups=groups, seed=seed, progress=progress
+    )
     number = model.config.num_modules
     found = Tallies(data, results, [*model.module_names, *[""] * number][:number])
 

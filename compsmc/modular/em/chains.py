@@ -54,8 +54,8 @@ class Chains(Family[Solution]):
 
     @property
     def _problem(self) -> sticky.Problem:
-        settings = np.float32(
-            [1 / max(self.segment_length, 1.1), self.pseudo_frames, self.tempering]
+        settings = map(
+            np.float32, [1 / max(self.segment_length, 1.1), self.pseudo_frames, self.tempering]
         )
         return sticky.Problem(*self.posed[:2], self.frames.first, self.frames.known, *settings)
 

@@ -1,7 +1,7 @@
 """The E step of every EM here."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,13 +39,15 @@ def forward_backward(
     peaks = log_densities.max(axis=axes, keepdims=True)
     densities, back = jnp.exp(log_densities - peaks), jax.linear_transpose(move, initial)
 
-    def forward(before: Array, now: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+    def forward(before: Array, now: Any) -> Any:
         joint = jnp.where(now[1], initial, move(before)) * now[0]
         return joint / joint.sum(), (joint / joint.sum(), joint.sum())
 
     def backward(message: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         return jnp.where(now[1], 1, back(message * now[0])[0]), message
 
+    filtered: Array
+    totals: Array
     _, (filtered, totals) = lax.scan(forward, initial, (densities, first))
     ratios = densities / totals.reshape(peaks.shape)
     _, messages = lax.scan(backward, jnp.ones_like(initial), (ratios, first), reverse=True)

@@ -40,12 +40,14 @@ class _Module(NamedTuple):
 
 
 class _Basis(NamedTuple):
-    """The pooled weights [P, D], the root [D, D] of its residuals, and y's covariance [D, D]."""
+    """The pooled weights [P, D], the root [D, D] of its residuals, y's covariance [D, D], and
+    whether a column never varied [D].
+    """
 
     pooled: np.ndarray
     residuals: np.ndarray
     before: np.ndarray
-    constant: np.ndarray
+    constant: Any
 
 
 @jax.jit
@@ -95,7 +97,7 @@ class LeastSquares(Regression):
         data, module = jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), arrays)
         return Posed(data, module, white, basis, -np.log(np.diag(root)).sum())
 
-    def regress(self, data: _Data, prior: Array, module: _Module, weights: Array) -> Any:  # type: ignore[override]
+    def regress(self, data: _Data, prior: Array, module: _Module, weights: Array) -> Any:
         size, rows, count = len(data.floor), data.rows, weights @ data.usable
         width, unit = rows.shape[1] - size, jnp.eye(size, dtype=rows.dtype)
         moments = (
@@ -200,5 +202,5 @@ class LeastSquares(Regression):
         draws = rng.standard_normal((*first.shape, len(linear.before)), np.float32)
         found = np.asarray(
             _draw(linear, smoothing.Stretch(blocks(path), offsets, ys, first, draws))
-        )  # type: ignore[arg-type]
+        )
         return np.nan_to_num(found.reshape(-1, size)[:count])

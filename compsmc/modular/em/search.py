@@ -1,8 +1,7 @@
 """The search over EM's local optima and over the number of modules, for any family of models."""
 
 import abc
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -110,16 +109,21 @@ def prune(family: Family[S], best: S, keeps: Callable[[S, S], bool]) -> S:
     return best
 
 
+def _larger(rng: Rng, family: Family[S], best: S, number: int) -> Iterator[S]:
+    """Yields tries at one more module than the `number` of `best`."""
+    yield family.renewed(rng, best, number, 0)
+    yield family.fresh(rng, number + 1)()
+    for attempt in range(1, family.attempts):
+        yield family.renewed(rng, best, number, attempt)
+    for module in range(family.kept, number):
+        yield family.split(rng, best, module)
+
+
 def resize(rng: Rng, family: Family[S], best: S) -> S:
     """Adds modules while they pay, and then removes those that do not."""
     while (number := len(best.merit)) < family.kept + MOST_MODULES:
-        seeded = [
-            functools.partial(family.renewed, rng, best, number, k) for k in range(family.attempts)
-        ]
-        halved = [functools.partial(family.split, rng, best, k) for k in range(family.kept, number)]
-        tries = seeded[0], lambda n=number: family.fresh(rng, n + 1)(), *seeded[1:], *halved
-        for attempt in tries:
-            if family.pays(tried := attempt(), best):
+        for tried in _larger(rng, family, best, number):
+            if family.pays(tried, best):
                 best = tried
                 break
         else:

@@ -17,6 +17,7 @@ from compsmc.data.annotations import anchor_rows
 from compsmc.data.arguments import checked_seed, checked_tempering, one_of, whole_number
 from compsmc.data.columns import warn_of_idle_columns
 from compsmc.data.episodes import gather
+from compsmc.data.frames import as_recordings
 from compsmc.data.recordings import Recordings
 from compsmc.data.symbols import coded
 from compsmc.modular import scaling
@@ -72,14 +73,25 @@ def _blank(
     ys: Any, inputs: Any, lengths: Any, groups: Any, emission: Any
 ) -> tuple[FittedModel, Taken]:
     """Returns a model that has only its emissions, its scalings and its layout, and its data."""
+    column, texts = groups if isinstance(groups, str) else None, parts.symbol_columns(emission)
+    if lengths is None and (framed := as_recordings(ys, inputs, symbols=texts, groups=column)):
+        ys, inputs, groups = framed, None, None if column else groups
+    groups = ys.groups if groups is None and isinstance(ys, Recordings) else groups
     layout = ys.layout if isinstance(ys, Recordings) else None
-    names = layout and layout.columns
+    names = layout.columns if layout else None
     asked = functools.cache(lambda count: parts.emissions_asked(emission, count, names))
     numbers, symbols = coded(ys, lambda place, count: isinstance(asked(count)[place], Categorical))
     given = gather(numbers, inputs, lengths)
     if np.isnan(given.ys).all():
         raise ValueError("`ys` is empty of observations: every value is NaN.")
     size = given.ys.shape[1]
+    for name, texts in layout.symbols if layout else ():
+        if names and name in names:
+            symbols[place := names.index(name)] = texts
+            if not isinstance(asked(size)[place], Categorical):
+                raise ValueError(
+                    f"Column {name!r} holds symbols, so it needs emission='categorical'."
+                )
     config = Config(
         num_modules=1,
         output_size=size,
@@ -144,10 +156,12 @@ def fit(
     Where an option is None, `fit` picks it from the data. The result's `choices` say what it took.
 
     Args:
-        ys: `Recordings`, a list of [T, D] arrays, or one [B, T, D] array; NaN where unobserved.
+        ys: `Recordings`, DataFrames, a list of [T, D] arrays, or one [B, T, D] array; NaN where
+            unobserved.
         inputs: laid out as `ys`, with no NaN inside an episode; or None.
         lengths: [B] the number of real steps of each episode, if they are padded.
         groups: [B] each episode's animal or session. Each group gets its own offset and scale.
+            `Recordings` may bring their own, and a DataFrame's column may be named.
         num_modules: how many modules to learn, of which any that would be twins stay unused; or
             None to find out, up to 32.
         segment_length: a rough idea of how many steps a module lasts.

@@ -219,6 +219,6 @@ def grow(
     replay = Steps(**begun.found["replay"])
     cut = cut._replace(training=_joined(cut.training, replay))
     run = run._replace(
-        episodes=_joined(episodes, replay), known=begun.found.get("known"), pieces=cut
+        episodes=_joined(episodes, replay), known=begun.found.get("known", unknown), pieces=cut
     )
     return with_choices(stages.learn(begun, run))

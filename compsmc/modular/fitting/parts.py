@@ -19,6 +19,7 @@ from compsmc.modular.fitting.successors import successors_matter
 from compsmc.modular.model.cells import Elman
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.emissions import EMISSIONS, Emission
+from compsmc.modular.model.emissions.categorical import Categorical
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.gates import Gate
 
@@ -83,6 +84,13 @@ def emissions_asked(emission: Any, count: int, names: tuple[str, ...] | None) ->
             f"`emission` must hold one for each of the {count} columns, not {len(each)}."
         )
     return [part("emission", value, Emission, EMISSIONS) or Gaussian() for value in each]
+
+
+def symbol_columns(emission: Any) -> bool | list[str]:
+    """Returns `read`'s argument `symbols`, for `fit`'s argument `emission`."""
+    if isinstance(emission, Mapping):
+        return [name for name, x in emission.items() if isinstance(name, str) and symbol_columns(x)]
+    return isinstance(emission, Categorical) or emission == "categorical"
 
 
 def adapted(

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from compsmc.modular.model.records import Params
+from compsmc.modular.model.records import Params, PyTree
 
 
 def _half_tanh(x: Array) -> Array:
@@ -112,6 +112,6 @@ def networks(
     return jax.tree.map(lambda leaf: leaf.astype(x.dtype), tree)
 
 
-def read_out(readout: Params, features: Array) -> Array:
+def read_out(readout: Params, features: PyTree) -> Array:
     """Returns [..., K] the linear map `readout` of `features` [F]."""
     return features @ readout["kernel"] + readout["bias"]

@@ -22,11 +22,11 @@ class Stretch(NamedTuple):
         draws: [T, Z] standard normals, to fill in a joint draw in place of the mean; or None.
     """
 
-    path: Array
-    offsets: Array
-    ys: Array
-    first: Array
-    draws: Array | None = None
+    path: Any
+    offsets: Any
+    ys: Any
+    first: Any
+    draws: Any = None
 
 
 def _blank(linear: Dynamics) -> tuple[Array, Array]:
