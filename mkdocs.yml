@@ -28,6 +28,7 @@ nav:
   - filter.md
   - modular.md
   - recordings.md
+  - parts.md
   - recomp.md
   - method.md
   - devices.md

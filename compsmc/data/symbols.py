@@ -58,7 +58,7 @@ def coded(
                 column[:] = [float(text or "nan") for text in texts]
             except ValueError as error:
                 raise ValueError(
-                    f"Column {place} of `ys` holds text ({error}). To model it as symbols, fit with "
+                    f"Column {place} of `ys` holds text ({error}). To model it as symbols, pass "
                     f"emission='categorical', or with emission={{{place}: 'categorical'}}."
                 ) from None
             continue

@@ -1,4 +1,4 @@
-"""The modular model's parts, and pure functions to jit, vmap and differentiate. See docs/modular.md."""
+"""The modular model's parts, and pure functions to jit and differentiate. See docs/modular.md."""
 
 from compsmc.modular.fitting.starts.base import Brief, Found, Start
 from compsmc.modular.model.cells import Elman, Linear

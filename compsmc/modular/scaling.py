@@ -14,7 +14,7 @@ class Scaling(NamedTuple):
 
     Attributes:
         offset: [columns] float64.
-        scale: [columns] float64. It is 0 for an output that never varied, which the model sees as 0.
+        scale: [columns] float64. An output that never varied has 0, and the model sees it as 0.
     """
 
     offset: np.ndarray

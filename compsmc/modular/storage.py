@@ -89,7 +89,7 @@ def _contents(model: FittedModel) -> PyTree:
 
 
 def _blank_baselines(config: Config, arrays: dict[str, np.ndarray]) -> dict[str, Chain] | None:
-    """Returns baselines of the shapes that `config`, and their stored modules and lags, call for."""
+    """Returns baselines of the shapes that `config` and their modules and lags call for."""
     size, found = outputs_of(config).size, {}
     for name in ("ar1", "ar_hmm"):
         if (stored := arrays.get(f"baselines/{name}/weights")) is not None:

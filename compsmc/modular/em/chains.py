@@ -22,7 +22,7 @@ FIRST_PSEUDO_FRAMES = 30.0
 _CHARGE = 3.0
 _PSEUDO_FRAMES = (1.0, 3.0, 10.0, 30.0, 100.0)
 _FOLDS = 4
-_ENOUGH_ANCHORS = 20
+ENOUGH_ANCHORS = 20
 _A_MODULES_WORTH = 0.01  # tempered nats a frame
 _MOST_CLUSTERED = 4000
 _WARNING_FILTERS = threading.Lock()  # they are global, and restarts run in threads
@@ -132,8 +132,8 @@ class Chains(Family[Solution]):
         labels = self._clusters(rng, np.arange(len(known)), number)
         np.add.at(agreement, (labels[known >= 0], known[known >= 0]), 1)
         labels = linear_sum_assignment(agreement, maximize=True)[1][labels]
-        # A module with enough anchors starts from those alone, or it would drift from their meaning.
-        taught = np.bincount(known[known >= 0], minlength=number) >= _ENOUGH_ANCHORS
+        # A module with enough anchors starts from those alone, or it would drift from them.
+        taught = np.bincount(known[known >= 0], minlength=number) >= ENOUGH_ANCHORS
         posterior = np.eye(number)[labels] * ((known >= 0) | ~taught[labels])[:, None]
         return functools.partial(self.run, posterior, 2 * self.regression.iterations)
 

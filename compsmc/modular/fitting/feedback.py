@@ -113,7 +113,8 @@ def choose_feedback(brief: Brief, regression_for: Callable[[int], Regression], n
 
     anchored = np.unique(segment_numbers(known, frames.first)[known >= 0])
     if len(anchored) >= _FEWEST_ANCHORED_SEGMENTS:
-        if _anchored_accuracy(family(0), known) > _anchored_accuracy(family(1), known) + 0.01:
+        without, with_one = (_anchored_accuracy(family(lags), known) for lags in (0, 1))
+        if without > with_one + 0.01:
             return 0
     if not isinstance(brief.emission, Gaussian) or fit(2) - fit(1) < _A_LAGS_WORTH:
         return int(fit(1) - fit(0) > _A_LAGS_WORTH / 4)

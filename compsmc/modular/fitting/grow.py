@@ -176,7 +176,7 @@ def grow(
 
     Args:
         model: from `fit`, `grow`, `calibrate` or `load`.
-        ys, inputs, lengths, groups: the new episodes, as for `fit`. Familiar ones may be among them.
+        ys, inputs, lengths, groups: as for `fit`. Familiar episodes may be among the new.
         seed, num_steps, checkpoint_dir, progress: as for `fit`.
 
     Raises:
@@ -187,7 +187,8 @@ def grow(
     old = model.config
     if old.cumulative or (old.module_noise and not old.own_readouts):
         raise ValueError(
-            "A model with `cumulative=True`, or with noise for each module but one readout, cannot be grown."
+            "A model cannot be grown if it has `cumulative=True`, "
+            "or noise for each module but one readout for all."
         )
     if model.reference is None:
         raise ValueError(

@@ -115,8 +115,8 @@ def suggest_emission(ys: np.ndarray, names: tuple[str, ...] | None) -> None:
                 else ("small whole numbers", "'poisson' or 'categorical'")
             )
             warnings.warn(
-                f"Column {repr(names[place]) if names else place} holds only {kind}, which a Gaussian "
-                f"describes badly. Pass emission={better}, or 'gaussian' to keep it.",
+                f"Column {repr(names[place]) if names else place} holds only {kind}, which "
+                f"a Gaussian describes badly. Pass emission={better}, or 'gaussian' to keep it.",
                 RuntimeWarning,
                 stacklevel=3,
             )
@@ -150,7 +150,8 @@ def choose(rng: np.random.Generator, brief: Brief, options: Options) -> tuple[Br
     ):
         raise ValueError(
             f"Noise for each module takes at most {MOST_COLUMNS} columns, times `feedback`, not "
-            f"{size * (brief.feedback or 1)}. Reduce them first, for example to their principal components."
+            f"{size * (brief.feedback or 1)}. Reduce them first, for example to their "
+            "principal components."
         )
     if brief.full and (brief.num_modules or MOST_MODULES) * size**2 > MOST_COVARIANCES:
         raise ValueError(

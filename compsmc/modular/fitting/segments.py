@@ -1,4 +1,4 @@
-"""Looks at a trained model's segments: sets its labels' tempering, and warns if they are too short."""
+"""Sets the tempering of a trained model's labels, and warns if its segments are too short."""
 
 import dataclasses
 import functools

@@ -140,7 +140,7 @@ def _best_entry(log: Log) -> int:
 
 
 def _refining(model: FittedModel, found: dict[str, Any], run: Run) -> FittedModel:
-    """A rehearsal holds out some windows, and the real run stops where those were explained best."""
+    """A rehearsal holds out some windows. The real run stops where those were explained best."""
     config, order, pieces = model.config, found["order"], cut(run.episodes, int(found["window"]))
     objective = refining.objective(config, pieces, run.num_steps, run.method)
     free, steps = np.float32(np.arange(config.num_modules) >= run.frozen), objective.num_steps

@@ -167,7 +167,7 @@ def cued(
 def advance(
     kind: Filter, params: Params, tempering: Array, keys: Array, memory: Memory | None, chunk: Chunk
 ) -> tuple[Memory, smc.Report]:
-    """Filters one chunk, with `keys` [B]. Under "merge" a report's summary is a pair's probability."""
+    """Filters one chunk, with `keys` [B]. Under "merge" the summaries are of pairs of modules."""
     config, method, number, complete = kind
     summary = _pair_probabilities if method == "merge" else None
 

@@ -25,7 +25,7 @@ class Inference:
     Attributes:
         path: [T] the sequence of highest joint probability that the search finds.
         filtered: [T, N] p(z_t | y up to t).
-        smoothed: [T, N] p(z_t | later y too): all of it under the method "merge", and else 32 steps.
+        smoothed: [T, N] p(z_t | later y too): all of it under the method "merge", else 32 steps.
         prediction: [T, D] the outputs along `path`, in the data's units; one step ahead if the
             modules see y.
         log_likelihood: log p(ys | inputs), in the data's units, and never tempered.

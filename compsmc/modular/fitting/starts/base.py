@@ -41,7 +41,7 @@ class Brief(NamedTuple):
 
 
 class FittedChain(NamedTuple):
-    """An AR-HMM: its `family`, the `best` solution, and its frames' `rows` [S] if they are known."""
+    """An AR-HMM: its `family`, the `best` solution, and its frames' `rows` [S] if known."""
 
     family: Chains
     best: Solution

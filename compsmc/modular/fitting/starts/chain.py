@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from tqdm.auto import tqdm
 
-from compsmc.modular.em.chains import Chains
+from compsmc.modular.em.chains import ENOUGH_ANCHORS, Chains
 from compsmc.modular.em.frames import Frames, sample_frames
 from compsmc.modular.em.gradient_steps import GradientSteps
 from compsmc.modular.em.least_squares import LeastSquares
@@ -121,8 +121,13 @@ class FromChain(Start):
         edges = np.append(np.flatnonzero(frames.first), len(rows))
         needed = max(searched, np.unique(frames.known, return_index=True)[1].max() + 1)
         some = edges[min(np.searchsorted(edges, needed), len(edges) - 1)]
-        restarts = brief.restarts or int(
-            np.clip(_PRODUCTS_IN_ALL / (some * products * guess), *_RESTARTS)
+        # If every module starts from its anchors, all starts are the same.
+        anchors = np.bincount(frames.known[:some] + 1, minlength=guess + 1)[1:]
+        taught = bool(brief.num_modules and anchors.min() >= ENOUGH_ANCHORS)
+        restarts = (
+            brief.restarts
+            or int(taught)
+            or int(np.clip(_PRODUCTS_IN_ALL / (some * products * guess), *_RESTARTS))
         )
 
         with tqdm(
@@ -132,6 +137,7 @@ class FromChain(Start):
             def family_of(frames: Frames, factor: float | None) -> Chains:
                 family = Chains(frames, regression, brief.segment_length)
                 family.tempering, family.tick = factor or 1.0, bar.update
+                family.starts = 1 if taught else family.starts
                 return family
 
             family = family_of(Frames(*(part[:some] for part in frames)), brief.tempering)

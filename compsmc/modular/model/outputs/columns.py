@@ -20,7 +20,7 @@ class Columns(Outputs):
 
     @functools.cached_property
     def _batches(self) -> list[tuple[str, Emission, np.ndarray, np.ndarray]]:
-        """Each batch's name, its emission, its columns [C] and their places in a drive [C, size]."""
+        """Each batch's name, emission and columns [C], and their places in a drive [C, size]."""
         firsts, batches = np.cumsum([0, *(x.size for x in self.emissions)]), []
         for emission in dict.fromkeys(self.emissions):
             columns = np.flatnonzero([x == emission for x in self.emissions])

@@ -47,4 +47,4 @@ class Decoder(abc.ABC):
         tempering: float,
         label: str | None,
     ) -> list[Decoded]:
-        """Returns a result for each of `episodes`. `label` names a progress bar, if there is one."""
+        """Returns a result for each of `episodes`. `label` names a progress bar, if any."""
