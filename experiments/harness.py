@@ -13,7 +13,6 @@ import importlib.metadata
 import json
 import operator
 import platform
-import resource
 import shutil
 import sys
 import time
@@ -97,6 +96,17 @@ def _device() -> Record:
     return {"kind": device.device_kind, "count": jax.device_count(), "cpu_cores": len(cores())}
 
 
+def _peak_memory() -> Record:
+    if sys.platform == "win32":  # which has no `resource`
+        return {}
+    import resource
+
+    peak = max(
+        resource.getrusage(x).ru_maxrss for x in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    )
+    return {"peak_gigabytes": peak * (1 if sys.platform == "darwin" else 1024) / 1e9}
+
+
 def run(experiment: ModuleType, options: Record, out: Path, began: float) -> None:
     """Runs `experiment` and writes its results. `began` is when the command started."""
     fields = {field.name for field in dataclasses.fields(experiment.Config)}
@@ -109,17 +119,12 @@ def run(experiment: ModuleType, options: Record, out: Path, began: float) -> Non
     resumed = checkpoints.exists()
     metrics, figure_data = experiment.run(config, out)
 
-    peak = max(
-        resource.getrusage(who).ru_maxrss
-        for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-    )
-    costs = {
-        "wall_seconds": time.monotonic() - began,
-        "peak_gigabytes": peak * (1 if sys.platform == "darwin" else 1024) / 1e9,
-    }
+    costs = {"wall_seconds": time.monotonic() - began} | _peak_memory()
     if hasattr(experiment, "limits") and not resumed:
         limits = experiment.limits(config)
-        metrics["claims"] += [claim(name, costs[name], "<=", limits[name]) for name in limits]
+        metrics["claims"] += [
+            claim(name, costs[name], "<=", limits[name]) for name in limits if name in costs
+        ]
     packages = ("compsmc", "jax", "jaxlib", "flax", "optax", "numpy")
     versions = {name: importlib.metadata.version(name) for name in packages}
     about = {

@@ -33,13 +33,12 @@ class _Set(NamedTuple):
     segment_length: int
     held_out: tuple[str, ...]
     accuracy_bar: float
-    likelihood_bar: bool
 
 
 _SETS = {
-    "mocap6": _Set(12, 50, ("13_30", "14_14"), 0.80, True),
-    "bees": _Set(3, 30, ("seq6",), 0.87, True),
-    "peeling": _Set(5, 30, ("demo4",), 0.62, False),
+    "mocap6": _Set(12, 50, ("13_30", "14_14"), 0.80),
+    "bees": _Set(3, 30, ("seq6",), 0.87),
+    "peeling": _Set(5, 30, ("demo4",), 0.62),
 }
 _PEERS = {"hmmlearn": "0.3.3", "dynamax": "1.0.3"}
 _REMOVED = 0.2
@@ -191,16 +190,11 @@ def _claims(rows: list[Record]) -> list[Record]:
                 0.05,
             ),
         ]
-        if wanted.likelihood_bar:
-            rivals = (
-                row for method, row in medians.items() if method not in (_OURS, _MARKOV, _START)
-            )
-            best = max(row["held_out"] for row in rivals if row["held_out"] is not None)
-            claims.append(
-                claim(
-                    f"{name}: held-out nats over AR(1) and peers", ours["held_out"] - best, ">=", 0
-                )
-            )
+        rivals = (row for method, row in medians.items() if method not in (_OURS, _MARKOV, _START))
+        best = max(row["held_out"] for row in rivals if row["held_out"] is not None)
+        claims.append(
+            claim(f"{name}: held-out nats over AR(1) and peers", ours["held_out"] - best, ">=", 0)
+        )
     return [
         *claims,
         claim("slowest fit, in seconds", max(row.get("seconds", 0) for row in rows), "<=", 180),

@@ -36,6 +36,8 @@ def _keep_compiled_code(arguments: argparse.Namespace) -> None:
     # Benchmarks time compilation too, and a program that has imported JAX has its own settings.
     if "jax" in sys.modules or getattr(arguments, "name", "").endswith("benchmark"):
         return
+    if arguments.command == "launch":  # hosts need one cache between them, or none
+        return
     folder = platformdirs.user_cache_path("compsmc") / "compiled"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
