@@ -12,7 +12,7 @@ OPTIONS = $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") \
 .PHONY: help install rule-experiment controls-experiment meta-learning-experiment \
 	motor-experiment mismatch-experiment growth-experiment recipes-experiment \
 	recordings-experiment recomp-experiment omniglot-experiment comparison-experiment \
-	benchmark benchmark-gradients benchmark-fit benchmark-scale benchmark-device \
+	benchmark benchmark-gradients benchmark-fit benchmark-scale benchmark-device benchmark-reading \
 	notebooks docs wheel test test-quick test-all test-versions lint format
 
 help: ## List the targets
@@ -76,6 +76,9 @@ benchmark-device: $(READY) ## Time the filter, training and recomp on the device
 
 benchmark-scale: $(READY) ## Time the fit and infer commands on a million frames
 	$(BIN)/compsmc experiment scale-benchmark $(OPTIONS)
+
+benchmark-reading: $(READY) ## Time compsmc.read on a million rows, beside pandas
+	$(BIN)/compsmc experiment reading-benchmark $(OPTIONS)
 
 notebooks: $(READY) ## Run the notebooks, and store their pictures in them
 	$(BIN)/python notebooks/run.py
