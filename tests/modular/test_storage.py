@@ -48,7 +48,9 @@ def test_a_model_comes_back_whole(path, changes):
 def test_a_file_of_each_format_version_still_means_the_same(version):
     expected = json.loads((STORED / f"version{version}.json").read_text())
     model = compsmc.load(STORED / f"version{version}.safetensors")
-    (result,) = compsmc.infer(model, [YS], inputs=[INPUTS], method="expand")
+    (result,) = compsmc.infer(
+        model, [YS], inputs=[INPUTS], method="expand", groups=list(model.groups)[:1] or None
+    )
     for name, value in expected.items():
         np.testing.assert_allclose(getattr(result, name), value, rtol=1e-4, atol=1e-4)
 
