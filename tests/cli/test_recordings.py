@@ -11,6 +11,7 @@ import types
 
 import chex
 import numpy as np
+import pandas as pd
 import pytest
 
 import compsmc
@@ -187,3 +188,34 @@ def test_a_mistake_gives_a_message_and_loses_nothing(fitted, tmp_path):
         "infer", model, tmp_path / "few.csv", "--out", tmp_path / "m", status=1
     )
     assert (data.read_bytes(), [x.name for x in tmp_path.iterdir()]) == (before, ["few.csv"])
+
+
+def test_symbols_counts_and_groups_go_through_the_commands(tmp_path):
+    rng, phase = np.random.default_rng(0), np.arange(400) // 20 % 2
+    table = pd.DataFrame({"episode": np.arange(400) // 100, "animal": np.repeat(["x", "y"], 200)})
+    table["call"] = np.array(["=a", "b", "c", "d"])[2 * phase + rng.integers(2, size=400)]
+    table["spikes"], table["speed"] = (
+        rng.poisson(1 + 3 * phase),
+        rng.normal(phase + 50 * (table.animal == "y")),
+    )
+    table.loc[::9, "call"] = None
+    data, model, out = (tmp_path / name for name in ("data.csv", "model", "out.csv"))
+    table.to_csv(data, index=False)
+    options = "--modules", 2, "--segment-length", 20, "--groups", "animal", "--out", model
+    assert "--emission" in run("fit", data, *options, status=1)
+    parts = "--emission", "call=categorical,spikes=poisson", "--gate", "markov", "--cell", "linear"
+    said = run("fit", data, *options, *parts, "--feedback", 0, "--steps", 12, "--restarts", 1)
+    assert "emission='categorical, poisson, gaussian', gate='markov'" in said
+
+    table.assign(animal=table.animal + "2", speed=table.speed - 900).to_csv(data, index=False)
+    run("infer", model, data, "--out", out)
+    assert matched_accuracy(pd.read_csv(out).module.to_numpy(), phase) > 0.97
+    assert pd.read_csv(tmp_path / "out.filled.csv").call.notna().all()
+    (result, *_) = compsmc.infer(compsmc.load(model), table[table.columns[::-1]])
+    np.testing.assert_array_equal(result.path, pd.read_csv(out).module[:100])
+    run("sample", model, "--start", data, "--frames", 30, "--out", out)
+    drawn = pd.read_csv(out)
+    assert set(drawn.call) == {"'=a", "b", "c", "d"}
+    assert drawn.speed[:30].mean() == pytest.approx(-900, abs=2)
+    run("report", model, data, "--out", tmp_path / "report.html")
+    assert "spikes" in (tmp_path / "report.html").read_text()

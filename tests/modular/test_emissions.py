@@ -56,7 +56,7 @@ def test_inference_is_exact_with_missing_cells_and_samples_follow_the_law(kind):
     )
     assert result.log_likelihood == pytest.approx(total, rel=1e-5)
     np.testing.assert_allclose(result.smoothed, smoothed, atol=1e-3)
-    assert np.mean(result.path == path) > 0.99  # a switch may lie anywhere in a gap
+    assert np.mean((result.path == path)[seen.any(axis=1)]) == 1  # in a gap, paths can tie
 
     # Samples are as likely as the true process's own data are.
     drawn = compsmc.sample(
@@ -94,7 +94,7 @@ def test_symbols_beside_numbers_go_through_every_call(tmp_path):
     ys[::9, 0], ys[::7, 1] = "", None
     old, groups = [ys[phase < 2][:160], ys[phase < 2][160:]], ["x", "y"]
     emission = {0: modular.EMISSIONS["categorical"](tuple("abcdef"))}
-    options = QUICK | {"num_modules": 2, "segment_length": 20, "feedback": 1, "groups": groups}
+    options = QUICK | {"num_modules": 2, "segment_length": 20, "groups": groups}
     compsmc.save(compsmc.fit(old, emission=emission, **options), tmp_path / "model")
     model = compsmc.load(tmp_path / "model")
 

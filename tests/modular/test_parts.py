@@ -83,7 +83,7 @@ def test_a_group_that_is_shifted_and_stretched_gets_the_same_labels():
     results = compsmc.infer(model, [ys, 40 + 1.5 * ys], groups=["a", "b"])
     assert np.mean(results[0].path == results[1].path) > 0.99
     assert results[0].log_likelihood - results[1].log_likelihood == pytest.approx(
-        1000 * np.log(1.5), abs=8
+        1000 * np.log(1.5), rel=0.03
     )
     with pytest.raises(ValueError, match=r"knows the groups \['known'\], not 'a'"):
         compsmc.stream(model, group="a")

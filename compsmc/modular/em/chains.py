@@ -1,5 +1,6 @@
 """The family of sticky AR-HMMs, for long recordings."""
 
+import copy
 import functools
 import threading
 import warnings
@@ -35,6 +36,7 @@ class Chains(Family[Solution]):
         tempering: the factor on the frames' log-densities.
         redundancy: how many frames are worth one independent frame.
         pseudo_frames: how many frames of the pooled fit each module is given.
+        unanchored: the weight of a frame that is no anchor.
         tick: called at each run of EM.
     """
 
@@ -44,6 +46,7 @@ class Chains(Family[Solution]):
         self.frames, self.segment_length = frames, segment_length
         self.tempering, self.redundancy, self.pseudo_frames = 1.0, 1.0, FIRST_PSEUDO_FRAMES
         self.kept, self.holes = int(frames.known.max()) + 1, bool(np.isnan(frames.ys).any())
+        self.unanchored = 1.0
         self.tick: Callable[[], object] = lambda: None
         self.pose(regression, interpolated(regression.fed_back(frames.ys), frames.first))
 
@@ -55,7 +58,13 @@ class Chains(Family[Solution]):
     @property
     def _problem(self) -> sticky.Problem:
         settings = map(
-            np.float32, [1 / max(self.segment_length, 1.1), self.pseudo_frames, self.tempering]
+            np.float32,
+            [
+                1 / max(self.segment_length, 1.1),
+                self.pseudo_frames,
+                self.tempering,
+                self.unanchored,
+            ],
         )
         return sticky.Problem(*self.posed[:2], self.frames.first, self.frames.known, *settings)
 
@@ -167,7 +176,12 @@ class Chains(Family[Solution]):
         return self.run(np.eye(number + 1)[labels])
 
     def reshrunk(self, best: Solution) -> Solution:
-        """Picks the shrinkage by cross-validation on long blocks of frames, with their labels."""
+        """Picks the shrinkage by cross-validation on long blocks of frames, with their labels.
+
+        It stays as it is where anchors lead, since the likelihood would undo their meaning.
+        """
+        if self.unanchored < 1:
+            return self.run(best.posterior)
         folds = np.arange(len(self.filled)) * _FOLDS // len(self.filled)
         masks = (folds == np.arange(_FOLDS)[:, None])[..., None]
 
@@ -178,6 +192,17 @@ class Chains(Family[Solution]):
 
         self.pseudo_frames = max(_PSEUDO_FRAMES[::-1], key=held_out)
         return self.run(best.posterior)
+
+    def finds(self, known: np.ndarray) -> float:
+        """Returns the share of the anchors `known` [S] that are found from the other anchors."""
+        blind, given, right = copy.copy(self), known >= 0, 0
+        blind.frames, blind.unanchored = self.frames._replace(known=0 * known - 1), 1.0
+        folds = np.where(given, (given.cumsum() - 1) * _FOLDS // given.sum(), -1)
+        labels = np.eye(known.max() + 1)[known] * given[:, None]
+        for fold in range(_FOLDS):
+            path = blind.path(blind.run(labels * (folds != fold)[:, None], 1))
+            right += np.sum((path == known) & (folds == fold))
+        return right / given.sum()
 
     def refilled(self, rng: Rng, best: Solution, rounds: int) -> Solution:
         """Alternates EM with new draws of the missing cells (stochastic EM)."""

@@ -8,6 +8,7 @@ from compsmc.data.episodes import Episodes, cut
 
 _STRETCH = 512
 _FEW = 4_000
+_MANY_SEGMENTS = 20
 
 
 class Frames(NamedTuple):
@@ -102,3 +103,8 @@ def segment_numbers(path: np.ndarray, first: np.ndarray) -> np.ndarray:
 def count_segments(path: np.ndarray, first: np.ndarray) -> int:
     """Returns the number of segments."""
     return int(segment_numbers(path, first)[-1]) + 1
+
+
+def many_anchors(known: np.ndarray, first: np.ndarray) -> bool:
+    """Whether enough segments are `known` [S] to choose settings by."""
+    return len(np.unique(segment_numbers(known, first)[known >= 0])) >= _MANY_SEGMENTS

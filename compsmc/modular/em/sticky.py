@@ -127,6 +127,7 @@ class Problem(NamedTuple):
         leave: [] the prior probability of a switch.
         pseudo_frames: [] how many frames of the pooled fit each module is given.
         tempering: []
+        unanchored: [] the weight, in the M step, of a frame whose module is not known.
     """
 
     data: PyTree
@@ -136,6 +137,7 @@ class Problem(NamedTuple):
     leave: Any
     pseudo_frames: Any
     tempering: Any
+    unanchored: Any
 
 
 def _evidence(problem: Problem, log_densities: Array) -> Array:
@@ -154,8 +156,12 @@ def improve(
     stay, uniform = jnp.eye(number, dtype=posterior.dtype), jnp.full_like(posterior[0], 1 / number)
     prior = _PSEUDO_SWITCHES * (1 - stay + stay * max(number - 1, 1) * (1 / problem.leave - 1))
 
+    weights = jnp.where(problem.known < 0, problem.unanchored, 1)
+
     def iterate(_: Array, now: Solution) -> Solution:
-        fits = lax.map(lambda x: regression.regress(*given, *x), (now.modules, now.posterior.T))
+        fits = lax.map(
+            lambda x: regression.regress(*given, *x), (now.modules, now.posterior.T * weights)
+        )
         log_densities, moves = fits[0].T, now.transitions / now.transitions.sum(1, keepdims=True)
         evidence = _evidence(problem, log_densities)
         found = forward_backward(lambda p: p @ moves, uniform, problem.first, evidence)

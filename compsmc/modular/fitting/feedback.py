@@ -12,9 +12,9 @@ from collections.abc import Callable
 import numpy as np
 
 from compsmc.modular.em.chains import Chains
-from compsmc.modular.em.frames import Frames, sample_frames, segment_numbers
-from compsmc.modular.em.search import begin
-from compsmc.modular.em.sticky import Regression
+from compsmc.modular.em.frames import Frames, many_anchors, sample_frames, segment_numbers
+from compsmc.modular.em.search import Rng, begin
+from compsmc.modular.em.sticky import Regression, Solution
 from compsmc.modular.fitting.starts.base import Brief
 from compsmc.modular.fitting.tempering import redundancy
 from compsmc.modular.model.emissions.gaussian import Gaussian
@@ -26,7 +26,6 @@ _STARTS = 3
 _FOLDS = 4
 _A_LAGS_WORTH = 0.02  # held-out nats a cell
 _DRIFT = 0.25  # half way from a steady level to a random walk
-_FEWEST_ANCHORED_SEGMENTS = 20
 
 
 def _held_out(family: Chains, path: np.ndarray, number: int, folds: np.ndarray) -> np.ndarray:
@@ -74,14 +73,19 @@ def _lead(families: list[Chains], path: np.ndarray, number: int) -> float:
     return float(gains.sum() / np.sqrt(np.sum(gains**2) + 1e-9))
 
 
-def _anchored_accuracy(family: Chains, known: np.ndarray) -> float:
-    """Returns the share of the anchors `known` [S] that are found from the other anchors."""
-    folds = np.where(known < 0, -1, (np.cumsum(known >= 0) - 1) * _FOLDS // np.sum(known >= 0))
-    labels, right = np.eye(known.max() + 1)[known] * (known >= 0)[:, None], 0
-    for fold in range(_FOLDS):
-        path = family.path(family.run(labels * (folds != fold)[:, None], 1))
-        right += np.sum((path == known) & (folds == fold))
-    return right / np.sum(known >= 0)
+def _evidence(rng: Rng, one: Chains, none: Chains, best: Solution) -> float:
+    """Returns the nats by which one past frame beats none. Each may start from the other's best."""
+    one, none = copy.copy(one), copy.copy(none)
+    one.tempering = none.tempering = 1.0
+    without = begin(rng, none, len(best.merit), none.run(best.posterior))
+    best = max(best, one.run(without.posterior), key=one.score)
+    # A frame that has no past counts for neither.
+    both, every = (x.log_densities.any(axis=1) for x in (best, without))
+    opening = np.sum((without.posterior * without.log_densities)[every & ~both])
+    gain = (
+        best.fit - without.fit + opening + both.sum() * (one.posed.log_unit - none.posed.log_unit)
+    )
+    return float(gain - max(best.occam - without.occam, 0) / 2 - _A_LAGS_WORTH / 4 * both.sum())
 
 
 def choose_feedback(brief: Brief, regression_for: Callable[[int], Regression], number: int) -> int:
@@ -91,7 +95,7 @@ def choose_feedback(brief: Brief, regression_for: Callable[[int], Regression], n
     known, frames = frames.known, frames._replace(known=0 * frames.known - 1)
     one = Chains(frames, regression_for(1), length)
     one.pseudo_frames = _PSEUDO_FRAMES
-    path = one.path(one.refilled(rng, begin(rng, one, number), 3))
+    path = one.path(best := one.refilled(rng, begin(rng, one, number), 3))
     rows = np.arange(len(path))
     scored = (rows - np.maximum.accumulate(rows * frames.first) >= 3) & ~np.isnan(frames.ys).all(1)
 
@@ -111,13 +115,12 @@ def choose_feedback(brief: Brief, regression_for: Callable[[int], Regression], n
             / frames.ys.shape[1]
         )
 
-    anchored = np.unique(segment_numbers(known, frames.first)[known >= 0])
-    if len(anchored) >= _FEWEST_ANCHORED_SEGMENTS:
-        without, with_one = (_anchored_accuracy(family(lags), known) for lags in (0, 1))
+    if many_anchors(known, frames.first):
+        without, with_one = (family(lags).finds(known) for lags in (0, 1))
         if without > with_one + 0.01:
             return 0
     if not isinstance(brief.emission, Gaussian) or fit(2) - fit(1) < _A_LAGS_WORTH:
-        return int(fit(1) - fit(0) > _A_LAGS_WORTH / 4)
+        return int(_evidence(rng, family(1), family(0), best) > 0)
     tempered = (family(1).path(begin(rng, family(1), number)) for _ in range(_STARTS))
     if _drift(family(1), first := next(tempered), number) > _DRIFT:
         return 1

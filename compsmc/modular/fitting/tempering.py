@@ -11,7 +11,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from compsmc.modular.em.chains import FIRST_PSEUDO_FRAMES, Chains
-from compsmc.modular.em.frames import count_segments
+from compsmc.modular.em.frames import count_segments, many_anchors
 from compsmc.modular.em.search import Rng, begin
 from compsmc.modular.em.sticky import Solution
 
@@ -39,11 +39,27 @@ def for_search(rng: Rng, family: Chains, best: Solution, fixed: bool) -> None:
 
     More would merge modules, since the fewer there are, the fewer switches the path pays for.
     """
+
+    def finds(factor: float) -> float:
+        family.tempering = factor
+        return family.finds(family.frames.known)
+
     # Much shrinkage biases the modules, and a bias would pass for redundancy.
     family.pseudo_frames, length = FEW_PSEUDO_FRAMES, family.segment_length
     scores = family.regression.surprises(family.posed, family.run(best.posterior))
     family.redundancy = redundancy(scores, length)
-    for factor in _LADDER if not fixed and family.redundancy > 1 else ():
+    known, free = family.frames.known, not fixed and family.redundancy > 1
+    if (
+        family.redundancy > 1
+        and family.kept == len(best.merit)
+        and many_anchors(known, family.frames.first)
+    ):
+        # The model is wrong, so other frames would pull the modules from what the anchors mean.
+        family.unanchored = min(np.sum(known >= 0) / max(np.sum(known < 0), 1), 1 - 1e-6)
+        family.pseudo_frames = FIRST_PSEUDO_FRAMES
+        family.tempering = max(_LADDER[:7] if free else [family.tempering], key=finds)
+        return
+    for factor in _LADDER if free else ():
         family.tempering = factor
         if factor <= max(0.3 / family.redundancy, _LEAST_IN_SEARCH):
             break

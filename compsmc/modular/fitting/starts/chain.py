@@ -50,7 +50,7 @@ def _restarted(rng: Rng, family: Chains, number: int, restarts: int) -> list[Sol
 
     def one(rng: Rng) -> Solution:
         own = copy.copy(family)
-        if own.redundancy > 1:
+        if own.redundancy > 1 and own.unanchored == 1:
             if own.holes:  # one draw of the gaps would be a quirk that all restarts share
                 own.refilled(rng, begin(rng, own, number), 2)
             own.pseudo_frames = tempering.FEW_PSEUDO_FRAMES
@@ -143,7 +143,8 @@ class FromChain(Start):
             family = family_of(Frames(*(part[:some] for part in frames)), brief.tempering)
             best = _search(rng, family, brief, restarts)
             if some < len(rows):
-                family = family_of(frames, family.tempering)
+                weight, family = family.unanchored, family_of(frames, family.tempering)
+                family.unanchored = weight
                 best = family.run(np.pad(best.posterior, ((0, len(rows) - some), (0, 0))))
             best = family.refilled(rng, family.reshrunk(best), 6)
             free = brief.full is None and isinstance(regression, LeastSquares)
