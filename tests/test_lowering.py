@@ -23,6 +23,7 @@ from compsmc.data.episodes import gather
 from compsmc.experiments import comparison, models, motor
 from compsmc.experiments.baselines import adaptation, annealing, gru
 from compsmc.experiments.benchmarks.device import training_step
+from compsmc.modular import adaptation as adaptation_of_groups
 from compsmc.modular.em import (
     gradient_steps,
     least_squares,
@@ -95,6 +96,7 @@ def short_episodes():
         trained(recipes.Imitation(CONFIG, recipe, 4), params, jax.tree.map(jnp.asarray, labelled)),
         whole._decode_batch(CONFIG, "expand", 4, KEY, params, ONE, *BATCH),
         whole._decode_batch(CONFIG, "bootstrap", 4, KEY, params, ONE, *BATCH),
+        adaptation_of_groups._misfit(CONFIG, False, params, jnp.zeros((2, 2)), *BATCH[:2]),
         calibration._increments(CONFIG, KEY, params, *BATCH[:2]),
     )
 

@@ -9,6 +9,7 @@ from compsmc.data.episodes import Episodes, episode_name, gather
 from compsmc.data.frames import as_recordings
 from compsmc.data.recordings import Layout, Recordings
 from compsmc.data.symbols import Symbols, coded
+from compsmc.modular.adaptation import inferred
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.emissions import Emission
 from compsmc.modular.model.records import Chain, Params
@@ -112,6 +113,11 @@ def scaled(model: FittedModel, given: Episodes, groups: Any) -> Taken:
     for name, rows in rows_by_group(given, names).items():
         known[name] = known.get(name) or of_group(given.ys[rows], usual, standardised)
         episodes.ys[rows] = known[name].apply(given.ys[rows])
+        if model.params and name not in model.groups:
+            members = np.array(names) == name
+            own = episodes._replace(starts=given.starts[members], lengths=given.lengths[members])
+            known[name] = inferred(model.config, model.params, own, known[name])
+            episodes.ys[rows] = known[name].apply(given.ys[rows])
     return Taken(given, episodes, [known[name] for name in names], known)
 
 
@@ -143,9 +149,9 @@ def take(
 ) -> Taken:
     """Checks the arguments of `infer`, `score` and their like."""
     ys, given = matched(model, ys, inputs, lengths)
-    taken = scaled(model, given, groups_for(model, ys, groups))
+    check_width("ys", given.ys, model.config.output_size)
     check_values(model.config.emissions, given, ys)
-    return taken
+    return scaled(model, given, groups_for(model, ys, groups))
 
 
 def scaling_of(model: FittedModel, group: Any) -> Scaling:

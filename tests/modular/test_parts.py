@@ -72,18 +72,21 @@ def test_any_gate_can_be_taught_a_markov_chain():
     np.testing.assert_allclose(jax.nn.softmax(np.array([*later, first])), TRANSITIONS, atol=0.05)
 
 
-def test_a_group_that_is_shifted_and_stretched_gets_the_same_labels():
-    ys, model = simulate(random_chain(), 500)[0], as_model(random_chain())
-    model = dataclasses.replace(model, output_scaling=scaling.Scaling(np.zeros(2), ys.std(axis=0)))
-    model = dataclasses.replace(model, groups={"known": scaling.Scaling(np.ones(2), np.ones(2))})
-    taken = take(model, [ys, 40 + 1.5 * ys, ys + 1], groups=["a", "b", "known"])
-    first, second, third = np.split(taken.episodes.ys, 3)
-    np.testing.assert_allclose(second, first, rtol=0.02)
-    np.testing.assert_allclose(third, ys, atol=1e-6)
-    results = compsmc.infer(model, [ys, 40 + 1.5 * ys], groups=["a", "b"])
-    assert np.mean(results[0].path == results[1].path) > 0.99
-    assert results[0].log_likelihood - results[1].log_likelihood == pytest.approx(
-        1000 * np.log(1.5), rel=0.03
+@pytest.mark.slow
+def test_a_new_groups_offset_and_scale_are_inferred_whichever_modules_it_uses():
+    chain = random_chain()
+    lopsided = chain._replace(
+        transitions=np.tile([0.9, 0.05, 0.05], (4, 1)) / 4 + TRANSITIONS * 0.75
     )
-    with pytest.raises(ValueError, match=r"knows the groups \['known'\], not 'a'"):
-        compsmc.stream(model, group="a")
+    ys, unit = simulate(lopsided, 1500)[0], scaling.Scaling(np.zeros(2), np.ones(2))
+    model = as_model(chain, groups={"known": unit})
+    groups = take(model, [40 + 3 * ys, ys], groups=["new", "known"]).groups
+    assert groups["known"] is unit
+    assert np.abs(ys.mean(axis=0)).max() > 0.3, "the mean alone would do"
+    np.testing.assert_allclose(groups["new"].offset, 40, atol=0.3)
+    np.testing.assert_allclose(groups["new"].scale, 3, rtol=0.06)
+    new, known = compsmc.infer(model, [40 + 3 * ys, ys], groups=["new", "known"])
+    assert np.mean(new.path == known.path) > 0.97
+    assert known.log_likelihood - new.log_likelihood == pytest.approx(3000 * np.log(3), abs=15)
+    with pytest.raises(ValueError, match=r"knows the groups \['known'\], not 'new'"):
+        compsmc.stream(model, group="new")
