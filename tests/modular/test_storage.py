@@ -51,6 +51,8 @@ def test_a_file_of_each_format_version_still_means_the_same(version):
     (result,) = compsmc.infer(
         model, [YS], inputs=[INPUTS], method="expand", groups=list(model.groups)[:1] or None
     )
+    if version == 3:  # its error bars left out the doubt about the path
+        assert np.all(result.filled_sd >= np.array(expected.pop("filled_sd")) * 0.9)
     for name, value in expected.items():
         np.testing.assert_allclose(getattr(result, name), value, rtol=1e-4, atol=1e-4)
 

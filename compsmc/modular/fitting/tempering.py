@@ -19,6 +19,7 @@ FEW_PSEUDO_FRAMES = 3.0
 _LADDER = tuple(round(2 ** (-rung / 2), 4) for rung in range(15))
 _LEAST_IN_SEARCH = 1 / 8
 _PRICE = 0.1
+_NEAR_TIE = 0.02
 _LONGEST_MEMORY = 32
 
 
@@ -57,7 +58,9 @@ def for_search(rng: Rng, family: Chains, best: Solution, fixed: bool) -> None:
         # The model is wrong, so other frames would pull the modules from what the anchors mean.
         family.unanchored = min(np.sum(known >= 0) / max(np.sum(known < 0), 1), 1 - 1e-6)
         family.pseudo_frames = FIRST_PSEUDO_FRAMES
-        family.tempering = max(_LADDER[:7] if free else [family.tempering], key=finds)
+        # Anchors resemble each other more than they do the rest, so near-ties go to more tempering.
+        found = {factor: finds(factor) for factor in (_LADDER[:7] if free else [family.tempering])}
+        family.tempering = min(x for x in found if found[x] >= max(found.values()) - _NEAR_TIE)
         return
     for factor in _LADDER if free else ():
         family.tempering = factor

@@ -25,7 +25,7 @@ from compsmc.training.devices import spread
 _LENGTHS = (16, 64, 512, 4096)
 _VALUES_AT_ONCE = 2**24
 _BYTES_KEPT = 600 * 2**20
-_FEW = 16
+_FEW, _LONG = 16, 512
 
 
 class Chunk(NamedTuple):
@@ -96,9 +96,7 @@ def batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
     for total in np.unique(rounded).tolist():
         members, length = np.flatnonzero(rounded == total), min(total, int(allowed[-1]))
         members = members[np.argsort(complete[members], kind="stable")]
-        wanted = (
-            1 if len(members) <= 2 and total > _LENGTHS[2] else 4 if len(members) <= _FEW else 16
-        )
+        wanted = 1 if len(members) <= 2 and total > _LONG else 4 if len(members) <= _FEW else 16
         width = int(np.clip(_VALUES_AT_ONCE // (values * length), 1, wanted))
         width *= min(jax.device_count(), -(-len(members) // width))
         for first in range(0, len(members), width):

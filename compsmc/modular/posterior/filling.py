@@ -1,6 +1,7 @@
 """Predicts along a path, and fills gaps, with error bars that allow for doubt about the path."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -69,26 +70,38 @@ def along(
     )
 
 
-def _variants(y: np.ndarray, found: Decoded) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Returns the outputs [T, D] and path [T] to fill by, and then those that are as plausible.
-
-    A very surprising frame may be a glitch, so every other variant hides it. A surprising cell that
-    lies farther out than any filled value can is always hidden.
-    """
+def _surprising(y: np.ndarray, found: Decoded) -> np.ndarray:
+    """Returns [T, 1] whether a frame of `y` [T, D] may be a glitch."""
     usual = np.median(found.log_emissions[~np.isnan(y).all(axis=1)].tolist() or 0)
-    surprising = ~(found.log_emissions > usual - _SURPRISE - y.shape[1])[:, None]
-    trusting = np.where(surprising & (np.abs(y) > FARTHEST), np.nan, y)
-    doubting = np.where(surprising, np.nan, y)
-    others = [(doubting if k % 2 else trusting, x) for k, x in enumerate(found.alternatives.T)]
-    return [(trusting, found.path), *others]
+    return ~(found.log_emissions > usual - _SURPRISE - y.shape[1])[:, None]
 
 
 def filled(
-    config: Config, params: Params, episodes: Episodes, found: list[Decoded]
+    config: Config,
+    params: Params,
+    episodes: Episodes,
+    found: list[Decoded],
+    decode: Callable[[Episodes], list[Decoded]],
 ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-    """Returns the cells' means and variances [T, D], for each episode that has a missing cell."""
+    """Returns the cells' means and variances [T, D], for each episode that has a missing cell.
+
+    A surprising cell that lies farther out than any filled value can is hidden, and `decode` finds
+    its episode's paths anew. Other surprising frames are hidden from every other draw of the path.
+    """
     ys, inputs = (np.split(x, episodes.starts[1:]) for x in episodes[:2])
-    variants = {i: _variants(y, found[i]) for i, y in enumerate(ys) if np.isnan(y).any()}
+    gappy = {index: found[index] for index, y in enumerate(ys) if np.isnan(y).any()}
+    real = np.array([x.standardised for x in config.emissions])
+    wild = {i: _surprising(ys[i], x) & (np.abs(ys[i]) > FARTHEST) & real for i, x in gappy.items()}
+    if again := [index for index in wild if wild[index].any()]:
+        for index in again:
+            ys[index] = np.where(wild[index], np.nan, ys[index])
+        cleaned = joined([ys[index] for index in again], [inputs[index] for index in again])
+        gappy |= zip(again, decode(cleaned), strict=True)
+    variants = {}
+    for index, one in gappy.items():
+        both = ys[index], np.where(_surprising(ys[index], one), np.nan, ys[index])
+        draws = [(both[k % 2], path) for k, path in enumerate(one.alternatives.T)]
+        variants[index] = [(both[0], one.path), *draws]
     results: dict[int, tuple[np.ndarray, np.ndarray]] = {}
     for turn in range(max(map(len, variants.values()), default=0)):
         wanted = [index for index, each in variants.items() if turn < len(each)]

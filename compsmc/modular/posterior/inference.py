@@ -1,6 +1,7 @@
 """Solves new episodes by inference alone."""
 
 import dataclasses
+import functools
 import warnings
 from typing import Any
 
@@ -103,15 +104,19 @@ def infer(
     if not isinstance(method, Decoder):
         one_of("method", method, (*DECODERS, None))
         method = DECODERS[method or measure.method](num_particles)
-    found = method.decode(
-        key, config, model.params, episodes, tempering, "infer" if progress else None
-    )
+    decode = functools.partial(method.decode, key, config, model.params, tempering=tempering)
+    found = decode(episodes, label="infer" if progress else None)
     for index, one in enumerate(found):
         if (failures := np.flatnonzero(~np.isfinite(one.increments))).size:
             place = f"step {failures[0]} of {episode_name(ys, index)}"
             raise ValueError(f"The model finds {place} impossible: {OVERFLOW}")
 
-    results, fills = [], filling.filled(config, model.params, episodes, found)
+    results, fills = (
+        [],
+        filling.filled(
+            config, model.params, episodes, found, functools.partial(decode, label=None)
+        ),
+    )
     each = list(zip(found, np.split(given.ys, given.starts[1:]), scalings, strict=True))
     for index, (one, y, scaling) in enumerate(each):
         missing, (means, variances) = np.isnan(y), fills.get(index, (y, np.float32(0)))
