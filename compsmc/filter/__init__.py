@@ -1,8 +1,17 @@
 """A differentiable particle filter for any state-space model. See docs/filter.md."""
 
+from compsmc.filter.checks import as_arrays
+from compsmc.filter.continuous import Moment, euler_model, time_grid
+from compsmc.filter.counts import (
+    binomial_log_density,
+    euler_multinomial,
+    euler_multinomial_log_density,
+    negative_binomial_log_density,
+    poisson_log_density,
+)
 from compsmc.filter.distributions import gaussian_log_density, gumbel_softmax
-from compsmc.filter.gradients import OptimalTransport, SoftResampling
-from compsmc.filter.model import Model
+from compsmc.filter.gradients import Discounted, GradientEstimator, OptimalTransport, SoftResampling
+from compsmc.filter.model import Model, ModelWarning
 from compsmc.filter.resampling import multinomial, residual, stratified, systematic
 from compsmc.filter.results import History, Report, Result, State
 from compsmc.filter.running import run, start, update
@@ -10,25 +19,37 @@ from compsmc.filter.simulation import simulate
 from compsmc.filter.smoothing import Smoothed, backward_sample, fixed_lag, genealogy
 
 __all__ = [
+    "Discounted",
+    "GradientEstimator",
     "History",
     "Model",
+    "ModelWarning",
+    "Moment",
     "OptimalTransport",
     "Report",
     "Result",
     "Smoothed",
     "SoftResampling",
     "State",
+    "as_arrays",
     "backward_sample",
+    "binomial_log_density",
+    "euler_model",
+    "euler_multinomial",
+    "euler_multinomial_log_density",
     "fixed_lag",
     "gaussian_log_density",
     "genealogy",
     "gumbel_softmax",
     "multinomial",
+    "negative_binomial_log_density",
+    "poisson_log_density",
     "residual",
     "run",
     "simulate",
     "start",
     "stratified",
     "systematic",
+    "time_grid",
     "update",
 ]

@@ -1,5 +1,6 @@
 """Checks of the user's arguments and of what the user's functions return, at trace time."""
 
+import numbers
 import operator
 from typing import Any
 
@@ -26,18 +27,40 @@ def count(name: str, value: Any, least: int = 1, most: int | None = None) -> int
     return number
 
 
-def as_arrays(tree: PyTree) -> PyTree:
-    """Makes every leaf an array. A list of numbers is one array, and a masked entry is NaN."""
+def as_arrays(tree: PyTree, name: str = "the data") -> PyTree:
+    """Makes every leaf an array. A list of numbers is one array.
+
+    A masked entry, pandas' NA, and None among numbers all become NaN.
+    """
+
+    def is_entry(node: Any) -> bool:
+        return np.isscalar(node) or _is_missing(node) or is_numbers(node)
 
     def is_numbers(node: Any) -> bool:
-        return isinstance(node, list) and all(np.isscalar(x) or is_numbers(x) for x in node)
+        if not isinstance(node, list) or (node and all(x is None for x in node)):
+            return False
+        return all(map(is_entry, node))
 
-    def convert(leaf: Any) -> Any:
+    def convert(path: Any, leaf: Any) -> Any:
+        if isinstance(leaf, Array):
+            return leaf
         if isinstance(leaf, np.ma.MaskedArray):
             return np.ma.filled(leaf.astype(float), np.nan)
-        return leaf if isinstance(leaf, Array) else np.asarray(leaf)
+        array = np.asarray(leaf)
+        if array.dtype.kind not in "OSUMm":
+            return array
+        entries = [np.nan if _is_missing(x) else x for x in array.flat]
+        for entry in entries:
+            if isinstance(entry, np.timedelta64) or not isinstance(entry, numbers.Real | np.bool_):
+                place = name + jax.tree_util.keystr(path)
+                raise TypeError(f"`{place}` must hold numbers, but it has {entry!r}.")
+        return np.array(entries, float).reshape(array.shape)
 
-    return jax.tree.map(convert, tree, is_leaf=is_numbers)
+    return jax.tree.map_with_path(convert, tree, is_leaf=is_numbers)
+
+
+def _is_missing(entry: Any) -> bool:
+    return entry is None or type(entry).__name__ == "NAType"  # without importing pandas
 
 
 def common_length(**series: PyTree) -> int:
@@ -103,3 +126,10 @@ def children(name: str, value: Any, parent: PyTree = None) -> tuple[PyTree, Arra
     if parent is not None:
         same_state(name, parent, jax.tree.map(lambda x: x[0], states))
     return states, log_probabilities
+
+
+def resampled(value: Any, before: tuple[PyTree, Array, Array]) -> tuple[PyTree, Array, Array]:
+    """Returns what a gradient estimator gave, having checked it against what it was given."""
+    if not isinstance(value, tuple) or len(value) != 3:
+        raise TypeError("`gradient` must return (particles, log_weights, ancestors).")
+    return same_state("gradient", before, value)

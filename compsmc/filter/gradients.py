@@ -1,14 +1,9 @@
-"""Gradient estimators: how a resampling step passes derivatives on.
-
-Each turns particles [K, ...] and their log-weights [K] into new particles, their log-weights and
-their ancestors [K]. `draw(weights)` runs the resampler, and `tilt` [K] is the auxiliary filter's
-look-ahead, or None.
-"""
+"""Gradient estimators: how a resampling step passes derivatives on."""
 
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Protocol, TypeAlias
 
 import jax
 import jax.flatten_util
@@ -21,6 +16,28 @@ from compsmc.filter.weights import gradient_only, normalise, take
 
 Draw: TypeAlias = Callable[[Array], Array]
 Resampled: TypeAlias = tuple[PyTree, Array, Array]
+
+
+class GradientEstimator(Protocol):
+    """What `gradient=` takes: any hashable function or object that does one resampling step.
+
+    If it has the attribute `uses_densities = False`, gradients through the model's draws stay
+    pathwise even where there is a `log_step`.
+    """
+
+    def __call__(
+        self, draw: Draw, particles: PyTree, log_weights: Array, tilt: Array | None, /
+    ) -> Resampled:
+        """Returns new particles [K, ...], their log-weights [K] and their ancestors [K], int32.
+
+        The new weights are not normalised again: their total goes into the next increment.
+
+        Args:
+            draw: `weights [K] -> ancestors [K]`, the run's resampler with this step's key.
+            particles: [K, ...]
+            log_weights: [K] normalised.
+            tilt: [K] the auxiliary filter's look-ahead, or None.
+        """
 
 
 def _log_chances(log_weights: Array, tilt: Array | None) -> Array:
@@ -55,6 +72,32 @@ class StopGradient:
         ancestors = draw(jnp.exp(log_weights))
         correction = gradient_only(take(log_weights, ancestors))
         return take(particles, ancestors), _equal(log_weights) + correction, ancestors
+
+
+@dataclasses.dataclass(frozen=True)
+class Discounted:
+    """Forgets old weights' derivatives, for long series: MOP-alpha (Tan, Hooker and Ionides 2024).
+
+    It leaves the filter's numbers alone.
+
+    Attributes:
+        alpha: from 0 to 1, the share that each resampling keeps. 1 is consistent. Less has a
+            smaller spread, and a bias if the state remembers more than 1 / (1 - alpha) of them.
+    """
+
+    alpha: float = 0.97
+    uses_densities: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.alpha <= 1:
+            raise ValueError(f"`alpha` must be from 0 to 1, not {self.alpha}.")
+
+    def __call__(
+        self, draw: Draw, particles: PyTree, log_weights: Array, tilt: Array | None
+    ) -> Resampled:
+        particles, ratios, ancestors = StopGradient()(draw, particles, log_weights, tilt)
+        kept = lax.stop_gradient(ratios) + self.alpha * gradient_only(ratios)
+        return particles, kept - gradient_only(normalise(kept)[1]), ancestors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,10 +215,9 @@ class OptimalTransport:
             return (plan.T @ points) / plan.sum(axis=0)[:, None]
 
 
-Estimator: TypeAlias = StopGradient | Naive | SoftResampling | OptimalTransport
-
-ESTIMATORS: dict[str, Estimator] = {
+ESTIMATORS: dict[str, GradientEstimator] = {
     "stop_gradient": StopGradient(),
+    "discounted": Discounted(),
     "naive": Naive(),
     "soft": SoftResampling(),
     "optimal_transport": OptimalTransport(),

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from compsmc.filter import keys
+from compsmc.filter import checks, keys
 from compsmc.filter.gradients import OptimalTransport, Resampled
 from compsmc.filter.model import PyTree
 from compsmc.filter.moves import Evidence, Moved, move, score
@@ -20,7 +20,13 @@ from compsmc.filter.pruning import by_outcome
 from compsmc.filter.resampling import RESAMPLERS
 from compsmc.filter.results import Report, State
 from compsmc.filter.settings import Settings
-from compsmc.filter.weights import effective_sample_size, normalise, take, weighted_mean
+from compsmc.filter.weights import (
+    effective_sample_size,
+    normalise,
+    take,
+    unless_failed,
+    weighted_mean,
+)
 
 _MOVE, _SELECT = 0, 1
 
@@ -58,7 +64,8 @@ def _resample(state: State, params: PyTree, evidence: Evidence) -> Resampled:
         return jnp.clip(ancestors, 0, number - 1).astype(jnp.int32)
 
     def resampled() -> Resampled:
-        return settings.gradient(draw, state.particles, state.log_weights, tilt)
+        found = settings.gradient(draw, state.particles, state.log_weights, tilt)
+        return checks.resampled(found, unchanged)
 
     if settings.when == "always":
         return resampled()
@@ -82,7 +89,10 @@ def _weigh(
     failed = log_total == -jnp.inf
     gain = jnp.where(observed & ~failed, log_total, 0)
     log_weights = jnp.where(failed, _after_failure(predicted), log_weights - gain)
-    mean = weighted_mean(particles, weights) if settings.mean else None
+    failed_at = jnp.where(failed & (state.failed_at < 0), state.num_steps, state.failed_at)
+    mean = None
+    if settings.mean:
+        mean = unless_failed(failed_at >= 0, weighted_mean(particles, weights))
     summary = settings.summary(particles, weights) if settings.summary else None
 
     if settings.prune:
@@ -107,7 +117,7 @@ def _weigh(
         particles=particles,
         log_weights=log_weights,
         num_steps=state.num_steps + 1,
-        failed_at=jnp.where(failed & (state.failed_at < 0), state.num_steps, state.failed_at),
+        failed_at=failed_at,
         _total=total,
         _lost=state._lost + lost,
         _ess=ess,

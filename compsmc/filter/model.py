@@ -19,7 +19,7 @@ class Model:
     is cached by the identity of these functions.
 
     Gradients through `init` and `step` are pathwise, so a discrete draw there has a gradient of
-    zero, silently. Give such a model `log_init` and `log_step`, or `expand`.
+    zero. Give such a model `log_init` and `log_step`, or `expand` and a method that uses it.
 
     Attributes:
         log_obs: `(params, state, y, u) -> []`, the log-density of an observation.
@@ -58,6 +58,10 @@ class Model:
         for name, function in vars(self).items():
             if not callable(function) and (function is not None or name == "log_obs"):
                 raise TypeError(f"Model.{name} must be a function, not {function!r}.")
+
+
+class ModelWarning(UserWarning):
+    """The model lacks something that an answer needs in order to be what it seems."""
 
 
 def require(model: Model, name: str, purpose: str) -> Callable[..., Any]:

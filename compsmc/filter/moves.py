@@ -99,7 +99,7 @@ class _Mover:
             ),
             *self.parents,
         )
-        if self.settings.gradient.uses_densities:
+        if self.settings.uses_densities:
             held = lax.stop_gradient(particles)
             if (log_density := self.log_density(held)) is not None:
                 return held, gradient_only(log_density)
@@ -121,7 +121,7 @@ class _Mover:
         @jax.jit  # traced once, for its shape and for the branch
         def proposed() -> tuple[PyTree, Array]:
             drawn = self.for_each(one, *self.parents)
-            if self.settings.gradient.uses_densities:
+            if self.settings.uses_densities:
                 drawn = lax.stop_gradient(drawn)
             particles, log_proposal = drawn
             return particles, self.log_density(particles) - log_proposal
@@ -160,7 +160,7 @@ class _Mover:
         rows = jnp.arange(number) % joint.shape[0]
         chosen = rows * joint.shape[1] + self.for_each(jax.random.categorical, joint[rows])
         log_total = normalise(joint)[1][rows]
-        if self.settings.gradient.uses_densities:
+        if self.settings.uses_densities:
             log_total = lax.stop_gradient(log_total) + gradient_only(joint.reshape(-1)[chosen])
         return Moved(take(children, chosen), jnp.zeros_like(log_total), log_total, nan_count)
 

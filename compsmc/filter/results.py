@@ -88,11 +88,11 @@ class Result:
             beam search and optimal transport.
         increments: [T] log p(y_t | earlier y); exactly 0 at an unobserved step.
         ess: [T] the effective sample size after weighing; 0 at a failed step.
-        mean: [T, ...] the filtered mean of each floating-point leaf; other leaves are None.
+        mean: [T, ...] the filtered mean of each leaf; NaN from `failed_at` on.
         summary: [T, ...] what `summary` returned at each step, or None.
         failed_at: [] the first step at which every particle was impossible, else -1. The
-            log-likelihood is then -inf. That step has no weights, so its mean is 0, and the
-            filter goes on as if it were unobserved.
+            log-likelihood is then -inf. Its gradient is 0 there, which is no sign of a maximum.
+            The filter goes on as if that step were unobserved.
             Try more particles, a guided filter, or heavier tails in `log_obs`.
         nan_count: [T] how many log-weights were NaN or +inf, and so counted as impossible.
         state: the filter after the last step, from which `update` can go on.

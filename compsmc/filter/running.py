@@ -11,7 +11,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from compsmc.filter import checks
-from compsmc.filter.gradients import Estimator
+from compsmc.filter.blind_spots import watch_gradient
+from compsmc.filter.gradients import GradientEstimator
 from compsmc.filter.loop import first_step, gather_evidence, next_step
 from compsmc.filter.model import Model, PyTree
 from compsmc.filter.resampling import Resampler
@@ -32,7 +33,7 @@ def run(
     method: str = "bootstrap",
     resample: str | Resampler = "systematic",
     ess_threshold: ArrayLike = 0.5,
-    gradient: str | Estimator = "stop_gradient",
+    gradient: str | GradientEstimator = "stop_gradient",
     mean: bool = True,
     summary: Summary | None = None,
     history: bool | Callable[[PyTree], PyTree] = False,
@@ -56,8 +57,8 @@ def run(
         resample: "systematic", "stratified", "multinomial", "residual", or a function
             `(key, weights [K]) -> ancestors [K]`.
         ess_threshold: resample when the ESS is below this fraction of K. 1 is always, 0 never.
-        gradient: "stop_gradient", "naive", "soft", "optimal_transport", or a `SoftResampling` or
-            `OptimalTransport` with other settings.
+        gradient: "stop_gradient", "discounted", "naive", "soft", "optimal_transport", or any
+            `GradientEstimator`, such as a `Discounted` with another alpha.
         mean: whether to compute the filtered means.
         summary: `(particles [M, ...], weights [M]) -> pytree`, called at every step. M is K, or
             all the children under the methods that never resample.
@@ -70,6 +71,7 @@ def run(
     )
     ys, inputs, observed = _checked_data("ys", ys, inputs, observed, flag_axes=1)
     checks.common_length(ys=ys, inputs=inputs, observed=observed)
+    params = watch_gradient(settings, params, inputs, time_axes=1)
     return _run(key, settings, params, (ys, inputs, observed), ess_threshold, history, checkpoint)
 
 
@@ -85,7 +87,7 @@ def start(
     method: str = "bootstrap",
     resample: str | Resampler = "systematic",
     ess_threshold: ArrayLike = 0.5,
-    gradient: str | Estimator = "stop_gradient",
+    gradient: str | GradientEstimator = "stop_gradient",
     mean: bool = True,
     summary: Summary | None = None,
 ) -> tuple[State, Report]:
@@ -93,18 +95,21 @@ def start(
     settings = resolve(
         model, num_particles, method, resample, ess_threshold, gradient, mean, summary
     )
-    return _start(key, settings, params, _checked_data("y", y, u, observed, 0), ess_threshold)
+    data = _checked_data("y", y, u, observed, 0)
+    return _start(key, settings, watch_gradient(settings, params, data[1]), data, ess_threshold)
 
 
 def update(
     state: State, params: PyTree, y: PyTree, *, u: PyTree = None, observed: ArrayLike | None = None
 ) -> tuple[State, Report]:
     """Takes the next step of `run`. The state remembers the model, the settings and the key."""
-    return _update(state, params, _checked_data("y", y, u, observed, 0))
+    data = _checked_data("y", y, u, observed, 0)
+    return _update(state, watch_gradient(state._settings, params, data[1]), data)
 
 
 def _checked_data(name: str, y: PyTree, u: PyTree, observed: PyTree, flag_axes: int) -> PyTree:
-    y, u, observed = (checks.as_arrays(tree) for tree in (y, u, observed))
+    y, u = checks.as_arrays(y, name), checks.as_arrays(u, "inputs" if flag_axes else "u")
+    observed = checks.as_arrays(observed, "observed")
     if not jax.tree.leaves(y):
         raise ValueError(f"`{name}` holds no array. Mark a missing observation with NaN.")
     if observed is not None and jnp.ndim(observed) != flag_axes:

@@ -1,14 +1,14 @@
 """The choices that fix what a filter compiles to, checked once."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import jax
 from jax import Array
 
 from compsmc.filter import checks
-from compsmc.filter.gradients import ESTIMATORS, Estimator, OptimalTransport, StopGradient
+from compsmc.filter.gradients import ESTIMATORS, GradientEstimator, OptimalTransport, StopGradient
 from compsmc.filter.model import Model, PyTree, require
 from compsmc.filter.pruning import Pruner, beam, fearnhead_clifford
 from compsmc.filter.resampling import MAX_PARTICLES, RESAMPLERS, Resampler
@@ -37,9 +37,14 @@ class Settings:
     prune: Pruner | None
     resample: Resampler
     when: Literal["always", "never", "by_ess"]
-    gradient: Estimator
+    gradient: GradientEstimator
     mean: bool
     summary: Summary | None
+
+    @property
+    def uses_densities(self) -> bool:
+        """Whether gradients go through `log_init` and `log_step`, where the model has them."""
+        return getattr(self.gradient, "uses_densities", True)
 
     @property
     def by_outcome(self) -> bool:
@@ -82,7 +87,7 @@ def resolve(
     method: str,
     resample: str | Resampler,
     ess_threshold: Any,
-    gradient: str | Estimator,
+    gradient: str | GradientEstimator,
     mean: bool,
     summary: Summary | None,
 ) -> Settings:
@@ -92,8 +97,13 @@ def resolve(
     prune = _look_up("method", method, _PRUNERS)
     for name in _needed_functions(model, method):
         require(model, name, f"method={method!r}")
-    if not isinstance(gradient, Estimator):
+    if not callable(gradient):
         gradient = _look_up("gradient", gradient, ESTIMATORS)
+    if isinstance(gradient, type) or not isinstance(gradient, Hashable):
+        raise TypeError(
+            "`gradient` must be a function or a hashable instance (of a frozen dataclass, say), "
+            f"not {gradient!r}."
+        )
     if prune and not isinstance(gradient, StopGradient):
         raise ValueError(
             f"method={method!r} does not resample, so leave `gradient` at its default."

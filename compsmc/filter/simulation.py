@@ -14,7 +14,7 @@ def simulate(
     key: Array, model: Model, params: PyTree, num_steps: int, *, inputs: PyTree = None
 ) -> tuple[PyTree, PyTree]:
     """Returns states [T, ...] and observations [T, ...], for `inputs` [T, ...] or None."""
-    num_steps, inputs = checks.count("num_steps", num_steps), checks.as_arrays(inputs)
+    num_steps, inputs = checks.count("num_steps", num_steps), checks.as_arrays(inputs, "inputs")
     if inputs is not None and (length := checks.common_length(inputs=inputs)) != num_steps:
         raise ValueError(f"`inputs` has {length} steps, but `num_steps` is {num_steps}.")
     return _simulate(key, model, params, num_steps, inputs)

@@ -2,15 +2,18 @@
 
 import dataclasses
 import functools
+import warnings
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from compsmc.filter import checks, keys
-from compsmc.filter.model import Model, PyTree, require
+from compsmc.filter.blind_spots import entry_names, unscored_entries
+from compsmc.filter.model import Model, ModelWarning, PyTree, require
 from compsmc.filter.results import History, Result
-from compsmc.filter.weights import take, weighted_mean
+from compsmc.filter.weights import take, unless_failed, weighted_mean
 
 
 @jax.tree_util.register_dataclass
@@ -21,15 +24,26 @@ class Smoothed:
     Attributes:
         particles: [T, M, ...] From `genealogy` and `backward_sample`, a column is a whole path.
         log_weights: [T, M] normalised in each row.
+        failed: [T] whether a row rests on a step at which the filter failed; None means no.
     """
 
     particles: PyTree
     log_weights: Array
+    failed: Array | None = None
 
     @property
     def mean(self) -> PyTree:
-        """[T, ...] the mean of each floating-point leaf."""
-        return jax.vmap(weighted_mean)(self.particles, jnp.exp(self.log_weights))
+        """[T, ...] the mean of each leaf; NaN where `failed`."""
+        means = jax.vmap(weighted_mean)(self.particles, jnp.exp(self.log_weights))
+        return means if self.failed is None else jax.vmap(unless_failed)(self.failed, means)
+
+
+def _marked(smoothed: Smoothed, result: Result, lag: int | None = None) -> Smoothed:
+    """Fills in `failed`, for rows that see `lag` steps ahead, or else to the end."""
+    length = len(smoothed.log_weights)
+    horizons = jnp.arange(length) + (length if lag is None else lag)
+    failed = (result.failed_at >= 0) & (horizons >= result.failed_at)
+    return dataclasses.replace(smoothed, failed=failed)
 
 
 def _history(result: Result, with_ancestors: bool) -> History:
@@ -45,7 +59,7 @@ def genealogy(result: Result) -> Smoothed:
 
     Far from the end all paths share a few ancestors, so there the answer is falsely certain.
     """
-    return _genealogy(_history(result, with_ancestors=True))
+    return _marked(_genealogy(_history(result, with_ancestors=True)), result)
 
 
 @jax.jit
@@ -64,7 +78,7 @@ def fixed_lag(result: Result, lag: int) -> Smoothed:
     """Returns p(state_t | y up to t + lag), in O(lag T K) (Kitagawa and Sato 2001)."""
     history = _history(result, with_ancestors=True)
     lag = min(checks.count("lag", lag, least=0), history.log_weights.shape[0] - 1)
-    return _fixed_lag(history, lag)
+    return _marked(_fixed_lag(history, lag), result, lag)
 
 
 @jax.jit
@@ -95,24 +109,42 @@ def backward_sample(
     """Draws `num_paths` paths backward, in O(T K num_paths) (Godsill, Doucet and West 2004).
 
     It needs `log_step`, whole states in the history, and the `inputs` [T, ...] of the run.
+
+    A part of the state that `log_step` does not read, such as one that moves without noise, fits
+    only the parent that made it. The paths then follow their ancestors, as in `genealogy`, and
+    outside `jit` a `ModelWarning` says so.
     """
     require(model, "log_step", "Backward sampling")
-    history, inputs = _history(result, with_ancestors=False), checks.as_arrays(inputs)
+    history, inputs = _history(result, with_ancestors=False), checks.as_arrays(inputs, "inputs")
     checks.common_length(history=history.log_weights, inputs=inputs)
     num_paths = checks.count("num_paths", num_paths)
-    return _backward_sample(key, model, params, history, inputs, num_paths)
+    paths, unscored = _backward_sample(key, model, params, history, inputs, num_paths)
+    if not isinstance(unscored, jax.core.Tracer) and unscored.any():
+        names = entry_names("state", jax.tree.map(lambda x: x[0, 0], history.particles))
+        reason = (
+            f"`log_step` does not read {', '.join(np.array(names)[np.asarray(unscored)][:8])}, so "
+            "it cannot tell which parents could have led to a state. Give that part noise and a "
+            "density, or return -inf where it does not fit the parent."
+        )
+        if history.ancestors is None:
+            raise ValueError(reason)
+        message = f"{reason} These paths follow their ancestors, and are falsely certain early on."
+        warnings.warn(message, ModelWarning, stacklevel=2)
+    return _marked(paths, result)
 
 
 @functools.partial(jax.jit, static_argnames=("model", "num_paths"))
 def _backward_sample(
     key: Array, model: Model, params: PyTree, history: History, inputs: PyTree, num_paths: int
-) -> Smoothed:
+) -> tuple[Smoothed, Array]:
     log_step = require(model, "log_step", "Backward sampling")
     words, length = keys.seed_words(key), history.log_weights.shape[0]
+    unscored = unscored_entries(log_step, params, history, inputs)
 
-    def go_back(later: PyTree, t: Array) -> tuple[PyTree, PyTree]:
+    def go_back(later: Array, t: Array) -> tuple[Array, PyTree]:
         particles, log_weights = take((history.particles, history.log_weights), t)
-        u = take(inputs, jnp.minimum(t + 1, length - 1))
+        after = jnp.minimum(t + 1, length - 1)
+        children, u = take(take(history.particles, after), later), take(inputs, after)
 
         def draw(key: Array, child: PyTree) -> Array:
             links = jax.vmap(
@@ -121,10 +153,14 @@ def _backward_sample(
             logits = log_weights + jnp.where(t == length - 1, 0, links)
             return jax.random.categorical(key, jnp.where(logits < jnp.inf, logits, -jnp.inf))
 
-        states = take(particles, keys.for_each(draw, keys.stream(words, t, 0), num_paths, later))
-        return states, states
+        chosen = keys.for_each(draw, keys.stream(words, t, 0), num_paths, children)
+        if history.ancestors is not None:
+            tied = unscored.any() & (t < length - 1)
+            chosen = jnp.where(tied, history.ancestors[after, later], chosen)
+        return chosen.astype(jnp.int32), take(particles, chosen)
 
-    unused = jax.tree.map(lambda x: jnp.repeat(x[-1, :1], num_paths, axis=0), history.particles)
-    _, paths = lax.scan(go_back, unused, jnp.arange(length), reverse=True)
+    _, paths = lax.scan(go_back, jnp.zeros(num_paths, jnp.int32), jnp.arange(length), reverse=True)
     log_weights = jnp.full((length, num_paths), -jnp.log(num_paths), history.log_weights.dtype)
-    return Smoothed(paths, log_weights)
+    if history.ancestors is None:  # nothing to fall back on, and under jit no way to refuse
+        log_weights = jnp.where(unscored.any(), jnp.nan, log_weights)
+    return Smoothed(paths, log_weights), unscored

@@ -3,22 +3,29 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 from compsmc.filter.model import PyTree
 
 
-@jax.custom_jvp
+# A primitive, because JAX forgets a `custom_jvp` rule when it linearises a scan, and second
+# derivatives then lose a term.
+_GRADIENT_ONLY = Primitive("gradient_only")
+_GRADIENT_ONLY.def_impl(jnp.zeros_like)
+_GRADIENT_ONLY.def_abstract_eval(lambda value: value)
+mlir.register_lowering(_GRADIENT_ONLY, mlir.lower_fun(jnp.zeros_like, multiple_results=False))
+ad.primitive_jvps[_GRADIENT_ONLY] = lambda values, slopes: (gradient_only(*values), slopes[0])
+batching.primitive_batchers[_GRADIENT_ONLY] = lambda values, axes: (gradient_only(*values), axes[0])
+
+
 def gradient_only(value: Array) -> Array:
-    """Returns zeros with the gradient of `value`.
+    """Returns zeros with the derivatives of `value`, of every order.
 
     Unlike `value - stop_gradient(value)`, it is zero at infinity too, and lets the compiler drop
     the computation of `value` when no gradient is taken.
     """
-    # Not zeros_like: under vmap the result must be batched as its tangent is.
-    return jnp.where(False, value, 0)
-
-
-gradient_only.defjvp(lambda primals, tangents: (gradient_only(*primals), tangents[0]))
+    return _GRADIENT_ONLY.bind(value)
 
 
 def normalise(log_weights: Array) -> tuple[Array, Array]:
@@ -40,16 +47,21 @@ def effective_sample_size(weights: Array) -> Array:
 
 
 def weighted_mean(particles: PyTree, weights: Array) -> PyTree:
-    """Averages the floating-point leaves [K, ...] of `particles`. Other leaves become None."""
+    """Averages the leaves [K, ...] of `particles`. A leaf of random keys becomes None."""
 
     def average(leaf: Array) -> Array | None:
-        if not jnp.issubdtype(leaf.dtype, jnp.inexact):
+        if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             return None
         column = weights.reshape(-1, *[1] * (leaf.ndim - 1))
         # A particle often has no weight just because its state is NaN or infinite.
         return (column * jnp.where(column > 0, leaf, 0)).sum(axis=0)
 
     return jax.tree.map(average, particles)
+
+
+def unless_failed(failed: Array, means: PyTree) -> PyTree:
+    """Returns `means`, or NaN if `failed` []: a number there would pass for an estimate."""
+    return jax.tree.map(lambda mean: jnp.where(failed, jnp.nan, mean), means)
 
 
 def take(particles: PyTree, indices: Array) -> PyTree:

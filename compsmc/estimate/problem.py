@@ -1,0 +1,151 @@
+"""A model, its data and its free parameters. One series is a panel of one."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from compsmc import filter as smc
+from compsmc.estimate.panels import Panel, stacked
+from compsmc.estimate.parameters import PyTree, Space, describe, leaf_name, step_name
+from compsmc.training.devices import on_accelerator, spread
+
+_STATIC = {"static": True}
+_OPTIONS = ("method", "resample", "ess_threshold", "checkpoint")
+_ROWS_ON_ACCELERATOR = 64
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """The data are leaves, so that new data of the same shapes compile nothing.
+
+    Attributes:
+        base: the parameters as given, which supply the fixed ones.
+        ys, inputs: [U, T, ...]
+        live: [U, T] false for padding.
+        blocks: [U, p] the coordinates, among all P, on which each series depends.
+        space: of all P coordinates.
+        local: of the p that one series sees.
+        own: for each leaf of `base`, whether it has a row for each series.
+        options: for `smc.run`.
+    """
+
+    base: PyTree
+    ys: PyTree
+    inputs: PyTree
+    live: Array
+    blocks: Array
+    model: smc.Model = dataclasses.field(metadata=_STATIC)
+    space: Space = dataclasses.field(metadata=_STATIC)
+    local: Space = dataclasses.field(metadata=_STATIC)
+    own: tuple[bool, ...] = dataclasses.field(metadata=_STATIC)
+    options: tuple[tuple[str, Any], ...] = dataclasses.field(metadata=_STATIC)
+
+    def params(self, vectors: Any) -> PyTree:
+        """Returns the parameters [..., *] that `vectors` [..., P] stand for."""
+
+        def one(vector: Array) -> PyTree:
+            return self.space.place(self.space.constrain(vector), self.base)
+
+        return functools.reduce(lambda f, _: jax.vmap(f), range(np.ndim(vectors) - 1), one)(
+            jnp.asarray(vectors)
+        )
+
+    def unit_params(self, unit: Array | int, vector: Array) -> PyTree:
+        """Returns what the model sees in series `unit`, for its coordinates `vector` [p]."""
+        return self.local.place(self.local.constrain(vector), _row(self.base, self.own, unit))
+
+    def series(self, unit: Array | int) -> tuple[PyTree, PyTree, Array]:
+        """Returns the ys, inputs and live flags [T, ...] of series `unit`."""
+        return jax.tree.map(lambda x: x[unit], (self.ys, self.inputs, self.live))
+
+    def run(self, key: Array, unit: Array, vector: Array, number: int, **more: Any) -> smc.Result:
+        """Filters series `unit` with `number` particles, at its coordinates `vector` [p]."""
+        ys, inputs, live = self.series(unit)
+        options = dict(self.options, inputs=inputs, observed=live, mean=False, **more)
+        return smc.run(key, self.model, self.unit_params(unit, vector), ys, number, **options)
+
+    def over_units(self, function: Callable[..., PyTree], key: Array, vectors: Array) -> PyTree:
+        """Returns [B, U, ...] `function(key, unit, vector [p])` for each of `vectors` [B, P]."""
+        count, (units, size) = len(vectors), self.blocks.shape
+        found = over_rows(
+            lambda row, vector: function(jax.random.fold_in(key, row), row % units, vector),
+            jnp.arange(count * units),
+            vectors[:, self.blocks].reshape(-1, size),
+        )
+        return jax.tree.map(lambda x: x.reshape(count, units, *x.shape[1:]), found)
+
+
+def over_rows(function: Callable[..., PyTree], *rows: PyTree) -> PyTree:
+    """Maps `function` over `rows` [B, ...], which the devices share out."""
+
+    def share(*own: PyTree) -> PyTree:
+        # On a CPU one filter at a time is faster: it stays in the cache, and can skip resampling.
+        size = min(len(jax.tree.leaves(own)[0]), _ROWS_ON_ACCELERATOR) if on_accelerator() else None
+        return lax.map(lambda row: function(*row), own, batch_size=size)
+
+    return spread(share)(*rows)
+
+
+def _row(params: PyTree, own: tuple[bool, ...], unit: Array | int) -> PyTree:
+    leaves, structure = jax.tree.flatten(params)
+    return structure.unflatten(
+        [x[unit] if mine else x for x, mine in zip(leaves, own, strict=True)]
+    )
+
+
+def _owned(params: PyTree, panel: Panel) -> tuple[bool, ...]:
+    names = [panel.own] if isinstance(panel.own, str) else list(panel.own)
+    pairs = jax.tree.leaves_with_path(params)
+    tops = [step_name(path[0]) if path else None for path, _ in pairs]
+    if unknown := [name for name in names if name not in tops]:
+        raise ValueError(f"The panel's `own` names {unknown[0]!r}, which `params` lacks.")
+    for top, (path, leaf) in zip(tops, pairs, strict=True):
+        if top in names and leaf.shape[:1] != (len(panel.ys),):
+            raise ValueError(
+                f"{leaf_name(path)} needs a row for each of the {len(panel.ys)} series, but it "
+                f"has shape {leaf.shape}."
+            )
+    return tuple(top in names for top in tops)
+
+
+def filter_settings(model: smc.Model, options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Returns `options` for `smc.run`. A model that can list its choices does so by default."""
+    if not isinstance(model, smc.Model):
+        raise TypeError(f"`model` must be a compsmc.filter.Model, not {type(model).__name__}.")
+    if unknown := sorted(set(options or ()) - set(_OPTIONS)):
+        raise ValueError(f"`filter_options` takes {list(_OPTIONS)}, not {unknown[0]!r}.")
+    return {"method": "expand" if model.expand else "bootstrap", **(options or {})}
+
+
+def pose(
+    model: smc.Model,
+    params: PyTree,
+    ys: PyTree,
+    inputs: PyTree,
+    constraints: Any,
+    options: Mapping[str, Any] | None,
+) -> Problem:
+    """Checks the user's arguments, and gathers them."""
+    if isinstance(ys, Panel) and inputs is not None:
+        raise ValueError("A panel holds its own inputs: write Panel(ys, inputs).")
+    panel = ys if isinstance(ys, Panel) else Panel([ys], [inputs])
+    ys, inputs, lengths = stacked(panel)
+    live = np.arange(lengths.max()) < lengths[:, None]
+    if all(np.isnan(leaf).all() for leaf in jax.tree.leaves(ys)):
+        raise ValueError("`ys` has no observed value.")
+    space, base = describe(params, constraints)
+    own = _owned(base, panel)
+    local, _ = describe(_row(base, own, 0), constraints)
+    floats = jax.tree.map(lambda x: jnp.zeros(x.shape), base)
+    places = jax.device_get(space.place(jnp.arange(len(space.names), dtype=float), floats))
+    blocks = np.array([local.pick(_row(places, own, unit)) for unit in range(len(live))], np.int32)
+    arrays = jax.tree.map(jnp.asarray, (ys, inputs, live, blocks))
+    settings = tuple(sorted(filter_settings(model, options).items()))
+    return Problem(base, *arrays, model, space, local, own, settings)  # type: ignore[call-arg]

@@ -1,0 +1,44 @@
+"""What a search for the maximum is."""
+
+import operator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from jax import Array
+
+from compsmc.estimate.problem import Problem
+
+
+class Searched(NamedTuple):
+    """Where S searches went in I iterations.
+
+    Attributes:
+        ends: [S, P]
+        vectors: [S, I, P]
+        log_likelihoods: [S, I] one noisy estimate an iteration.
+    """
+
+    ends: np.ndarray
+    vectors: np.ndarray
+    log_likelihoods: np.ndarray
+
+
+class Search(Protocol):
+    """A way uphill."""
+
+    def search(
+        self, key: Array, problem: Problem, starts: np.ndarray, scales: np.ndarray
+    ) -> Searched:
+        """Climbs from `starts` [S, P], by steps in proportion to `scales` [P]: 0 holds one still."""
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    """Refuses a `value` that is not a whole number of at least `least`."""
+    if not hasattr(value, "__index__") or operator.index(value) < least:
+        raise ValueError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_between(name: str, value: float, low: float, high: float) -> None:
+    """Refuses a `value` outside the open interval."""
+    if not low < value < high:
+        raise ValueError(f"`{name}` must lie strictly between {low:g} and {high:g}, not {value}.")
