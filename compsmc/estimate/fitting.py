@@ -18,11 +18,14 @@ from compsmc.estimate.iterated import IteratedFiltering
 from compsmc.estimate.likelihood import Likelihood
 from compsmc.estimate.parameters import PyTree
 from compsmc.estimate.problem import Problem, pose
+from compsmc.estimate.reporting import table
 from compsmc.estimate.searches import Search, Searched, check_between, check_count
 
 _SEARCHES: dict[str, Search] = {"gradient": GradientAscent(), "if2": IteratedFiltering()}
 _PARTICLES = (1000, 4000, 16_000)
 _WANTED_VARIANCE = 0.6
+_LATER_SHARE = 0.25
+_MOST_ROUNDS = 3
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -71,16 +74,10 @@ class Fit:
 
     def __repr__(self) -> str:
         trees = self.params, self.standard_errors, *self.intervals()
-        rows = zip(self.names, *map(self._problem.space.pick, trees), strict=True)
-        width = max(map(len, self.names))
-        return "\n".join(
-            [
-                f"log-likelihood {self.log_likelihood:.2f} ± {self.log_likelihood_error:.2f}",
-                self.message,
-                " " * width + f" {'estimate':>10} {'s.e.':>10} {'95% from':>10} {'to':>10}",
-                *(f"{name:{width}}" + "".join(f" {x:10.4g}" for x in row) for name, *row in rows),
-            ]
-        )
+        titles = "estimate", "s.e.", "95% from", "to"
+        columns = dict(zip(titles, map(self._problem.space.pick, trees), strict=True))
+        heading = f"log-likelihood {self.log_likelihood:.2f} ± {self.log_likelihood_error:.2f}"
+        return f"{heading}\n{self.message}\n{table(self.names, columns)}"
 
 
 def _errors(summit: surface.Summit) -> np.ndarray:
@@ -104,11 +101,7 @@ def _starts(likelihood: Likelihood, starts: Any) -> tuple[np.ndarray, np.ndarray
     first = space.unconstrain(base)
     if not isinstance(starts, list | tuple):
         check_count("starts", starts)
-        scales = likelihood.scales(first)
-        # Opposite pairs, so that some start lies to either side in each parameter.
-        shifts = likelihood.random.normal(size=(starts // 2, 1, first.size)) * [[1], [-1]]
-        shifts = shifts.reshape(-1, first.size)[: starts - 1] * scales / math.sqrt(first.size)
-        return np.concatenate([[first], first + shifts]), scales
+        return likelihood.scattered(first, starts)
     for place, start in enumerate(starts):
         if jax.tree.map(np.shape, start) != jax.tree.map(np.shape, base):
             raise ValueError(f"`starts[{place}]` must have the structure and shapes of `params`.")
@@ -121,10 +114,39 @@ def search_in_turn(
     """Begins each of `searches` where the last one ended, and joins their traces."""
     stages = []
     for number, search in enumerate(searches):
-        stages.append(search.search(jax.random.fold_in(key, number), problem, starts, scales))
+        own = scales * (_LATER_SHARE if number else 1)  # or it would undo the last one's work
+        stages.append(search.search(jax.random.fold_in(key, number), problem, starts, own))
         starts = stages[-1].ends.astype(float)
-    _, paths, values = zip(*stages, strict=True)
-    return Searched(starts, np.concatenate(paths, axis=1), np.concatenate(values, axis=1))
+    return _joined(stages)
+
+
+def _joined(stages: Sequence[Searched]) -> Searched:
+    ends, paths, values = zip(*stages, strict=True)
+    traces = np.concatenate(paths, axis=1), np.concatenate(values, axis=1)
+    return Searched(ends[-1].astype(float), *traces)
+
+
+def _search(
+    key: Array, likelihood: Likelihood, searches: Sequence[Search], starts: Any
+) -> tuple[Searched, np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the searches, their last log-likelihoods [S] with errors [S], and the scales [P].
+
+    They go on, from their ends, if those lie where the start's scales no longer hold.
+    """
+    (vectors, scales), rounds = _starts(likelihood, starts), []
+    for own_key in jax.random.split(key, _MOST_ROUNDS):
+        rounds.append(search_in_turn(own_key, likelihood.problem, searches, vectors, scales))
+        ends = rounds[-1].ends
+        reached, errors = likelihood.averaged(ends, 4)
+        best = reached.argmax()
+        travelled = np.abs(ends[best] - vectors[best])
+        if not (travelled > scales).any():
+            break
+        before, scales, vectors = scales, likelihood.scales(ends[best]), ends
+        small, large = np.minimum(before, scales), np.maximum(before, scales)
+        if not ((large > 3 * small) & (travelled > 3 * small) | (travelled > 8 * before)).any():
+            break
+    return _joined(rounds), reached, errors, scales
 
 
 def _verdict(summit: surface.Summit, names: Sequence[str]) -> str | None:
@@ -214,9 +236,7 @@ def maximum_likelihood(
         )
     search_key, key = jax.random.split(key)
     likelihood = Likelihood(key, problem, num_particles or _PARTICLES[0])
-    vectors, scales = _starts(likelihood, starts)
-    searched = search_in_turn(search_key, problem, searches, vectors, scales)
-    reached, errors = likelihood.averaged(searched.ends, 4)
+    searched, reached, errors, scales = _search(search_key, likelihood, searches, starts)
     best = searched.ends[reached.argmax()]
     if num_particles is None and reached.max() > -np.inf:
         excess = likelihood.variance(best, 16).mean() / _WANTED_VARIANCE

@@ -12,6 +12,7 @@ from compsmc.estimate.problem import Problem
 from compsmc.training.devices import on_accelerator
 
 _LARGEST_LOG = 30.0
+_FEW_PARTICLES = 128
 
 
 @functools.partial(jax.jit, static_argnames="number")
@@ -64,12 +65,24 @@ class Likelihood:
         with np.errstate(invalid="ignore"):
             return np.where(np.isfinite(terms).all(axis=0), terms.var(axis=0, ddof=1), np.inf)
 
+    def scattered(self, first: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns [count, P] `first` [P] and points around it, and [P] the scales there."""
+        scales = self.scales(first)
+        # Opposite pairs, so that some start lies to either side in each parameter.
+        shifts = self.random.normal(size=(count // 2, 1, first.size)) * [[1], [-1]]
+        shifts = shifts.reshape(-1, first.size)[: count - 1] * scales / math.sqrt(first.size)
+        return np.concatenate([[first], first + shifts]), scales
+
     def scales(self, vector: np.ndarray) -> np.ndarray:
         """Returns [P] how far each coordinate can move from `vector` [P] before the fit is lost.
 
         That is 1, or less if the likelihood bends by more than half a nat an observation. A
         coordinate too large to be a logarithm begins at half its size.
         """
+        if self.num_particles > _FEW_PARTICLES and self.problem.blocks.shape[1] > 4:
+            # Only then do the runs cost more than compiling for another number of particles.
+            key = jax.random.key(self.random.integers(2**31))
+            return Likelihood(key, self.problem, _FEW_PARTICLES).scales(vector)
         blocks, lengths = np.asarray(self.problem.blocks), np.asarray(self.problem.live).sum(axis=1)
         scales = np.where(np.abs(vector) > _LARGEST_LOG, np.abs(vector) / 2, 1.0)
         centre = self.repeated(vector[None], 4)[0]

@@ -9,6 +9,8 @@ import numpy as np
 from compsmc import filter as smc
 from compsmc.estimate.parameters import PyTree
 
+_GRIDS = " If the inputs come from `time_grid`, give it the same `max_substeps` for each."
+
 
 @dataclasses.dataclass(frozen=True)
 class Panel:
@@ -53,11 +55,13 @@ def stacked(panel: Panel) -> tuple[PyTree, PyTree, np.ndarray]:
         for row, n in zip(rows, lengths, strict=True)
     ]
     if len({jax.tree.structure(row) for row in rows}) > 1:
-        raise ValueError("The panel's series, and their inputs, must all have one structure.")
+        raise ValueError(f"The panel's series, and their inputs, must have one structure.{_GRIDS}")
 
     def stack(*leaves: np.ndarray) -> np.ndarray:
         if len(shapes := {leaf.shape[1:] for leaf in leaves}) > 1:
-            raise ValueError(f"The panel's steps must have one shape, not {sorted(shapes)}.")
+            raise ValueError(
+                f"The panel's steps must have one shape, not {sorted(shapes)}.{_GRIDS}"
+            )
         return np.stack(leaves)
 
     return *jax.tree.map(stack, *rows), np.array(lengths)

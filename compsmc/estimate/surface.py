@@ -18,6 +18,7 @@ MOST_PARAMETERS = 30  # of one series; the terms grow as their square
 _MOST_WITH_CUBICS = 5
 _ROUNDS, _REPLICAS = 16, 64
 _WANTED_PRECISION = 0.025
+_LARGEST_CORRECTION = 1.5
 _WIDEST = 2.0  # the design's sd, in scales
 
 
@@ -61,6 +62,10 @@ def _derivatives(
         points = offsets[:, block] @ whiten
         design = np.stack([points[:, list(powers)].prod(axis=1) for powers in monomials], axis=1)
         solve = np.linalg.pinv(design.T @ design, hermitian=True) @ design.T
+        # The log of an unbiased estimate is low by half its variance, which differs from place
+        # to place and would pass for curvature.
+        squares = (values - design @ (solve @ values)) ** 2 * count / (count - len(monomials))
+        values = values + np.minimum(squares / 2, _LARGEST_CORRECTION)
         fitted = design @ (solve @ values)
         residuals = (values - fitted) * math.sqrt(count / (count - len(monomials)))
         signs = random.choice([-1.0, 1.0], (_REPLICAS, count))

@@ -12,6 +12,8 @@ from compsmc.filter.counts import (
 from compsmc.filter.distributions import gaussian_log_density, gumbel_softmax
 from compsmc.filter.gradients import Discounted, GradientEstimator, OptimalTransport, SoftResampling
 from compsmc.filter.model import Model, ModelWarning
+from compsmc.filter.prediction import Prediction, forecast, predict
+from compsmc.filter.quantiles import Quantiles
 from compsmc.filter.resampling import multinomial, residual, stratified, systematic
 from compsmc.filter.results import History, Report, Result, State
 from compsmc.filter.running import run, start, update
@@ -26,6 +28,8 @@ __all__ = [
     "ModelWarning",
     "Moment",
     "OptimalTransport",
+    "Prediction",
+    "Quantiles",
     "Report",
     "Result",
     "Smoothed",
@@ -38,12 +42,14 @@ __all__ = [
     "euler_multinomial",
     "euler_multinomial_log_density",
     "fixed_lag",
+    "forecast",
     "gaussian_log_density",
     "genealogy",
     "gumbel_softmax",
     "multinomial",
     "negative_binomial_log_density",
     "poisson_log_density",
+    "predict",
     "residual",
     "run",
     "simulate",

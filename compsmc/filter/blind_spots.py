@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import partial_eval
 
-from compsmc.filter.model import Model, ModelWarning, PyTree
+from compsmc.filter.model import Model, ModelWarning, PyTree, require
 from compsmc.filter.results import History
 from compsmc.filter.settings import Settings
 from compsmc.filter.weights import take
@@ -109,13 +109,13 @@ def watch_gradient(settings: Settings, params: PyTree, u: PyTree, time_axes: int
     return structure.unflatten(leaves)
 
 
-def unscored_entries(
-    log_step: Callable[..., Any], params: PyTree, history: History, inputs: PyTree
-) -> Array:
+def unscored_entries(model: Model, params: PyTree, history: History, inputs: PyTree) -> Array:
     """Returns [D] the entries of the state that differ among particles, unseen by `log_step`.
 
     Each entry of some real transitions is spoilt in turn, to see whether the density notices.
+    An entry that it reads counts too, if that moves without noise and a wrong parent is allowed.
     """
+    log_step = require(model, "log_step", "Backward sampling")
     history, params = lax.stop_gradient((history, params))
     length, number = history.log_weights.shape
     structure = jax.tree.structure(history.particles)
@@ -127,10 +127,10 @@ def unscored_entries(
     lines = slots if history.ancestors is None else history.ancestors[steps, slots]
     parents = jax.tree.map(lambda x: x[steps - 1, lines], history.particles)
     children = [x[steps, slots] for x in jax.tree.leaves(history.particles)]
+    us = take(jax.tree.map(jnp.asarray, inputs), steps[:, 0])
 
     def densities(leaves: list[Array]) -> Array:
         each = jax.vmap(jax.vmap(log_step, (None, 0, 0, None)), (None, 0, 0, 0))
-        us = take(jax.tree.map(jnp.asarray, inputs), steps[:, 0])
         return each(params, parents, structure.unflatten(leaves), us)
 
     def unscored(place: int, is_read: bool) -> Array:
@@ -153,4 +153,34 @@ def unscored_entries(
         same = (found[1:] == found[0]) | (jnp.isnan(found[1:]) & jnp.isnan(found[0]))
         return varies & same.all(axis=(1, 2))
 
-    return jnp.concatenate([unscored(*x) for x in enumerate(_read(densities, children).tolist())])
+    read = _read(densities, children).tolist()
+    found = jnp.concatenate([unscored(*x) for x in enumerate(read)])
+    if model.step is None:
+        return found
+    strangers = [jnp.roll(leaf, slots.size // 2, axis=1) for leaf in children]
+    allowed = densities(strangers) > densities(children) - 20
+    moved = _noiseless(model.step, params, parents, us, structure.unflatten(strangers))
+    return found | (moved & allowed[..., None]).any(axis=(0, 1))
+
+
+def _noiseless(
+    step: Callable[..., PyTree], params: PyTree, parents: PyTree, us: PyTree, strangers: PyTree
+) -> Array:
+    """Returns [S, M, D] where `strangers` [S, M, ...] differ from what `parents` must lead to.
+
+    Whole numbers and entries that stay put are left out: their noise may just be rare.
+    """
+
+    def flat(states: PyTree) -> Array:
+        leaves = [x if _is_real(x) else jnp.zeros(x.shape) for x in jax.tree.leaves(states)]
+        return jnp.concatenate([x.reshape(*x.shape[:2], -1) for x in leaves], axis=-1)
+
+    before = flat(parents)
+    each = jax.vmap(jax.vmap(step, (0, None, 0, None)), (0, None, 0, 0))
+    keys = jax.random.split(jax.random.key(0), (2, *before.shape[:2]))
+    first, second = lax.map(lambda own: flat(each(own, params, parents, us)), keys)
+    flowing = (first != before) & (first != jnp.round(first))
+    fixed = (first == second).all(axis=(0, 1)) & (flowing.mean(axis=(0, 1)) > 0.5)
+    return fixed & (
+        jnp.abs(flat(strangers) - first) > 1e-3 * jnp.abs(first - before) + 1e-5 * jnp.abs(first)
+    )

@@ -50,6 +50,7 @@ def time_grid(
     dt: float,
     covariates: PyTree = None,
     covariate_times: ArrayLike | None = None,
+    max_substeps: int | None = None,
 ) -> Interval:
     """Returns the `inputs` [T, ...] of an `euler_model`. It works in float64, outside `jit`.
 
@@ -59,6 +60,8 @@ def time_grid(
         dt: the longest sub-step. Each interval is cut into equal ones.
         covariates: [N, ...] any pytree, interpolated linearly to the start of each sub-step.
         covariate_times: [N] increasing, and covering `start` and `times`.
+        max_substeps: the room to leave in each interval, so that the grids of a panel's series
+            have one shape. Sub-steps that are not needed are skipped.
     """
     ends = np.asarray(checks.as_arrays(times, "times"), float)
     if ends.ndim != 1 or not ends.size:
@@ -74,14 +77,17 @@ def time_grid(
         )
     # Times are often stored rounded, which must not add a sub-step.
     counts = np.maximum(np.ceil(gaps / dt - 1e-2), gaps > 0)
-    index = np.arange(max(int(counts.max()), 1))
+    room = max(int(counts.max()), 1)
+    if max_substeps is not None:
+        room = checks.count("max_substeps", max_substeps, least=room)
+    index = np.arange(room)
     live = index < counts[:, None]
     lengths = (gaps / np.maximum(counts, 1))[:, None]
     inner = begins[:, None] + np.minimum(index, counts[:, None]) * lengths
     at = _interpolator(covariates, covariate_times, start, ends[-1], slack=dt / 100)
     return Interval(
         substeps=Moment(inner, lengths * live, at(inner)),  # type: ignore[arg-type]
-        live=None if live.all() else live,  # type: ignore[arg-type]
+        live=None if live.all() and max_substeps is None else live,  # type: ignore[arg-type]
         end=Moment(ends, np.zeros_like(ends), at(ends)),  # type: ignore[arg-type]
     )
 

@@ -110,7 +110,7 @@ def backward_sample(
 
     It needs `log_step`, whole states in the history, and the `inputs` [T, ...] of the run.
 
-    A part of the state that `log_step` does not read, such as one that moves without noise, fits
+    A part of the state that `log_step` does not score, such as one that moves without noise, fits
     only the parent that made it. The paths then follow their ancestors, as in `genealogy`, and
     outside `jit` a `ModelWarning` says so.
     """
@@ -122,7 +122,7 @@ def backward_sample(
     if not isinstance(unscored, jax.core.Tracer) and unscored.any():
         names = entry_names("state", jax.tree.map(lambda x: x[0, 0], history.particles))
         reason = (
-            f"`log_step` does not read {', '.join(np.array(names)[np.asarray(unscored)][:8])}, so "
+            f"`log_step` does not score {', '.join(np.array(names)[np.asarray(unscored)][:8])}, so "
             "it cannot tell which parents could have led to a state. Give that part noise and a "
             "density, or return -inf where it does not fit the parent."
         )
@@ -139,7 +139,7 @@ def _backward_sample(
 ) -> tuple[Smoothed, Array]:
     log_step = require(model, "log_step", "Backward sampling")
     words, length = keys.seed_words(key), history.log_weights.shape[0]
-    unscored = unscored_entries(log_step, params, history, inputs)
+    unscored = unscored_entries(model, params, history, inputs)
 
     def go_back(later: Array, t: Array) -> tuple[Array, PyTree]:
         particles, log_weights = take((history.particles, history.log_weights), t)

@@ -1,6 +1,7 @@
 """Results in, matplotlib figures out."""
 
-from compsmc.plot.filtering import diagnostics
+from compsmc.plot.estimation import profile, traces
+from compsmc.plot.filtering import diagnostics, fan
 from compsmc.plot.handwriting import drawings
 
-__all__ = ["diagnostics", "drawings"]
+__all__ = ["diagnostics", "drawings", "fan", "profile", "traces"]

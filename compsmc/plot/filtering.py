@@ -3,8 +3,9 @@
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
-from compsmc.filter import Result
+from compsmc.filter import Result, as_arrays
 
 
 def diagnostics(result: Result) -> Figure:
@@ -36,4 +37,36 @@ def diagnostics(result: Result) -> Figure:
         if steps.any():
             top.vlines(np.flatnonzero(steps), 0, number, colour, ":", label=label)
             top.legend(loc="lower right")
+    return figure
+
+
+def fan(*draws: ArrayLike, ys: ArrayLike | None = None, times: ArrayLike | None = None) -> Figure:
+    """Draws the median and the 50%, 80% and 95% bands of one quantity.
+
+    Args:
+        draws: [T_i, M] from a `Prediction`, laid end to end: say `predict`'s, then `forecast`'s.
+        ys: [T] observations to draw on top, from the first step on.
+        times: of all the steps; by default their numbers.
+    """
+    parts = [np.asarray(part, float) for part in draws]
+    if not parts or any(part.ndim != 2 for part in parts):
+        raise ValueError(
+            f"`draws` must be arrays [T, M], not of shapes {[part.shape for part in parts]}. "
+            "Pick one entry of a prediction's `states` or `observations`."
+        )
+    ends = np.cumsum([len(part) for part in parts])
+    seen = np.zeros(0) if ys is None else np.asarray(as_arrays(ys, "ys"), float)
+    needed = max(ends[-1], len(seen))
+    steps = np.arange(needed) if times is None else np.asarray(times)
+    if len(steps) < needed:
+        raise ValueError(f"`times` has {len(steps)} entries, but there are {needed} steps to draw.")
+    figure, axes = plt.subplots(figsize=(8, 3.5), layout="constrained")
+    for number, (part, end) in enumerate(zip(parts, ends, strict=True)):
+        own, colour = steps[end - len(part) : end], f"C{number}"
+        for share in (0.95, 0.8, 0.5):
+            low, high = np.quantile(part, [(1 - share) / 2, (1 + share) / 2], axis=1)
+            axes.fill_between(own, low, high, color=colour, alpha=0.2, linewidth=0)
+        axes.plot(own, np.median(part, axis=1), color=colour, linewidth=1)
+    axes.plot(steps[: len(seen)], seen, "k.", markersize=4)
+    axes.set(xlabel="step" if times is None else "time", title="Median, and 50%, 80% and 95% bands")
     return figure

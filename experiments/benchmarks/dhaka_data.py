@@ -1,4 +1,4 @@
-"""The Dhaka counts, covariates and published parameters, and starts for a search."""
+"""The Dhaka counts, covariates and published parameters."""
 
 import csv
 import gzip

@@ -1,0 +1,211 @@
+"""Cholera in Dhaka: the likelihood, the speed and a timed search, each beside pypomp's."""
+
+import dataclasses
+import functools
+import inspect
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import special
+
+from compsmc import estimate
+from compsmc import filter as smc
+from compsmc.estimate.problem import Problem, pose
+
+from .. import peers
+from ..harness import Record, claim, markdown
+from . import dhaka_data, dhaka_model, dhaka_peer
+from .dhaka_data import CONSTRAINTS, PUBLISHED_LOG_LIKELIHOOD
+from .dhaka_model import MODEL
+
+_PEER = {"pypomp": "1.1.0"}
+_JUDGING_PARTICLES = 5000
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """The first seed draws everything. Both libraries search at once, for at most `seconds`."""
+
+    seeds: tuple[int, ...] = (0,)
+    num_particles: int = 1000
+    repeats: int = 7
+    starts: int = 2
+    nats_below: float = 100.0
+    seconds: float = 1200.0
+    environments: str = ".venv-peers"
+
+
+def _filtered(key: jax.Array, problem: Problem, params: Any, number: int) -> float:
+    ys, inputs, _ = problem.series(0)
+    params = {name: jnp.asarray(np.asarray(value, np.float32)) for name, value in params.items()}
+    return float(smc.run(key, MODEL, params, ys, number, inputs=inputs, mean=False).log_likelihood)
+
+
+def _judged(key: jax.Array, problem: Problem, params: Any, count: int = 6) -> Record:
+    """Returns the log of the mean of `count` likelihoods at 5,000 particles, and their spread."""
+    found = [
+        _filtered(x, problem, params, _JUDGING_PARTICLES) for x in jax.random.split(key, count)
+    ]
+    return {
+        "log_likelihood": float(special.logsumexp(found) - np.log(count)),
+        "mean": float(np.mean(found)),
+        "sd": float(np.std(found, ddof=1)),
+    }
+
+
+def _listed(params: Any) -> Record:
+    return {name: np.asarray(value).tolist() for name, value in params.items()}
+
+
+def poor_starts(config: Config, problem: Problem) -> list[Any]:
+    """Moves the published parameters in random directions, until `nats_below` are lost."""
+    random, key = np.random.default_rng(config.seeds[0]), jax.random.key(config.seeds[0])
+    centre, starts = problem.space.unconstrain(problem.base), []
+    # The trend multiplies times of up to 25 years.
+    units = np.where(np.array(problem.space.names) == "beta_trend", 0.01, 1)
+    for _ in range(config.starts):
+        direction, near, far = random.normal(size=centre.size) * units, 0.0, 1.0
+        for _ in range(9):
+            middle = (near + far) / 2
+            start = problem.params(centre + middle * direction)
+            lost = PUBLISHED_LOG_LIKELIHOOD - _filtered(key, problem, start, config.num_particles)
+            near, far = (middle, far) if lost < config.nats_below else (near, middle)
+        starts.append(start)
+    return starts
+
+
+def _speeds(config: Config, problem: Problem, python: str, job: Record) -> list[Record]:
+    """Times one library at a time. The `values` are log-likelihoods."""
+    vector, search = problem.space.unconstrain(problem.base), estimate.IteratedFiltering(1)
+    search = dataclasses.replace(search, num_particles=config.num_particles, perturbation=0.1)
+    calls = {
+        "filter": lambda i: _filtered(
+            jax.random.key(i), problem, problem.base, config.num_particles
+        ),
+        "if2": lambda i: search.search(
+            jax.random.key(i), problem, vector[None], np.full(vector.size, 0.1)
+        ).log_likelihoods.item(),
+    }
+    found = {"compsmc": {work: dhaka_peer.timed(x, config.repeats) for work, x in calls.items()}}
+    found["pypomp"] = peers.ask(python, dhaka_peer, job | {"repeats": config.repeats})
+    return [
+        {"library": library, "work": work}
+        | {name: float(np.median(values)) for name, values in own[work].items()}
+        for work in calls
+        for library, own in found.items()
+    ]
+
+
+def _race(
+    config: Config, problem: Problem, python: str, job: Record
+) -> tuple[list[Record], Record]:
+    """Ours is one call with its defaults. pypomp uses all the time, and may overrun by a round."""
+    starts, (ys, inputs, _) = poor_starts(config, problem), problem.series(0)
+    key, judge_key = jax.random.split(jax.random.key(config.seeds[0]))
+    job = job | {
+        "starts": [*map(_listed, starts)],
+        "seconds": config.seconds,
+        "seed": config.seeds[0],
+    }
+    jax.clear_caches()  # both sides compile on the clock
+    with ThreadPoolExecutor(1) as pool:
+        asked = pool.submit(peers.ask, python, dhaka_peer, job)
+        wall, cpu = time.monotonic(), time.process_time()
+        fit = estimate.maximum_likelihood(
+            key,
+            MODEL,
+            starts[0],
+            ys,
+            inputs,
+            method=["if2", "gradient"],
+            constraints=CONSTRAINTS,
+            starts=starts[1:],
+            standard_errors=False,
+        )
+        costs = {"seconds": time.monotonic() - wall, "cpu_seconds": time.process_time() - cpu}
+        theirs = asked.result()
+    judged = functools.partial(_judged, judge_key, problem)
+    rows = [{"who": "start", **judged(start, 2)} for start in starts]
+    rows.append({"who": "compsmc", "stage": "gradient", **judged(fit.params), **costs})
+    # pypomp is credited with the best of all its searches, at the end of either stage.
+    for last in {one["stage"]: one for one in theirs["rounds"]}.values():
+        about = {"who": "pypomp", "stage": last["stage"], "seconds": last["seconds"]}
+        rows += [
+            about | judged(end) | {"cpu_seconds": theirs["cpu_seconds"]} for end in last["ends"]
+        ]
+    pictures = {"traces": fit.trace_log_likelihoods.tolist(), "fitted": _listed(fit.params)}
+    return rows, pictures | {"pypomp_iterations": theirs["iterations"]}
+
+
+def run(config: Config, out: Path) -> tuple[Record, Record]:
+    """Our filter judges both searches; the timed runs show that the two filters agree."""
+    params, deaths, inputs = dhaka_data.load()
+    problem = pose(MODEL, params, deaths, inputs, CONSTRAINTS, None)
+    published = _judged(jax.random.key(config.seeds[0]), problem, params, 10)
+    error = abs(published["mean"] - PUBLISHED_LOG_LIKELIHOOD)
+    python = peers.install(Path(config.environments), _PEER).get("pypomp")
+    claims = [
+        claim("lines of the model", len(inspect.getsource(dhaka_model).splitlines()), "<=", 59),
+        claim("nats from the published likelihood, at 5,000 particles", error, "<=", 3),
+        claim("peers that did not install", int(python is None), "<=", 0),
+    ]
+    metrics = {"published": published, "peers": _PEER, "speeds": [], "race": [], "claims": claims}
+    if python is None:
+        return metrics, {}
+    free = {name: value for name, value in params.items() if CONSTRAINTS.get(name) != "fixed"}
+    job = {"num_particles": config.num_particles, "free": _listed(free)}
+    speeds = _speeds(config, problem, python, job)
+    for ours, theirs in zip(speeds[::2], speeds[1::2], strict=True):
+        for cost, word in (("seconds", "wall"), ("cpu_seconds", "CPU")):
+            name = f"{ours['work']}: speed over pypomp, by {word} time"
+            claims.append(claim(name, theirs[cost] / ours[cost], ">=", 2))
+    race, pictures = _race(config, problem, python, job)
+    (ours,) = (row for row in race if row["who"] == "compsmc")
+    best = max(row["log_likelihood"] for row in race if row["who"] == "pypomp")
+    claims.append(claim("search: nats above pypomp", ours["log_likelihood"] - best, ">=", 0))
+    claims.append(claim("search: seconds", ours["seconds"], "<=", config.seconds))
+    return metrics | {"speeds": speeds, "race": race}, pictures
+
+
+def table(metrics: Record) -> str:
+    """The likelihood at the published parameters, the timings, and where the searches ended."""
+    columns = ("who", "stage", "log_likelihood", "sd", "seconds", "cpu_seconds")
+    race = [{name: row.get(name) for name in columns} for row in metrics["race"]]
+    tables = [[metrics["published"]], metrics["speeds"], race]
+    return "\n\n".join(markdown([*map(_to_a_tenth, rows)]) for rows in tables if rows)
+
+
+def _to_a_tenth(row: Record) -> Record:
+    return row | {
+        name: f"{row[name]:.1f}" for name in {"log_likelihood", "mean", "values"} & {*row}
+    }
+
+
+def draw(metrics: Record, data: Record) -> dict[str, Figure]:
+    """The timings, and our searches against the level that pypomp reached."""
+    if not data:
+        return {}
+    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    rows = metrics["speeds"][::-1]
+    bars = left.barh(
+        [f"{row['work']}, {row['library']}" for row in rows],
+        [row["cpu_seconds"] for row in rows],
+        color=["tab:blue" if row["library"] == "compsmc" else "0.55" for row in rows],
+    )
+    left.bar_label(bars, fmt="%.2f", padding=2)
+    left.set(xlabel=f"CPU seconds at {metrics['config']['num_particles']:,} particles")
+    right.plot(np.transpose(data["traces"]), linewidth=0.7, color="tab:blue", alpha=0.4)
+    for who, colour in (("compsmc", "tab:blue"), ("pypomp", "0.3")):
+        best = max(row["log_likelihood"] for row in metrics["race"] if row["who"] == who)
+        right.axhline(best, color=colour, linestyle="--", label=f"{who} ends at {best:.1f}")
+    limits = PUBLISHED_LOG_LIKELIHOOD - 150, PUBLISHED_LOG_LIKELIHOOD + 20
+    right.set(xlabel="our iterations: IF2, then gradient", ylabel="log-likelihood", ylim=limits)
+    right.legend(loc="lower right")
+    return {"dhaka": figure}
