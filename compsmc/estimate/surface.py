@@ -8,6 +8,7 @@ This is Box and Wilson's (1951) response surface, with a design that follows the
 import dataclasses
 import itertools
 import math
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,11 +16,15 @@ from compsmc.estimate.likelihood import Likelihood
 
 MOST_PARAMETERS = 30  # of one series; the terms grow as their square
 
-_MOST_WITH_CUBICS = 5
+_MOST_WITH_CUBICS = 5  # and quartics
+_RADIUS = 1.9  # of the design, in standard errors
+_CAUTION = 0.1  # 1 would be James and Stein's shrinkage, which leaves too much bias
 _ROUNDS, _REPLICAS = 16, 64
 _WANTED_PRECISION = 0.025
 _LARGEST_CORRECTION = 1.5
 _WIDEST = 2.0  # the design's sd, in scales
+
+_Derivatives: TypeAlias = tuple[np.ndarray, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,22 +46,24 @@ class Summit:
     precision: float
 
 
-def _monomials(size: int) -> list[tuple[int, ...]]:
-    degrees = range(4 if size <= _MOST_WITH_CUBICS else 3)
-    return [x for d in degrees for x in itertools.combinations_with_replacement(range(size), d)]
+def _monomials(size: int, degree: int) -> list[tuple[int, ...]]:
+    combinations = itertools.combinations_with_replacement
+    return [powers for own in range(degree + 1) for powers in combinations(range(size), own)]
 
 
 def _derivatives(
-    random: np.random.Generator, offsets: np.ndarray, terms: np.ndarray, blocks: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+    signs: np.ndarray, offsets: np.ndarray, terms: np.ndarray, blocks: np.ndarray, degree: int
+) -> _Derivatives:
     """Returns gradients [R, P] and Hessians [R, P, P] at 0, from `terms` [N, U] at `offsets` [N, P].
 
-    Row 0 is the fit. The others refit it with the residuals' signs flipped, to show its error.
+    Row 0 is the fit. The others refit it with the residuals times `signs` [R, N], to show its error.
     """
     (count, total), size = offsets.shape, blocks.shape[1]
-    monomials, (rows, columns) = _monomials(size), np.triu_indices(size)
+    monomials, (rows, columns) = _monomials(size, degree), np.triu_indices(size)
     gradients, hessians = np.zeros((_REPLICAS, total)), np.zeros((_REPLICAS, total, total))
-    for block, values in zip(blocks, (terms - terms.mean(axis=0)).T, strict=True):
+    for unit, (block, values) in enumerate(
+        zip(blocks, (terms - terms.mean(axis=0)).T, strict=True)
+    ):
         _, spreads, axes = np.linalg.svd(offsets[:, block], full_matrices=False)
         whiten = axes.T * math.sqrt(count) / spreads
         points = offsets[:, block] @ whiten
@@ -68,9 +75,8 @@ def _derivatives(
         values = values + np.minimum(squares / 2, _LARGEST_CORRECTION)
         fitted = design @ (solve @ values)
         residuals = (values - fitted) * math.sqrt(count / (count - len(monomials)))
-        signs = random.choice([-1.0, 1.0], (_REPLICAS, count))
-        signs[0] = 0
-        coefficients = (fitted + signs * residuals) @ solve.T
+        # Rolled, so that the errors of different series are independent.
+        coefficients = (fitted + np.roll(signs, unit, axis=1) * residuals) @ solve.T
         upper = np.zeros((_REPLICAS, size, size))
         upper[:, rows, columns] = coefficients[:, 1 + size : 1 + size + rows.size]
         gradients[:, block] += coefficients[:, 1 : 1 + size] @ whiten.T
@@ -78,19 +84,81 @@ def _derivatives(
     return gradients, hessians
 
 
-def _design(random: np.random.Generator, count: int, size: int) -> np.ndarray:
-    """Returns [count, size] in opposite pairs: most near the unit sphere, some near its centre."""
+def _design(random: np.random.Generator, count: int, size: int, degree: int) -> np.ndarray:
+    """Returns [count, size] in opposite pairs, on shells within the unit sphere."""
     directions = random.normal(size=(count // 2, size))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    radii = np.where(np.arange(count // 2) % 4 == 0, 0.25, 1) * random.uniform(0.8, 1, count // 2)
-    return np.concatenate([directions * radii[:, None], -directions * radii[:, None]])
+    shells = np.resize([0.15, 0.65, 0.65, 1] if degree > 2 else [0.25, 1, 1, 1], count // 2)
+    points = directions * (shells * random.uniform(0.85, 1, count // 2))[:, None]
+    return np.concatenate([points, -points])
+
+
+class _Shape:
+    """A surface's gradients [R, P] and Hessians [R, P, P], along its own axes.
+
+    Attributes:
+        axes: [P, P] columns, each of about one standard error if `factor` [P, P] was right.
+        bends: [P] the downward curvature along each, and `noise` [P] its error.
+        step: [P] Newton's, along the axes, and at most `reach` long.
+    """
+
+    def __init__(
+        self, gradients: np.ndarray, hessians: np.ndarray, factor: np.ndarray, reach: float
+    ) -> None:
+        self.bends, axes = np.linalg.eigh(-factor.T @ hessians[0] @ factor)
+        self.axes = factor @ axes
+        self.slopes, self.curvatures = gradients @ self.axes, -self.axes.T @ hessians @ self.axes
+        self.noise = np.diagonal(self.curvatures, axis1=1, axis2=2).std(axis=0)
+        self.least = np.maximum(3 * self.noise, 1e-3)  # the curvature that noise cannot explain
+        step = self.slopes[0] / np.maximum(self.bends, np.maximum(self.noise, 0.1))
+        self.step = step * min(1, reach / max(float(np.linalg.norm(step)), 1e-12))
+
+    def summit(self, centre: np.ndarray) -> Summit:
+        """Returns what the surface says, if it was fitted about `centre` [P]."""
+        axes, unclear, bends = (
+            self.axes,
+            self.bends < self.least,
+            np.maximum(self.bends, self.least),
+        )
+        shares = axes**2 / bends
+        flat = shares[:, unclear].sum(axis=1) > 0.5 * shares.sum(axis=1)
+        if unclear.any():
+            flat[(shares[:, unclear].sum(axis=1) / shares.sum(axis=1)).argmax()] = True
+        covariance = (axes / bends) @ axes.T
+        # To first order, a change D in the curvature changes the covariance by -C D C.
+        variances = ((axes / bends) @ self.curvatures * (axes / bends)).sum(axis=2)
+        precision = (variances.std(axis=0) / (2 * np.diag(covariance)))[~flat].max(initial=0)
+        # The last step counts in full: nothing was sampled around its end.
+        shortfall = (self.slopes.var(axis=0) / bends / 2)[~unclear].sum()
+        shortfall += abs(self.slopes[0] @ self.step) / 2
+        covariance[flat] = covariance[:, flat] = np.nan
+        vector = centre + axes @ self.step
+        return Summit(vector, covariance, flat, float(shortfall), float(precision))
+
+
+def _refined(
+    cubic: _Derivatives, quartic: _Derivatives, factor: np.ndarray, reach: float
+) -> _Shape:
+    """Moves from the `cubic` fit towards the `quartic`, as far as their difference is not noise.
+
+    Along a curved ridge a cubic overstates the curvature. A quartic does not, but is noisier.
+    """
+    change = factor.T @ (quartic[1] - cubic[1]) @ factor
+    share = max(1 - _CAUTION * change.var(axis=0).sum() / max(np.sum(change[0] ** 2), 1e-12), 0)
+    for part in (1, 0.75, 0.5, 0.25, 0):
+        mixed = (a + part * share * (b - a) for a, b in zip(cubic, quartic, strict=True))
+        shape = _Shape(next(mixed), next(mixed), factor, reach)
+        if (shape.bends > shape.least).all():
+            break
+    return shape
 
 
 def climb(likelihood: Likelihood, centre: np.ndarray, scales: np.ndarray) -> Summit | None:
     """Fits surfaces from `centre` [P] on, until one is precise. None if the filter always fails."""
     blocks, random = np.asarray(likelihood.problem.blocks), likelihood.random
-    size, needed = centre.size, len(_monomials(blocks.shape[1]))
-    radius = max(1.4, 0.8 * math.sqrt(size))
+    size, degree = centre.size, 3 if blocks.shape[1] <= _MOST_WITH_CUBICS else 2
+    needed, for_quartic = (len(_monomials(blocks.shape[1], x)) for x in (degree, degree + 1))
+    radius = max(_RADIUS, 0.8 * math.sqrt(size))
     steps = np.zeros(size)
     np.add.at(steps, blocks, np.asarray(likelihood.problem.live).sum(axis=1, keepdims=True))
     # The columns of `factor` are the present guess at one standard error along each axis.
@@ -99,59 +167,36 @@ def climb(likelihood: Likelihood, centre: np.ndarray, scales: np.ndarray) -> Sum
     summit, settled = None, False
     for _ in range(_ROUNDS):
         count = 4 * math.ceil(max(96 if settled else 40, 2.5 * needed) / 4)
-        new = centre + radius * _design(random, count, size) @ factor.T
+        new = centre + radius * _design(random, count, size, degree) @ factor.T
         found = likelihood.terms(new)
         possible = np.isfinite(found).all(axis=1)
         points = np.concatenate([points, new[possible]])
         terms = np.concatenate([terms, found[possible]])
-        near = np.linalg.norm(np.linalg.solve(factor, (points - centre).T), axis=0) < 1.2 * radius
+        near = np.linalg.norm(np.linalg.solve(factor, (points - centre).T), axis=0) < 1.1 * radius
         if possible.mean() < 0.75:
             if not possible.any():
                 break
             factor /= 2
             continue
 
-        gradients, hessians = _derivatives(random, points[near] - centre, terms[near], blocks)
-        bends, axes = np.linalg.eigh(-factor.T @ hessians[0] @ factor)
-        axes = factor @ axes
-        slopes, curvatures = gradients @ axes, -axes.T @ hessians @ axes
-        noise = np.diagonal(curvatures, axis1=1, axis2=2).std(axis=0)
-        # Newton's step, within the region that was sampled.
-        step = slopes[0] / np.maximum(bends, np.maximum(noise, 0.1))
-        step *= min(1, 1.5 * radius / max(float(np.linalg.norm(step)), 1e-12))
-        centre = centre + axes @ step
+        signs = random.choice([-1.0, 1.0], (_REPLICAS, near.sum()))
+        signs[0] = 0
+        data = signs, points[near] - centre, terms[near], blocks
+        derivatives = _derivatives(*data, degree)
+        shape = best = _Shape(*derivatives, factor, radius)
+        refines = degree > 2 and near.sum() > 4 * for_quartic
+        if refines:
+            best = _refined(derivatives, _derivatives(*data, 4), factor, radius / 2)
+        summit = best.summit(centre)
+        centre = summit.vector
 
-        summit = _summit(centre, axes, bends, noise, slopes, curvatures, step)
-        left, widths, _ = np.linalg.svd(axes / np.sqrt(bends.clip(1 / 6, 25)) / scales[:, None])
+        # The design follows the plainer fit, which is the steadier.
+        widened = shape.axes / np.sqrt(shape.bends.clip(1 / 6, 25))
+        left, widths, _ = np.linalg.svd(widened / scales[:, None])
         before, factor = factor, scales[:, None] * left * np.minimum(widths, _WIDEST)
         change = np.abs(np.log(np.linalg.svd(np.linalg.solve(before, factor))[1])).max()
-        settled = change < 0.35 and np.linalg.norm(step) < 0.5 * radius
-        if settled and summit.precision < _WANTED_PRECISION and summit.shortfall < 0.005 * size:
+        settled = change < 0.35 and np.linalg.norm(best.step) < 0.4 * radius
+        precise = summit.precision < _WANTED_PRECISION and summit.shortfall < 0.005 * size
+        if settled and precise and (refines or degree == 2):
             break
     return summit
-
-
-def _summit(
-    vector: np.ndarray,
-    axes: np.ndarray,
-    bends: np.ndarray,
-    noise: np.ndarray,
-    slopes: np.ndarray,
-    curvatures: np.ndarray,
-    step: np.ndarray,
-) -> Summit:
-    """`slopes` [R, P], `curvatures` [R, P, P] and `step` [P] are along the columns of `axes`."""
-    least = np.maximum(3 * noise, 1e-3)
-    unclear, bends = bends < least, np.maximum(bends, least)
-    shares = axes**2 / bends
-    flat = shares[:, unclear].sum(axis=1) > 0.5 * shares.sum(axis=1)
-    if unclear.any():
-        flat[(shares[:, unclear].sum(axis=1) / shares.sum(axis=1)).argmax()] = True
-    covariance = (axes / bends) @ axes.T
-    # To first order, a change D in the curvature changes the covariance by -C D C.
-    variances = np.einsum("ia,rab,ib->ri", axes / bends, curvatures, axes / bends, optimize=True)
-    precision = (variances.std(axis=0) / (2 * np.diag(covariance)))[~flat].max(initial=0)
-    # The last step counts in full: nothing was sampled around its end.
-    shortfall = (slopes.var(axis=0) / bends / 2)[~unclear].sum() + abs(slopes[0] @ step) / 2
-    covariance[flat] = covariance[:, flat] = np.nan
-    return Summit(vector, covariance, flat, float(shortfall), float(precision))

@@ -6,6 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -49,11 +50,12 @@ def test_an_impossible_observation_is_reported_and_spoils_nothing_else(options):
     clean = np.float32([[0, 1, 0, 1, 0]] * 3)
     dirty = clean.copy()
     dirty[1, [2, 4]] = dirty[2, 0] = 1e3
-    (value, (failed_at, increments, *_)), _ = found = batch(1.0, dirty)
+    (value, (failed_at, increments, ess, means)), slopes = found = batch(1.0, dirty)
     assert value[1:].tolist() == [-np.inf] * 2
     assert failed_at.tolist() == [-1, 2, 0]
     np.testing.assert_array_equal(np.isneginf(increments), dirty > 5)
-    assert not any(np.isnan(leaf).any() for leaf in jax.tree.leaves(found))
+    assert not any(np.isnan(leaf).any() for leaf in (value, increments, ess, slopes))
+    np.testing.assert_array_equal(np.isnan(means), np.cumsum(dirty > 5, axis=1) > 0)
     chex.assert_trees_all_equal(
         *(jax.tree.map(lambda x: x[0], r) for r in (found, batch(1.0, clean)))
     )
@@ -152,3 +154,33 @@ def test_mistakes_are_named(changes, options, message):
 def test_optimal_transport_refuses_discrete_states():
     with pytest.raises(ValueError, match="floating-point states"):
         smc.run(KEY, HMM, HMM_PARAMS, np.zeros(2), 4, gradient="optimal_transport")
+
+
+def test_a_negative_variance_gives_no_means():
+    model = dataclasses.replace(WALK, log_obs=lambda p, x, y, u: smc.gaussian_log_density(y, x, p))
+    out = smc.run(KEY, model, -1.0, [np.nan, 0.0, 1.0], 20, history=True)
+    assert out.failed_at == 1
+    assert np.isnan(out.mean).tolist() == [False, True, True]
+    assert np.isnan(smc.fixed_lag(out, 0).mean).tolist() == [False, True, True]
+    assert np.isnan(smc.genealogy(out).mean).all()
+
+
+def test_integer_and_boolean_states_have_means():
+    model = smc.Model(
+        expand_init=lambda p, u: ((jnp.arange(3), jnp.arange(3) > 1), jnp.log(p)),
+        expand=lambda p, x, u: (jax.tree.map(lambda leaf: leaf[None], x), jnp.zeros(1)),
+        log_obs=lambda p, x, y, u: 0.0,
+    )
+    out = smc.run(KEY, model, np.array([0.5, 0.3, 0.2]), np.zeros(2), 3, method="expand")
+    np.testing.assert_allclose(out.mean, [[0.7, 0.7], [0.2, 0.2]], rtol=1e-5)
+
+
+def test_nullable_columns_are_read_with_na_as_missing():
+    table = pd.DataFrame({"a": pd.array([1, None, 2], "Int64"), "b": pd.array([None, None, 0.5])})
+    plain = np.array([[1, np.nan], [np.nan, np.nan], [2, 0.5]])
+    for ys, same in ((table, plain), (table["a"], plain[:, 0]), ([1, None, 2], plain[:, 0])):
+        out = smc.run(KEY, WALK, 1.0, ys, 20)
+        assert out.increments[1] == 0
+        assert out.log_likelihood == smc.run(KEY, WALK, 1.0, same, 20).log_likelihood
+    with pytest.raises(TypeError, match="`ys` must hold numbers, but it has 'Mon'"):
+        smc.run(KEY, WALK, 1.0, table.assign(day=["Mon", "Tue", "Wed"]))

@@ -1,5 +1,7 @@
 import dataclasses
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -62,3 +64,53 @@ def test_smoothers_say_what_they_lack(result):
         smc.backward_sample(KEY, WALK, 1.0, result, 10)
     with pytest.raises(ValueError, match="`lag`"):
         smc.fixed_lag(result, -1)
+
+
+def drifting(step, log_step, structure=lambda x: x):
+    """A state (position, speed), in which only the speed has noise."""
+    return smc.Model(
+        init=lambda key, p, u: structure(jax.random.normal(key, (2,))),
+        step=lambda key, p, x, u: structure(step(x[0] + 0.1 * x[1], x[1], jax.random.normal(key))),
+        log_step=lambda p, old, x, u: log_step(old, x),
+        log_obs=lambda p, x, y, u: smc.gaussian_log_density(y, x[0], 1.0),
+    )
+
+
+def free_speed(position, speed, noise):
+    return jnp.array([position, speed + noise])
+
+
+def speed_density(old, x):
+    return smc.gaussian_log_density(x[1], old[1], 1.0)
+
+
+def worst_break(model):
+    out = smc.run(KEY, model, None, np.linspace(0, 2, 12), 200, history=True)
+    paths = smc.backward_sample(KEY, model, None, out, 20).particles
+    position, speed = paths if isinstance(paths, tuple) else np.moveaxis(paths, -1, 0)
+    return np.abs(np.diff(position, axis=0) - 0.1 * speed[:-1]).max()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        drifting(free_speed, speed_density),
+        drifting(free_speed, speed_density, tuple),
+        drifting(  # a spring, whose density reads the new position
+            lambda position, speed, noise: jnp.array([position, speed - position + noise]),
+            lambda old, x: smc.gaussian_log_density(x[1], old[1] - x[0], 1.0),
+        ),
+    ],
+)
+def test_backward_paths_keep_what_moves_without_noise(model):
+    with pytest.warns(smc.ModelWarning, match=r"does not score state\[0\], so"):
+        assert worst_break(model) < 1e-5
+
+
+@pytest.mark.filterwarnings("error::compsmc.filter.ModelWarning")
+def test_a_density_that_guards_the_identity_draws_no_warning():
+    def guarded(old, x):
+        fits = jnp.abs(x[0] - old[0] - 0.1 * old[1]) < 1e-6
+        return jnp.where(fits, speed_density(old, x), -jnp.inf)
+
+    assert worst_break(drifting(free_speed, guarded)) < 1e-5
