@@ -204,7 +204,7 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     metrics: Record = {"nile": nile_fits(config)}
     jobs = [functools.partial(nile_posterior, config, method) for method in ("gibbs", "pmmh")]
     halves = [functools.partial(intervals, config, range(i, config.series, 2)) for i in range(2)]
-    results: list = side_by_side([*jobs, functools.partial(epidemic, config), *halves])  # type: ignore[list-item]
+    results: list = side_by_side([*jobs, functools.partial(epidemic, config), *halves])
     gibbs, marginal, (searches, surface), even, odd = results
     series = even + odd
     metrics |= {"posterior": [marginal[0], gibbs[0]], "epidemic": searches}

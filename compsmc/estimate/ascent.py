@@ -14,7 +14,7 @@ from jax import Array
 
 from compsmc import filter as smc
 from compsmc.estimate.problem import Problem
-from compsmc.estimate.searches import Searched, check_between, check_count
+from compsmc.estimate.searches import Searched, check_between, check_count, step_scales
 
 # Short memories: from a poor start the gradient shrinks by orders of magnitude.
 _ADAM = optax.scale_by_adam(b1=0.7, b2=0.9, eps=1e-12)
@@ -34,7 +34,8 @@ class GradientAscent:
     Attributes:
         steps: how many gradients each start takes.
         num_particles: for each of them.
-        learning_rate: the first steps' length, as a share of each parameter's scale.
+        learning_rate: the first steps' length, as a share of each parameter's scale; less
+            with more than three parameters.
         gradient: as for `smc.run`.
     """
 
@@ -52,7 +53,7 @@ class GradientAscent:
         self, key: Array, problem: Problem, starts: np.ndarray, scales: np.ndarray
     ) -> Searched:
         """Climbs from `starts` [S, P], by steps in proportion to `scales` [P]."""
-        vectors = jnp.asarray(starts)
+        vectors, scales = jnp.asarray(starts), step_scales(problem, scales)
         climbers, rows = _Climbers(vectors, vectors, _ADAM.init(vectors)), []
         for step in range(self.steps):
             rate = self.learning_rate * math.cos(math.pi / 2 * step / self.steps) ** 2

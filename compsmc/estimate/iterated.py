@@ -16,7 +16,7 @@ from jax import Array, lax
 from compsmc import filter as smc
 from compsmc.estimate.parameters import PyTree
 from compsmc.estimate.problem import Problem, over_rows
-from compsmc.estimate.searches import Searched, check_between, check_count
+from compsmc.estimate.searches import Searched, check_between, check_count, step_scales
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +27,8 @@ class IteratedFiltering:
         iterations: how many times each start filters the data.
         num_particles: for each of them.
         perturbation: the sd of the first iteration's whole walk, as a share of each parameter's
-            scale. A parameter that only `init` reads takes half of that, at the first step.
+            scale; less with more than three parameters. A parameter that only `init` reads takes
+            half of that, at the first step.
         cooling: the last iteration's perturbation over the first's.
     """
 
@@ -50,6 +51,7 @@ class IteratedFiltering:
             raise ValueError("Iterated filtering needs the model's `init` and `step`.")
         swarms, rows = jnp.asarray(np.repeat(starts[:, None], self.num_particles, axis=1)), []
         sizes = self.perturbation * np.geomspace(1, self.cooling, self.iterations)
+        scales = step_scales(problem, scales)
         for iteration, size in enumerate(sizes):
             swarms, row = _iterate(key, iteration, problem, swarms, size * scales)
             rows.append(row)
@@ -68,7 +70,7 @@ def _only_at_the_start(problem: Problem) -> np.ndarray:
 
     @jax.jit  # traced once for all the leaves
     def later(leaves: list[Array]) -> PyTree:
-        params = structure.unflatten(leaves)
+        params = jax.tree.unflatten(structure, leaves)
         return step(key, params, state, u), model.log_obs(params, state, y, u)
 
     def is_unread(place: int) -> bool:

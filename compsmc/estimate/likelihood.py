@@ -18,7 +18,7 @@ _FEW_PARTICLES = 128
 @functools.partial(jax.jit, static_argnames="number")
 def _terms(key: Array, batch: Array, problem: Problem, vectors: Array, number: int) -> Array:
     return problem.over_units(
-        lambda *row: problem.run(*row, number).log_likelihood,
+        lambda key, unit, vector: problem.run(key, unit, vector, number).log_likelihood,
         jax.random.fold_in(key, batch),
         vectors,
     )

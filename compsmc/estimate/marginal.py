@@ -1,4 +1,4 @@
-"""Particle-marginal Metropolis-Hastings (Andrieu, Doucet and Holenstein 2010), tuned as it warms up.
+"""Particle-marginal Metropolis-Hastings (Andrieu, Doucet and Holenstein 2010).
 
 Steps are of two kinds: a random walk, and a draw from a Student-t law fitted to the warm-up. The
 second crosses a nearly Gaussian posterior at once, and the first serves where that fails.
@@ -165,9 +165,7 @@ def _advance(
             lambda: prior,
         )
 
-    def step(
-        state: tuple[Array, Array], now: tuple[Array, ...]
-    ) -> tuple[tuple[Array, Array], Block]:
+    def step(state: tuple[Array, Array], now: tuple) -> tuple[tuple[Array, Array], Block]:
         (vector, height), (filter_key, accept_key, noise, radius, jumps, renews) = state, now
 
         def log_proposal(vector: Array) -> Array:

@@ -64,4 +64,5 @@ def stacked(panel: Panel) -> tuple[PyTree, PyTree, np.ndarray]:
             )
         return np.stack(leaves)
 
-    return *jax.tree.map(stack, *rows), np.array(lengths)
+    ys, inputs = jax.tree.map(stack, *rows)
+    return ys, inputs, np.array(lengths)

@@ -180,4 +180,6 @@ def describe(params: PyTree, constraints: Any) -> tuple[Space, PyTree]:
         names += [x for x, own in zip(entry_names(path, leaf.shape), each, strict=True) if own]
     if not names:
         raise ValueError("`params` has nothing to estimate: it is empty, or all of it is fixed.")
-    return Space(structure, tuple(free), tuple(bounds), tuple(names)), structure.unflatten(leaves)
+    return Space(structure, tuple(free), tuple(bounds), tuple(names)), jax.tree.unflatten(
+        structure, leaves
+    )

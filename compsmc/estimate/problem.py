@@ -68,7 +68,7 @@ class Problem:
     def run(self, key: Array, unit: Array, vector: Array, number: int, **more: Any) -> smc.Result:
         """Filters series `unit` with `number` particles, at its coordinates `vector` [p]."""
         ys, inputs, live = self.series(unit)
-        options = dict(self.options, inputs=inputs, observed=live, mean=False, **more)
+        options: Any = dict(self.options, inputs=inputs, observed=live, mean=False, **more)
         return smc.run(key, self.model, self.unit_params(unit, vector), ys, number, **options)
 
     def over_units(self, function: Callable[..., PyTree], key: Array, vectors: Array) -> PyTree:
@@ -95,8 +95,8 @@ def over_rows(function: Callable[..., PyTree], *rows: PyTree) -> PyTree:
 
 def _row(params: PyTree, own: tuple[bool, ...], unit: Array | int) -> PyTree:
     leaves, structure = jax.tree.flatten(params)
-    return structure.unflatten(
-        [x[unit] if mine else x for x, mine in zip(leaves, own, strict=True)]
+    return jax.tree.unflatten(
+        structure, [x[unit] if mine else x for x, mine in zip(leaves, own, strict=True)]
     )
 
 

@@ -62,7 +62,7 @@ class Draws:
         except ImportError as error:
             raise ImportError("`to_arviz` needs ArviZ: pip install 'compsmc[arviz]'.") from error
         leaves = {leaf_name(path): x for path, x in jax.tree.leaves_with_path(self.params)}
-        groups = {
+        groups: Any = {
             "posterior": {
                 name: np.asarray(leaf)
                 for name, leaf in leaves.items()
@@ -105,7 +105,7 @@ def _diagnosed(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _sampled(
     key: Array, target: Target, chains: Chains, num_draws: int, max_thinning: int
 ) -> tuple[Block, int]:
-    """Draws `num_draws` steps at a time until the chains agree. Returns them thinned, and by what."""
+    """Draws `num_draws` steps at a time until the chains agree. Returns them, and the thinning."""
     blocks: list[Block] = []
     for thinning in range(1, max_thinning + 1):
         while len(blocks) * BLOCK < thinning * num_draws:

@@ -29,7 +29,12 @@ class Search(Protocol):
     def search(
         self, key: Array, problem: Problem, starts: np.ndarray, scales: np.ndarray
     ) -> Searched:
-        """Climbs from `starts` [S, P], by steps in proportion to `scales` [P]: 0 holds one still."""
+        """Climbs from `starts` [S, P], by steps in proportion to `scales` [P], which may be 0."""
+
+
+def step_scales(problem: Problem, scales: np.ndarray) -> np.ndarray:
+    """Returns [P] `scales`, shrunk so that a step in all parameters costs no more than in three."""
+    return scales * min(1, (3 / problem.blocks.shape[1]) ** 0.5)
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:

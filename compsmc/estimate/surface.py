@@ -54,9 +54,9 @@ def _monomials(size: int, degree: int) -> list[tuple[int, ...]]:
 def _derivatives(
     signs: np.ndarray, offsets: np.ndarray, terms: np.ndarray, blocks: np.ndarray, degree: int
 ) -> _Derivatives:
-    """Returns gradients [R, P] and Hessians [R, P, P] at 0, from `terms` [N, U] at `offsets` [N, P].
+    """Returns gradients [R, P] and Hessians [R, P, P] at 0, of `terms` [N, U] at `offsets` [N, P].
 
-    Row 0 is the fit. The others refit it with the residuals times `signs` [R, N], to show its error.
+    Row 0 is the fit. To show its error, the others refit it with residuals times `signs` [R, N].
     """
     (count, total), size = offsets.shape, blocks.shape[1]
     monomials, (rows, columns) = _monomials(size, degree), np.triu_indices(size)
@@ -195,7 +195,7 @@ def climb(likelihood: Likelihood, centre: np.ndarray, scales: np.ndarray) -> Sum
         left, widths, _ = np.linalg.svd(widened / scales[:, None])
         before, factor = factor, scales[:, None] * left * np.minimum(widths, _WIDEST)
         change = np.abs(np.log(np.linalg.svd(np.linalg.solve(before, factor))[1])).max()
-        settled = change < 0.35 and np.linalg.norm(best.step) < 0.4 * radius
+        settled = bool(change < 0.35 and np.linalg.norm(best.step) < 0.4 * radius)
         precise = summit.precision < _WANTED_PRECISION and summit.shortfall < 0.005 * size
         if settled and precise and (refines or degree == 2):
             break

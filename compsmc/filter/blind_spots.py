@@ -51,7 +51,9 @@ def _without_gradient(model: Model, layout: Any, shapes: tuple[Any, ...]) -> np.
         def of_real(function: Callable[..., PyTree], *before: Any, after: Any) -> Any:
             def call(values: list[Array]) -> PyTree:
                 rest = iter(values)
-                merged = structure.unflatten([next(rest) if _is_real(x) else x for x in leaves])
+                merged = jax.tree.unflatten(
+                    structure, [next(rest) if _is_real(x) else x for x in leaves]
+                )
                 return function(*before, merged, *after, u)
 
             return call
@@ -67,7 +69,7 @@ def _without_gradient(model: Model, layout: Any, shapes: tuple[Any, ...]) -> np.
             blind.append(_read(drawn, real) & ~_read(jax.linearize(smooth, real)[1], real))
 
     # Under jit, so that no value is computed.
-    jax.eval_shape(lambda *xs: trace(jax.random.key(0), *layout.unflatten(xs)), *shapes)
+    jax.eval_shape(lambda *xs: trace(jax.random.key(0), *jax.tree.unflatten(layout, xs)), *shapes)
     return blind[0] | blind[1]
 
 
@@ -106,7 +108,7 @@ def watch_gradient(settings: Settings, params: PyTree, u: PyTree, time_axes: int
     watched.defjvp(warn, symbolic_zeros=True)
     for i, leaf in zip(traced, watched(*(leaves[i] for i in traced)), strict=True):
         leaves[i] = leaf
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)
 
 
 def unscored_entries(model: Model, params: PyTree, history: History, inputs: PyTree) -> Array:
@@ -127,11 +129,11 @@ def unscored_entries(model: Model, params: PyTree, history: History, inputs: PyT
     lines = slots if history.ancestors is None else history.ancestors[steps, slots]
     parents = jax.tree.map(lambda x: x[steps - 1, lines], history.particles)
     children = [x[steps, slots] for x in jax.tree.leaves(history.particles)]
-    us = take(jax.tree.map(jnp.asarray, inputs), steps[:, 0])
+    us = take(jax.tree.map(jnp.asarray, inputs), jnp.asarray(steps[:, 0]))
 
     def densities(leaves: list[Array]) -> Array:
         each = jax.vmap(jax.vmap(log_step, (None, 0, 0, None)), (None, 0, 0, 0))
-        return each(params, parents, structure.unflatten(leaves), us)
+        return each(params, parents, jax.tree.unflatten(structure, leaves), us)
 
     def unscored(place: int, is_read: bool) -> Array:
         leaf = children[place]
@@ -159,7 +161,7 @@ def unscored_entries(model: Model, params: PyTree, history: History, inputs: PyT
         return found
     strangers = [jnp.roll(leaf, slots.size // 2, axis=1) for leaf in children]
     allowed = densities(strangers) > densities(children) - 20
-    moved = _noiseless(model.step, params, parents, us, structure.unflatten(strangers))
+    moved = _noiseless(model.step, params, parents, us, jax.tree.unflatten(structure, strangers))
     return found | (moved & allowed[..., None]).any(axis=(0, 1))
 
 

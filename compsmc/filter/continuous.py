@@ -86,8 +86,8 @@ def time_grid(
     inner = begins[:, None] + np.minimum(index, counts[:, None]) * lengths
     at = _interpolator(covariates, covariate_times, start, ends[-1], slack=dt / 100)
     return Interval(
-        substeps=Moment(inner, lengths * live, at(inner)),  # type: ignore[arg-type]
-        live=None if live.all() and max_substeps is None else live,  # type: ignore[arg-type]
+        substeps=Moment(inner, lengths * live, at(inner)),
+        live=None if live.all() and max_substeps is None else live,
         end=Moment(ends, np.zeros_like(ends), at(ends)),  # type: ignore[arg-type]
     )
 

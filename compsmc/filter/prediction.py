@@ -61,7 +61,7 @@ class Prediction:
             return jnp.where(unknown, jnp.nan, place / (draws.shape[1] + 1))
 
         structure = jax.tree.structure(ys)
-        own_keys = structure.unflatten(jax.random.split(key, structure.num_leaves))
+        own_keys = jax.tree.unflatten(structure, jax.random.split(key, len(jax.tree.leaves(ys))))
         found = jax.tree.map(rank, own_keys, self.observations, ys)
         return jax.vmap(unless_failed)(self.failed, found)
 

@@ -61,4 +61,4 @@ def call_rewritten(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
     closed, shapes = jax.make_jaxpr(lambda: function(*args), return_shape=True)()
     jaxpr = closed.jaxpr.replace(eqns=[new for old in closed.eqns for new in _rewritten(old)])
     leaves = core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, closed.consts))()
-    return jax.tree.structure(shapes).unflatten(leaves)
+    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)

@@ -8,7 +8,6 @@ from jax.interpreters import ad, batching, mlir
 
 from compsmc.filter.model import PyTree
 
-
 # A primitive, because JAX forgets a `custom_jvp` rule when it linearises a scan, and second
 # derivatives then lose a term.
 _GRADIENT_ONLY = Primitive("gradient_only")

@@ -41,6 +41,7 @@ def test_densities_are_scipys_and_their_gradients_are_finite_at_the_edges(name):
     assert np.isnan(ours(1.0, *columns[1:-1, -1], -0.5))
 
 
+@pytest.mark.long
 def test_the_gradient_through_an_epidemic_that_dies_out_is_the_enumerations():
     def risk(rate, ill):
         return -jnp.expm1(-rate * ill)
@@ -86,6 +87,7 @@ def test_euler_multinomial_draws_and_scores_competing_flows():
     np.testing.assert_allclose(slopes, -5 * dt, rtol=1e-4)
 
 
+@pytest.mark.long
 def test_euler_multinomial_is_right_in_a_large_population():
     draws = over_keys(lambda key: smc.euler_multinomial(key, 3e6, np.array([0.01]), 0.1)[0], 20_000)
     law = stats.binom(3 * 10**6, -np.expm1(-0.001))

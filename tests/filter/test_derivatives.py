@@ -40,7 +40,7 @@ SCORED = dataclasses.replace(
     propose=propose,
     look_ahead=lambda p, x, y, u: smc.gaussian_log_density(y, x, 1 + jnp.exp(p)),
 )
-F, R = jax.jacfwd, jax.jacrev
+F, R, LONG = jax.jacfwd, jax.jacrev, pytest.mark.long
 
 
 def exact(p):
@@ -57,11 +57,12 @@ def walk(model, key, number=4000, **options):
     ("model", "options", "outer", "inner"),
     [
         (PATHWISE, {}, F, R),
-        (SCORED, {}, F, R),
-        (SCORED, {"method": "guided", "checkpoint": True}, R, F),
-        (SCORED, {"method": "auxiliary"}, F, F),
+        pytest.param(SCORED, {}, F, R, marks=LONG),
+        pytest.param(SCORED, {"method": "guided", "checkpoint": True}, R, F, marks=LONG),
+        pytest.param(SCORED, {"method": "auxiliary"}, F, F, marks=LONG),
     ],
 )
+@pytest.mark.optimised
 def test_second_derivatives_are_kalmans(model, options, outer, inner):
     curvature = jax.hessian(exact)(0.0)
     assert curvature == pytest.approx(-0.385, abs=1e-3)
@@ -70,6 +71,7 @@ def test_second_derivatives_are_kalmans(model, options, outer, inner):
     assert_mean(found, curvature, slack=0.003)
 
 
+@LONG
 @pytest.mark.parametrize("model", [PATHWISE, SCORED])
 def test_every_order_of_modes_gives_one_second_derivative(model):
     found = [jax.jit(a(b(walk(model, KEY, 50))))(0.0) for a in (F, R) for b in (F, R)]
@@ -78,8 +80,9 @@ def test_every_order_of_modes_gives_one_second_derivative(model):
 
 @pytest.mark.parametrize(
     ("method", "number"),
-    [("guided", 3000), ("merge", 3), pytest.param("expand", 40, marks=pytest.mark.long)],
+    [("guided", 3000), ("merge", 150), ("expand", 40)],
 )
+@LONG
 def test_second_derivatives_of_a_discrete_model_are_the_forward_algorithms(method, number):
     def at(shift):
         return HMM_PARAMS | {"next": HMM_PARAMS["next"] + shift * np.eye(3, dtype=np.float32)}
@@ -95,6 +98,7 @@ def test_second_derivatives_of_a_discrete_model_are_the_forward_algorithms(metho
     assert_mean(found, jax.hessian(lambda x: forward_algorithm(at(x)))(0.0), slack=0.003)
 
 
+@LONG
 def test_the_discount_changes_no_value_and_trades_spread_for_bias():
     ys, start = nile.volumes(), nile.OFF_PEAK
 
@@ -106,11 +110,25 @@ def test_the_discount_changes_no_value_and_trades_spread_for_bias():
 
     usual, whole, part = map(sampled, ("stop_gradient", smc.Discounted(1.0), smc.Discounted(0.8)))
     np.testing.assert_allclose(part[0], usual[0], atol=1e-3)
-    np.testing.assert_allclose(whole[1], usual[1], atol=0.02)
+    assert_mean(whole[1] - usual[1], 0.0)
     assert part[1][:, 1].std() < 0.7 * usual[1][:, 1].std()
     assert_mean(part[1], nile.OFF_PEAK_GRADIENT, slack=0.5)
     with pytest.raises(ValueError, match="`alpha` must be from 0 to 1"):
         smc.Discounted(1.5)
+
+
+def test_the_discount_shrinks_the_weights_derivatives_and_nothing_else():
+    ancestors = jnp.array([0, 0, 2])
+
+    def weights(logits):
+        drawn = smc.Discounted(0.5)(
+            lambda _: ancestors, jnp.arange(3), jax.nn.log_softmax(logits), None
+        )
+        return drawn[1]
+
+    values, slopes = jax.jvp(weights, (jnp.zeros(3),), (jnp.array([3.0, 7.0, 0.0]),))
+    np.testing.assert_allclose(values, -np.log(3), rtol=1e-6)
+    np.testing.assert_allclose(slopes, 0.5 * np.array([1, 1, -2]), rtol=1e-5)
 
 
 def own_estimator(draw, particles, log_weights, tilt):

@@ -64,7 +64,8 @@ def test_the_smallest_sizes_with_integer_states(length, number, method):
     assert out.increments.shape == out.ess.shape == (length,)
     assert out.log_likelihood == pytest.approx(out.increments.sum())
     assert np.all((out.ess > 0.999) & (out.ess < number + 0.001))
-    assert out.mean is None
+    assert out.mean.shape == (length,)
+    assert np.all((out.mean >= 0) & (out.mean <= 2))
 
 
 def test_old_style_keys_give_the_same_numbers():
