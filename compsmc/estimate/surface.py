@@ -13,12 +13,14 @@ from typing import TypeAlias
 import numpy as np
 
 from compsmc.estimate.likelihood import Likelihood
+from compsmc.estimate.problem import Problem
 
 MOST_PARAMETERS = 30  # of one series; the terms grow as their square
 
 _MOST_WITH_CUBICS = 5  # and quartics
 _RADIUS = 1.9  # of the design, in standard errors
 _CAUTION = 0.1  # 1 would be James and Stein's shrinkage, which leaves too much bias
+_POWERS = (0.0, 0.35, 0.7)
 _ROUNDS, _REPLICAS = 16, 64
 _WANTED_PRECISION = 0.025
 _LARGEST_CORRECTION = 1.5
@@ -53,25 +55,31 @@ def _monomials(size: int, degree: int) -> list[tuple[int, ...]]:
 
 def _derivatives(
     signs: np.ndarray, offsets: np.ndarray, terms: np.ndarray, blocks: np.ndarray, degree: int
-) -> _Derivatives:
+) -> tuple[_Derivatives, float]:
     """Returns gradients [R, P] and Hessians [R, P, P] at 0, of `terms` [N, U] at `offsets` [N, P].
 
     Row 0 is the fit. To show its error, the others refit it with residuals times `signs` [R, N].
+    The sum of squared residuals comes second.
     """
     (count, total), size = offsets.shape, blocks.shape[1]
     monomials, (rows, columns) = _monomials(size, degree), np.triu_indices(size)
     gradients, hessians = np.zeros((_REPLICAS, total)), np.zeros((_REPLICAS, total, total))
+    misfit = 0.0
     for unit, (block, values) in enumerate(
         zip(blocks, (terms - terms.mean(axis=0)).T, strict=True)
     ):
         _, spreads, axes = np.linalg.svd(offsets[:, block], full_matrices=False)
         whiten = axes.T * math.sqrt(count) / spreads
         points = offsets[:, block] @ whiten
-        design = np.stack([points[:, list(powers)].prod(axis=1) for powers in monomials], axis=1)
+        products = {monomials[0]: np.ones(count)}
+        for powers in monomials[1:]:
+            products[powers] = products[powers[:-1]] * points[:, powers[-1]]
+        design = np.array(list(products.values())).T
         solve = np.linalg.pinv(design.T @ design, hermitian=True) @ design.T
         # The log of an unbiased estimate is low by half its variance, which differs from place
         # to place and would pass for curvature.
         squares = (values - design @ (solve @ values)) ** 2 * count / (count - len(monomials))
+        misfit += squares.sum()
         values = values + np.minimum(squares / 2, _LARGEST_CORRECTION)
         fitted = design @ (solve @ values)
         residuals = (values - fitted) * math.sqrt(count / (count - len(monomials)))
@@ -81,7 +89,26 @@ def _derivatives(
         upper[:, rows, columns] = coefficients[:, 1 + size : 1 + size + rows.size]
         gradients[:, block] += coefficients[:, 1 : 1 + size] @ whiten.T
         hessians[:, block[:, None], block] += whiten @ (upper + upper.swapaxes(1, 2)) @ whiten.T
-    return gradients, hessians
+    return (gradients, hessians), misfit
+
+
+def _best_warped(
+    signs: np.ndarray, offsets: np.ndarray, terms: np.ndarray, problem: Problem, degree: int
+) -> _Derivatives:
+    """Returns `_derivatives`, from a fit in the power of the positive parameters that fits best.
+
+    Variances and rates often trade off along a straight line, which their logs would bend.
+    """
+    low, high = np.isfinite(problem.space.bounds).T
+    sides, blocks, fits = low.astype(float) - high, np.asarray(problem.blocks), []
+    for power in _POWERS if sides.any() else _POWERS[:1]:
+        rates = power * sides
+        warped = np.where(rates, np.expm1(rates * offsets) / np.where(rates, rates, 1), offsets)
+        (gradients, hessians), misfit = _derivatives(signs, warped, terms, blocks, degree)
+        fits.append(
+            (misfit, gradients, hessians + (rates * gradients)[..., None] * np.eye(low.size))
+        )
+    return min(fits, key=lambda fit: fit[0])[1:]
 
 
 def _design(random: np.random.Generator, count: int, size: int, degree: int) -> np.ndarray:
@@ -181,12 +208,12 @@ def climb(likelihood: Likelihood, centre: np.ndarray, scales: np.ndarray) -> Sum
 
         signs = random.choice([-1.0, 1.0], (_REPLICAS, near.sum()))
         signs[0] = 0
-        data = signs, points[near] - centre, terms[near], blocks
-        derivatives = _derivatives(*data, degree)
+        data = signs, points[near] - centre, terms[near], likelihood.problem
+        derivatives = _best_warped(*data, degree)
         shape = best = _Shape(*derivatives, factor, radius)
         refines = degree > 2 and near.sum() > 4 * for_quartic
         if refines:
-            best = _refined(derivatives, _derivatives(*data, 4), factor, radius / 2)
+            best = _refined(derivatives, _best_warped(*data, 4), factor, radius / 2)
         summit = best.summit(centre)
         centre = summit.vector
 
@@ -199,4 +226,15 @@ def climb(likelihood: Likelihood, centre: np.ndarray, scales: np.ndarray) -> Sum
         precise = summit.precision < _WANTED_PRECISION and summit.shortfall < 0.005 * size
         if settled and precise and (refines or degree == 2):
             break
-    return summit
+    return summit and _off_the_bounds(summit, likelihood.problem)
+
+
+def _off_the_bounds(summit: Summit, problem: Problem) -> Summit:
+    """Marks as flat what lies within half a standard error of a bound.
+
+    In logs, a likelihood that rises all the way to a bound always looks a step short of a summit.
+    """
+    bounded = np.isfinite(problem.space.bounds).any(axis=1)
+    flat = summit.flat | (bounded & (np.diag(summit.covariance) > 2**2))
+    covariance = np.where(flat | flat[:, None], np.nan, summit.covariance)
+    return dataclasses.replace(summit, flat=flat, covariance=covariance)

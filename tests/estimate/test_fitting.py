@@ -28,7 +28,9 @@ def test_the_maximum_and_its_errors_are_the_exact_ones(method):
     assert abs(fit.log_likelihood - exact(**fit.params)) < 4 * fit.log_likelihood_error < 0.5
     assert fit.search_log_likelihoods.min() > exact(**BEST) - 1  # the searches got there alone
     low, high = fit.intervals()
-    assert high["mean"] - low["mean"] == pytest.approx(3.92 * fit.standard_errors["mean"], rel=1e-3)
+    assert high["mean"] - low["mean"] == pytest.approx(
+        3.92 * float(fit.standard_errors["mean"]), rel=1e-3
+    )
     assert f"{float(fit.params['variance']):.4g}" in str(fit).splitlines()[-1]
     drawn = plot.traces(fit).axes[2].lines[1].get_ydata()
     np.testing.assert_array_equal(drawn, fit.trace[1, :, 1])
@@ -54,6 +56,7 @@ def test_a_profile_gives_the_likelihood_ratio_interval():
         estimate.profile(KEY, fit, "varaince")
 
 
+@pytest.mark.long
 def test_the_adjusted_cutoff_keeps_its_coverage_under_noise():
     random, xs, covered = np.random.default_rng(0), np.linspace(-4, 4, 16), []
     for _ in range(100):

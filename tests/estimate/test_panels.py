@@ -44,7 +44,8 @@ def test_the_number_of_devices_changes_no_likelihood():
     np.testing.assert_allclose(json.loads(done.stdout), terms(), atol=0.01)
 
 
-@pytest.mark.parametrize("method", ["gradient", pytest.param("if2", marks=pytest.mark.long)])
+@pytest.mark.parametrize("method", ["gradient", "if2"])
+@pytest.mark.long
 def test_shared_and_own_parameters_are_the_exact_ones(method):
     fit = estimate.maximum_likelihood(
         KEY, LAYERS, START, PANEL, method=method, constraints=POSITIVE
