@@ -12,6 +12,7 @@ OPTIONS = $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") \
 .PHONY: help install rule-experiment controls-experiment meta-learning-experiment \
 	motor-experiment mismatch-experiment growth-experiment recipes-experiment \
 	recordings-experiment parts-experiment recomp-experiment omniglot-experiment comparison-experiment \
+	estimation-experiment benchmark-dhaka \
 	benchmark benchmark-gradients benchmark-fit benchmark-scale benchmark-device benchmark-reading \
 	notebooks docs wheel test test-quick test-all test-versions lint format
 
@@ -64,6 +65,13 @@ omniglot-experiment: $(READY) ## Reproduce its appendix, and classify Omniglot f
 
 comparison-experiment: $(READY) ## Set inference against recomp, on motor skills and on letters
 	$(BIN)/compsmc experiment comparison $(OPTIONS)
+
+estimation-experiment: $(READY) ## Check estimates, intervals and posteriors; then benchmark-dhaka
+	$(BIN)/compsmc experiment estimation $(OPTIONS)
+	$(if $(COMPSMC_DATA),$(MAKE) benchmark-dhaka $(if $(OUT),OUT="$(OUT)/dhaka"),@echo "Dhaka was skipped: it needs COMPSMC_DATA.")
+
+benchmark-dhaka: $(READY) ## Filter and fit the Dhaka cholera model beside pypomp
+	$(BIN)/compsmc experiment dhaka-benchmark $(OPTIONS)
 
 benchmark: $(READY) ## Time the filter beside particles, cuthbert, smcx and smcjax
 	$(BIN)/compsmc experiment speed-benchmark $(OPTIONS)

@@ -26,6 +26,7 @@ plugins:
 nav:
   - Start: index.md
   - filter.md
+  - estimation.md
   - modular.md
   - recordings.md
   - parts.md

@@ -67,7 +67,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("filter", "modular", "plot", "recomp"):
+    if name in ("estimate", "filter", "modular", "plot", "recomp"):
         return importlib.import_module(f"compsmc.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"compsmc.{_HOMES[name]}"), name)

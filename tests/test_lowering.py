@@ -20,6 +20,11 @@ import compsmc
 from compsmc import filter as smc
 from compsmc import modular, recomp
 from compsmc.data.episodes import gather
+from compsmc.estimate import ascent, gibbs, iterated, marginal
+from compsmc.estimate import likelihood as estimates
+from compsmc.estimate import sampling as draws
+from compsmc.estimate.chains import BLOCK, Target
+from compsmc.estimate.problem import pose
 from compsmc.experiments import comparison, models, motor
 from compsmc.experiments.baselines import adaptation, annealing, gru
 from compsmc.experiments.benchmarks.device import training_step
@@ -56,6 +61,7 @@ PLANE = smc.Model(
     step=lambda key, scale, x, u: x + scale * jax.random.normal(key, (2,)),
     log_obs=lambda scale, x, y, u: smc.gaussian_log_density(y, x, scale * jnp.eye(2)),
     log_step=lambda scale, before, x, u: smc.gaussian_log_density(x, before, scale**2),
+    log_init=lambda scale, x, u: smc.gaussian_log_density(x, 0.0, 1.0),
     sample_obs=lambda key, scale, x, u: x,
 )
 
@@ -69,6 +75,27 @@ def smoothing():
     found = smc.genealogy(out), smc.fixed_lag(out, 2), smc.backward_sample(KEY, PLANE, ONE, out, 2)
     state = smc.start(KEY, PLANE, ONE, YS[0], 8)[0]
     return [x.mean for x in found], smc.update(state, ONE, YS[0])[1].mean
+
+
+def predictions():
+    out = smc.run(KEY, PLANE, ONE, YS, 8, history=True, summary=smc.Quantiles([0.5]))
+    past = smc.predict(KEY, PLANE, ONE, out, num_draws=4)
+    return out.summary, past.residuals(KEY, YS), smc.forecast(KEY, PLANE, ONE, out, 2)
+
+
+def estimation():
+    problem, vectors = pose(PLANE, ONE, YS, None, "positive", None), np.zeros((2, 1), np.float32)
+    target, root, steps = Target(problem, jnp.negative), np.ones((1, 1)), np.zeros(BLOCK, bool)
+    proposal = marginal._Proposal(vectors[0], root, ONE, steps, steps)
+    climbers = ascent._Climbers(vectors, vectors, ascent._ADAM.init(vectors))
+    return lambda: (
+        estimates._terms(KEY, COUNT, problem, vectors, 4),
+        ascent._ascend(KEY, COUNT, problem, climbers, vectors[0], 4, "discounted"),
+        iterated._iterate(KEY, COUNT, problem, np.zeros((2, 4, 1)), vectors[0]),
+        marginal._advance(KEY, target, vectors, vectors[:, 0], proposal, 4),
+        gibbs._sweep(KEY, target, vectors, gibbs._first_paths(KEY, problem, vectors), root, 4),
+        draws._r_hat_and_size(*np.ones((2, 2, 8, 1))),
+    )
 
 
 def likelihood(config, **options):
@@ -199,6 +226,8 @@ PROGRAMS = {
     "filter, soft": plain(filtering, gradient="soft", resample="multinomial", checkpoint=True),
     "filter, transport": plain(filtering, gradient="optimal_transport"),
     "smoothers": plain(smoothing),
+    "predictions": plain(predictions),
+    "estimation": estimation,
     "likelihood, guided": plain(likelihood, CONFIG, method="guided"),
     "likelihood, relaxed": plain(likelihood, CONFIG, method="guided", temperature=1.0),
     "default recipe": functools.partial(rule_training, "default"),
