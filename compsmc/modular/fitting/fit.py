@@ -85,9 +85,9 @@ def _blank(
     if np.isnan(given.ys).all():
         raise ValueError("`ys` is empty of observations: every value is NaN.")
     size = given.ys.shape[1]
-    for name, texts in layout.symbols if layout else ():
+    for name, vocabulary in layout.symbols if layout else ():
         if names and name in names:
-            symbols[place := names.index(name)] = texts
+            symbols[place := names.index(name)] = vocabulary
             if not isinstance(asked(size)[place], Categorical):
                 raise ValueError(
                     f"Column {name!r} holds symbols, so it needs emission='categorical'."

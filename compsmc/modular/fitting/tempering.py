@@ -56,7 +56,7 @@ def for_search(rng: Rng, family: Chains, best: Solution, fixed: bool) -> None:
         and many_anchors(known, family.frames.first)
     ):
         # The model is wrong, so other frames would pull the modules from what the anchors mean.
-        family.unanchored = min(np.sum(known >= 0) / max(np.sum(known < 0), 1), 1 - 1e-6)
+        family.unanchored = min(int(np.sum(known >= 0)) / max(int(np.sum(known < 0)), 1), 1 - 1e-6)
         family.pseudo_frames = FIRST_PSEUDO_FRAMES
         # Anchors resemble each other more than they do the rest, so near-ties go to more tempering.
         found = {factor: finds(factor) for factor in (_LADDER[:7] if free else [family.tempering])}
