@@ -200,12 +200,13 @@ def draw(metrics: Record, data: Record) -> dict[str, Figure]:
         color=["tab:blue" if row["library"] == "compsmc" else "0.55" for row in rows],
     )
     left.bar_label(bars, fmt="%.2f", padding=2)
+    left.margins(x=0.12)
     left.set(xlabel=f"CPU seconds at {metrics['config']['num_particles']:,} particles")
     right.plot(np.transpose(data["traces"]), linewidth=0.7, color="tab:blue", alpha=0.4)
     for who, colour in (("compsmc", "tab:blue"), ("pypomp", "0.3")):
         best = max(row["log_likelihood"] for row in metrics["race"] if row["who"] == who)
         right.axhline(best, color=colour, linestyle="--", label=f"{who} ends at {best:.1f}")
-    limits = PUBLISHED_LOG_LIKELIHOOD - 150, PUBLISHED_LOG_LIKELIHOOD + 20
+    limits = PUBLISHED_LOG_LIKELIHOOD - 100, PUBLISHED_LOG_LIKELIHOOD + 20
     right.set(xlabel="our iterations: IF2, then gradient", ylabel="log-likelihood", ylim=limits)
     right.legend(loc="lower right")
     return {"dhaka": figure}

@@ -24,7 +24,8 @@ def drawn(ys=YS, **options):
     )
 
 
-@pytest.mark.parametrize("method", ["pmmh", pytest.param("gibbs", marks=pytest.mark.long)])
+@pytest.mark.parametrize("method", ["pmmh", "gibbs"])
+@pytest.mark.long
 def test_the_posterior_is_quadratures(method):
     grid = dict(
         zip(START, np.meshgrid(np.linspace(-1, 5, 200), np.linspace(0.02, 16, 400)), strict=True)
@@ -50,6 +51,7 @@ def test_the_posterior_is_quadratures(method):
     )
 
 
+@pytest.mark.long
 def test_chains_that_are_short_or_impossible_have_not_converged():
     options = {"method": estimate.MarginalMetropolis(256, 100), "max_thinning": 1, "num_draws": 20}
     assert "have not mixed in mean, variance" in drawn(**options).message
