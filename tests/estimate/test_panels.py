@@ -33,7 +33,10 @@ def test_each_series_has_its_own_length_and_parameters():
 
 @pytest.mark.long
 def test_the_number_of_devices_changes_no_likelihood():
-    code = "from tests.estimate.test_panels import *; import jax; assert jax.device_count() == 5"
+    code = (  # an installed package named `tests` would hide this folder
+        "import jax, tests; tests.__path__ = ['tests']; assert jax.device_count() == 5; "
+        "from tests.estimate.test_panels import terms"
+    )
     done = subprocess.run(
         [sys.executable, "-c", f"{code}; print(terms().tolist())"],
         env=os.environ | {"JAX_NUM_CPU_DEVICES": "5", "JAX_PLATFORMS": "cpu"},
