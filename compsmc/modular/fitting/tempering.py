@@ -35,10 +35,11 @@ def redundancy(scores: np.ndarray | None, segment_length: float) -> float:
     return float(time) if time > 1 + 3 * math.sqrt(4 * width / (3 * len(scores))) else 1.0
 
 
-def for_search(rng: Rng, family: Chains, best: Solution, fixed: bool) -> None:
+def for_search(rng: Rng, family: Chains, best: Solution, fixed: bool, number: int | None) -> None:
     """Sets the frames' redundancy, and tempers as far as that and the segments allow.
 
     More would merge modules, since the fewer there are, the fewer switches the path pays for.
+    A `fixed` tempering stays. `number` is that of the modules, if the user gave it.
     """
 
     def finds(factor: float) -> float:
@@ -50,11 +51,7 @@ def for_search(rng: Rng, family: Chains, best: Solution, fixed: bool) -> None:
     scores = family.regression.surprises(family.posed, family.run(best.posterior))
     family.redundancy = redundancy(scores, length)
     known, free = family.frames.known, not fixed and family.redundancy > 1
-    if (
-        family.redundancy > 1
-        and family.kept == len(best.merit)
-        and many_anchors(known, family.frames.first)
-    ):
+    if family.redundancy > 1 and family.kept == number and many_anchors(known, family.frames.first):
         # The model is wrong, so other frames would pull the modules from what the anchors mean.
         family.unanchored = min(int(np.sum(known >= 0)) / max(int(np.sum(known < 0)), 1), 1 - 1e-6)
         family.pseudo_frames = FIRST_PSEUDO_FRAMES

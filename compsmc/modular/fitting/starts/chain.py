@@ -89,7 +89,7 @@ def _search(rng: Rng, family: Chains, brief: Brief, restarts: int) -> Solution:
         rng, begin(rng, family, number or max(family.kept, _GUESSED_NUMBER // 2)), 4
     )
     best = family.refilled(rng, repair(rng, family, best), 4)
-    tempering.for_search(rng, family, best, brief.tempering is not None)
+    tempering.for_search(rng, family, best, brief.tempering is not None, number)
     best = family.reshrunk(best) if family.redundancy == 1 else family.run(best.posterior)
     if number is None:
         best = resize(rng, family, begin(rng, family, max(family.kept, 1)))
