@@ -85,7 +85,7 @@ def test_pytrees_and_inputs_line_up():
     out = smc.run(KEY, model, None, ys, 3, inputs={"push": np.array([1.0, 2.0, 4.0])})
     np.testing.assert_allclose(out.increments, [-3, -8, -38], rtol=1e-6)
     np.testing.assert_allclose(out.mean["sum"], [[1, 1], [3, 3], [7, 7]], rtol=1e-6)
-    assert out.mean["count"] is None
+    np.testing.assert_allclose(out.mean["count"], [1, 2, 3], rtol=1e-6)
 
 
 def test_a_users_resampler_is_called_as_the_threshold_says():
