@@ -41,6 +41,8 @@ FIT = [
     "label",
     "--steps",
     "60",
+    "--feedback",
+    "1",
     "--restarts",
     "1",
 ]

@@ -14,6 +14,7 @@ from compsmc.modular.model.embedding import embed
 from compsmc.modular.model.records import Chain
 
 pytestmark = pytest.mark.slow
+MIXED = ["categorical", "gaussian", "poisson"]
 QUICK = {"num_modules": 3, "num_steps": 12, "restarts": 1, "progress": False}
 
 
@@ -32,9 +33,12 @@ def true_model(data, emission):
     return compsmc.FittedModel(config, embed(0, config, chain))
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "mixed"])
+@pytest.mark.parametrize(
+    "kind",
+    ["student_t", "bernoulli", "mixed", *(pytest.param(x, marks=pytest.mark.long) for x in MIXED)],
+)
 def test_inference_is_exact_with_missing_cells_and_samples_follow_the_law(kind):
-    kinds = ["categorical", "gaussian", "poisson"] if kind == "mixed" else [kind]
+    kinds = MIXED if kind == "mixed" else [kind]
     parts = [simulate(np.random.default_rng(0), x, 500, stay=0.9) for x in kinds]
     joined = {
         name: np.concatenate([getattr(x, name) for x in parts], -1)
@@ -68,6 +72,7 @@ def test_inference_is_exact_with_missing_cells_and_samples_follow_the_law(kind):
 
 
 @pytest.mark.optimised
+@pytest.mark.long
 def test_a_glm_hmm_is_recovered():
     data = simulate(np.random.default_rng(0), "bernoulli", 3000)
     options = {"emission": "bernoulli", "gate": "markov", "module_cell": "linear"}
@@ -87,6 +92,7 @@ def test_choices_and_counts_under_the_default_are_pointed_out(values, better):
         compsmc.fit([np.tile(values, 9)[:, None]], **QUICK)
 
 
+@pytest.mark.long
 def test_symbols_beside_numbers_go_through_every_call(tmp_path):
     rng, phase = np.random.default_rng(0), np.arange(480) // 20 % 3
     letters = np.array(list("abcdef"), object)[2 * phase + rng.integers(2, size=480)]

@@ -115,6 +115,7 @@ def test_error_bars_cover_the_truth_over_long_gaps_and_after_a_glitch():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_two_past_outputs_are_carried_through_gaps_exactly():
     one, rng = np.array([[1.2, 0.1], [0, 0.9]]), np.random.default_rng(0)
     weights = np.tile(np.vstack([one, -0.5 * np.eye(2), [0.2, 0]]), (3, 1, 1))

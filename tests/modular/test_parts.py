@@ -52,6 +52,7 @@ def test_an_argument_changes_only_its_own_part():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_training_from_random_weights_learns():
     given = {"inputs": DATA.inputs, "lengths": DATA.lengths}
     options = {"num_modules": 2, "segment_length": 4, "start": "scratch", "progress": False}

@@ -33,7 +33,9 @@ def start(ys, known=None, **options):
 @pytest.mark.slow
 def test_a_plain_hmm_is_fitted_untempered_and_smoothed_as_by_forward_backward():
     ys = simulate(HMM, 2000)[0]
-    model = compsmc.fit([ys], num_modules=3, segment_length=11, reset=False, num_steps=300)
+    model = compsmc.fit(
+        [ys], num_modules=3, segment_length=11, reset=False, restarts=2, num_steps=300
+    )
     (result,) = compsmc.infer(model, [ys])
     found, exact = result.smoothed, forward_backward(log_densities(HMM, ys))[2]
     assert (model.tempering, model.choices["feedback"]) == (1, 0)
@@ -130,7 +132,14 @@ def test_inputs_drive_the_gate_and_the_modules():
     path = xs[np.maximum.accumulate(np.abs(xs[:, 0]) * np.arange(3000)).astype(int), 0] > 0
     ys = np.where(path, 2, -1)[:, None] * xs[:, 1:] + rng.normal(0, 0.2, (3000, 1))
     anchors = np.where(np.arange(2500) < 100, np.where(path[:2500], "on", "off"), "")
-    options = {"num_modules": 2, "segment_length": 25, "num_steps": 1800, "anchors": [anchors]}
+    options = {
+        "num_modules": 2,
+        "segment_length": 25,
+        "num_steps": 1800,
+        "feedback": 1,
+        "restarts": 2,
+        "anchors": [anchors],
+    }
     model = compsmc.fit([ys[:2500]], inputs=[xs[:2500]], **options)
     (drawn,) = compsmc.sample(model, inputs=[xs[2500:]])
     assert model.module_names == ("off", "on")

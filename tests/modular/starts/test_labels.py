@@ -102,6 +102,7 @@ def test_a_skill_that_ends_as_another_begins_stays_whole():
 
 @pytest.mark.slow
 @pytest.mark.optimised
+@pytest.mark.long
 def test_two_skills_that_differ_by_little_are_told_apart():
     rng, skills = np.random.default_rng(0), motor.standard_skills()
     twin = skills[np.isnan(skills[:, 3, 0])][:1].copy()
