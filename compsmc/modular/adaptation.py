@@ -12,6 +12,7 @@ from compsmc.data.episodes import Episodes, cut, padded
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import make_cues, prepared
 from compsmc.modular.model.likelihood import filtered
+from compsmc.modular.model.paths import run_freely
 from compsmc.modular.model.records import Params
 from compsmc.modular.scaling import Scaling
 
@@ -57,12 +58,15 @@ def inferred(config: Config, params: Params, episodes: Episodes, guess: Scaling)
         )
         return float(value) / cells, np.nan_to_num(gradient * free).ravel().astype(float) / cells
 
-    found = minimize(
-        misfit,
-        np.zeros(2 * len(free)),
-        jac=True,
-        method="L-BFGS-B",
-        options={"maxfun": _EVALUATIONS, "ftol": 1e-5},
+    # The group may spend most of its time in one module, and its mean is then that module's.
+    runs = (
+        run_freely(config, params, np.full(_WINDOW, k), inputs[0])
+        for k in range(config.num_modules)
     )
+    levels = [np.append(-np.nan_to_num(run.means).mean(axis=0) * free, 0.0 * free) for run in runs]
+    starts = np.zeros(2 * len(free)), *sorted(levels, key=lambda x: misfit(x)[0])[:2]
+    options = {"maxfun": _EVALUATIONS, "ftol": 1e-5}
+    tries = [minimize(misfit, x, jac=True, method="L-BFGS-B", options=options) for x in starts]
+    found = min(tries, key=lambda x: np.nan_to_num(x.fun, nan=np.inf))
     shift, stretch = np.nan_to_num(found.x).reshape(2, -1)
     return Scaling(guess.offset + shift * guess.scale, guess.scale * np.exp(stretch))
