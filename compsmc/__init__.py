@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from compsmc.data.readers.reading import read
     from compsmc.data.recordings import Recordings
+    from compsmc.modular.analysis.comparison import Comparison, compare
+    from compsmc.modular.analysis.grammar import Grammar, grammar
+    from compsmc.modular.analysis.selection import Selection, select
     from compsmc.modular.fitted import FittedModel
     from compsmc.modular.fitting.fit import fit
     from compsmc.modular.fitting.grow import grow
@@ -24,15 +27,20 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Comparison",
     "FittedModel",
+    "Grammar",
     "Inference",
     "Recordings",
     "Sample",
     "Score",
+    "Selection",
     "Stream",
     "TrainingDiverged",
     "calibrate",
+    "compare",
     "fit",
+    "grammar",
     "grow",
     "infer",
     "load",
@@ -41,19 +49,25 @@ __all__ = [
     "sample",
     "save",
     "score",
+    "select",
     "stream",
 ]
 
 _HOMES = {
+    "Comparison": "modular.analysis.comparison",
     "FittedModel": "modular.fitted",
+    "Grammar": "modular.analysis.grammar",
     "Inference": "modular.posterior.inference",
     "Recordings": "data.recordings",
     "Sample": "modular.posterior.sampling",
     "Score": "modular.posterior.scoring",
+    "Selection": "modular.analysis.selection",
     "Stream": "modular.posterior.streaming",
     "TrainingDiverged": "training.loop",
     "calibrate": "modular.posterior.calibration",
+    "compare": "modular.analysis.comparison",
     "fit": "modular.fitting.fit",
+    "grammar": "modular.analysis.grammar",
     "grow": "modular.fitting.grow",
     "infer": "modular.posterior.inference",
     "load": "storage",
@@ -62,6 +76,7 @@ _HOMES = {
     "sample": "modular.posterior.sampling",
     "save": "storage",
     "score": "modular.posterior.scoring",
+    "select": "modular.analysis.selection",
     "stream": "modular.posterior.streaming",
 }
 

@@ -75,7 +75,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         else:
             with warnings.catch_warnings():
                 warnings.showwarning = _show_warning
-                commands = importlib.import_module("compsmc.cli.recordings")
+                home = "analysis" if arguments.command in ("compare", "select") else "recordings"
+                commands = importlib.import_module(f"compsmc.cli.{home}")
                 getattr(commands, arguments.command)(arguments)
     except KeyboardInterrupt:
         print("\nInterrupted. The same command goes on from any checkpoint.", file=sys.stderr)

@@ -16,6 +16,7 @@ EXPERIMENTS = {
     "recipes": "recipes",
     "recordings": "recordings",
     "parts": "parts",
+    "grammar": "grammar",
     "recomp": "recomp",
     "omniglot": "omniglot",
     "comparison": "comparison",
@@ -49,6 +50,10 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _counts(text: str) -> list[int]:
+    return [_count(part.strip()) for part in text.split(",")]
+
+
 def _modules(text: str) -> int | None:
     if text.lower() != "auto" and not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is neither a whole number nor 'auto'")
@@ -80,18 +85,18 @@ def _model_command(commands: Any, name: str, summary: str, example: str) -> Any:
     """Adds what all commands on models share."""
     command = _command(commands, name, summary, example)
     add = command.add_argument
-    if name != "fit":
+    if name not in ("fit", "select"):
         add("model", type=Path, metavar="MODEL", help="a file from `compsmc fit`")
     if name != "sample":
         kinds = "CSV, xlsx, Parquet, npy, npz or mat; or from DeepLabCut, SLEAP, Anipose or NWB"
         add("files", type=Path, nargs="+", metavar="FILE", help=kinds)
-    later = "" if name == "fit" else "; a model from `compsmc fit` knows its own"
+    later = "" if name in ("fit", "select") else "; a model from `compsmc fit` knows its own"
     add("--ignore", **_COLUMNS, help=f"columns or body points to leave out{later}")
     add("--inputs", **_COLUMNS, help=f"columns that drive the gate and the modules{later}")
     found = "(default: found in the file, or as the model was fitted)"
     add("--time", metavar="COL", help=f"the clock, or 'none' {found}")
     if name != "sample":  # where it is short for --episodes
-        told = f"columns that tell episodes apart, 'none', or 'each' for arrays {found}"
+        told = f"columns that tell episodes apart, 'none', or 'each' for arrays or lines {found}"
         add("--episode", type=_names, metavar="COL,...", help=told)
     add("--rate", type=float, metavar="HZ", help=f"frames a second {found}")
     add(
@@ -105,13 +110,8 @@ def _model_command(commands: Any, name: str, summary: str, example: str) -> Any:
     return command
 
 
-def _add_fit(commands: Any) -> None:
-    example = "day1.csv day2.csv --modules 8 --segment-length 30 --out mouse.safetensors"
-    add = _model_command(commands, "fit", "find the modules in recordings", example).add_argument
-    add("--modules", type=_modules, required=True, metavar="N", help="how many, or 'auto'")
-    add("--segment-length", type=float, required=True, metavar="L", help="roughly, in frames")
-    add("--out", type=Path, required=True, metavar="MODEL", help="the model file to write")
-    add("--anchors", metavar="COL", help="a column that names the module on some frames")
+def _add_parts(add: Any) -> None:
+    """Adds the options that `fit` and `select` share."""
     add("--centre", "--center", metavar="POINT", help="a body point for the origin, or 'mean'")
     add("--heading", type=_names, metavar="BACK,FRONT", help="turn these points to lie along x")
     chosen = "(default: chosen from the data)"
@@ -123,17 +123,76 @@ def _add_fit(commands: Any) -> None:
         metavar="[COL=]KIND,...",
         help=f"of all or some columns: {kinds}",
     )
-    add("--gate", help="rnn (the default) or markov")
+    add("--gate", help=f"markov, segment, attention or rnn {chosen}")
     add("--cell", dest="module_cell", choices=["linear"], help="in place of recurrent modules")
     add("--feedback", type=int, metavar="N", help=f"past frames that modules see {chosen}")
-    add("--start", dest="start_from", choices=["ar_hmm", "labels", "scratch"], help=chosen)
+    add(
+        "--start", dest="start_from", choices=["ar_hmm", "labels", "motifs", "scratch"], help=chosen
+    )
     add("--noise", choices=["module_full", "module_diagonal", "diagonal"], help=chosen)
     add("--tempering", type=float, help=f"from 0 to 1; lower gives longer segments {chosen}")
     add("--restarts", type=_count, help=f"searches for the modules {chosen}")
     add("--reset", action=argparse.BooleanOptionalAction, help=f"modules start afresh {chosen}")
     add("--transitions", choices=["learned", "durations"], help=chosen)
     add("--steps", type=_count, default=3000, help="the budget of optimiser steps (default: 3000)")
+
+
+def _add_fit(commands: Any) -> None:
+    example = "day1.csv day2.csv --modules 8 --segment-length 30 --out mouse.safetensors"
+    add = _model_command(commands, "fit", "find the modules in recordings", example).add_argument
+    unless = "; needed unless there are --labels"
+    add(
+        "--modules",
+        type=_modules,
+        default=argparse.SUPPRESS,
+        metavar="N",
+        help=f"how many, or 'auto'{unless}",
+    )
+    add(
+        "--segment-length",
+        type=float,
+        default=argparse.SUPPRESS,
+        metavar="L",
+        help=f"roughly, in frames{unless}",
+    )
+    add("--out", type=Path, required=True, metavar="MODEL", help="the model file to write")
+    named = "a column that names the module on some frames, or on whole episodes"
+    add("--anchors", "--labels", metavar="COL", help=named)
+    _add_parts(add)
     add("--checkpoints", type=Path, metavar="DIR", help="from which an interrupted fit goes on")
+
+
+def _add_analyses(commands: Any) -> None:
+    example = "bird.safetensors songs.csv --by condition --out differences.csv"
+    add = _model_command(
+        commands, "compare", "test whether conditions differ", example
+    ).add_argument
+    add("--by", metavar="COL", help="each episode's condition (default: its file)")
+    add("--animals", metavar="COL", help="each episode's animal; several are resampled whole")
+    add("--permutations", type=_count, default=999, metavar="N", help="how many (default: 999)")
+    add("--out", type=Path, metavar="CSV", help="also write all the figures here")
+
+    example = "day1.csv day2.csv --modules 4,8,12 --segment-length 30 --out sizes.csv"
+    add = _model_command(
+        commands, "select", "find how many modules the data support", example
+    ).add_argument
+    add("--modules", type=_counts, required=True, metavar="N,...", help="the numbers to try")
+    add("--segment-length", type=float, required=True, metavar="L", help="roughly, in frames")
+    add(
+        "--folds",
+        type=_count,
+        default=3,
+        metavar="N",
+        help="of --groups, or else of episodes (default: 3)",
+    )
+    add(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="SIZES.csv",
+        help="the table; also SIZES.modules.csv and SIZES.png",
+    )
+    _add_parts(add)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -177,6 +236,8 @@ def parser() -> argparse.ArgumentParser:
     add("--out", type=Path, required=True, metavar="HTML", help="the page to write")
     add("--labels", metavar="COL", help="a column of true labels, for a confusion matrix")
     add("--tables", type=Path, metavar="DIR", help="also write the page's tables here, as CSV")
+
+    _add_analyses(commands)
 
     summary = "reproduce a result, or run a benchmark"
     add = _command(commands, "experiment", summary, "rule --seeds 0,1,2").add_argument

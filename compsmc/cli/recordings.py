@@ -1,8 +1,6 @@
 """The commands `fit`, `infer`, `score`, `sample` and `report`: files in, the library, files out."""
 
 import dataclasses
-import os
-import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,10 +9,10 @@ from typing import Any
 import numpy as np
 
 import compsmc
+from compsmc.cli.files import check_outputs, load_model, read_files, say, to_fit
 from compsmc.data.recordings import Layout, Recordings
 from compsmc.data.writing import write_table
 from compsmc.modular.fitted import FittedModel
-from compsmc.modular.fitting.parts import symbol_columns
 from compsmc.modular.posterior.inference import Inference
 from compsmc.modular.posterior.sampling import check_steps
 from compsmc.training.files import atomically, write_json
@@ -31,39 +29,6 @@ _SEGMENT_FORMATS = {
 }
 
 
-def _load(path: Path) -> FittedModel:
-    if not isinstance(model := compsmc.load(path), FittedModel):
-        raise ValueError(f"{path} holds a recomp model, and this command takes a modular one.")
-    return model
-
-
-def _say(arguments: Namespace, text: str) -> None:
-    if not arguments.quiet:
-        print(text, file=sys.stderr)
-
-
-def _check_outputs(arguments: Namespace, *outputs: Path | None) -> None:
-    """Refuses, before the work, to write over an input or where nothing can be written."""
-    lists = (getattr(arguments, name, None) or () for name in ("files", "start", "drive"))
-    taken = {path.resolve() for paths in lists for path in paths}
-    taken |= {arguments.model.resolve()} if "model" in arguments else set()
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise ValueError(f"{path} is already one of this command's files. Choose another name.")
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise OSError(f"{path} cannot be written: give a file's name, in a writable folder.")
-        taken.add(path.resolve())
-
-
-def _read(arguments: Namespace, files: list[Path], **options: object) -> Recordings:
-    options = {"ignore": arguments.ignore, "inputs": arguments.inputs} | options
-    options |= {
-        x: getattr(arguments, x, None) for x in ("min_confidence", "time", "episode", "rate")
-    }
-    return compsmc.read(files, progress=not arguments.quiet, **options)  # type: ignore[arg-type]
-
-
 def _write(
     arguments: Namespace,
     path: Path,
@@ -73,7 +38,7 @@ def _write(
     header, patterns = zip(*formats, strict=True)
     with atomically(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         write_table(file, header, patterns, episodes)
-    _say(arguments, f"Wrote {path}")
+    say(arguments, f"Wrote {path}")
 
 
 def _columns(model: FittedModel) -> Sequence[str]:
@@ -98,24 +63,16 @@ def _spelled(model: FittedModel, ys: np.ndarray) -> list[np.ndarray]:
 
 def fit(arguments: Namespace) -> None:
     """Writes a model file."""
-    _check_outputs(arguments, arguments.out)
-    pose = {"centre": arguments.centre, "heading": arguments.heading}
-    kinds = {"symbols": symbol_columns(arguments.emission), "groups": arguments.groups}
-    data = _read(arguments, arguments.files, labels=arguments.anchors, **pose, **kinds)
-    passed = ("segment_length", "noise", "tempering", "restarts", "reset", "transitions", "seed")
-    chosen = ("emission", "gate", "module_cell", "feedback")
+    check_outputs(arguments, arguments.out)
+    data, options = to_fit(arguments, arguments.anchors)
+    if not arguments.anchors and not {"modules", "segment_length"} <= vars(arguments).keys():
+        raise ValueError("Give --modules and --segment-length, or a column of --labels.")
+    number, folder = getattr(arguments, "modules", None), arguments.checkpoints
     model = compsmc.fit(
-        data,
-        num_modules=arguments.modules,
-        anchors=data.labels,
-        num_steps=arguments.steps,
-        checkpoint_dir=arguments.checkpoints,
-        progress=not arguments.quiet,
-        **{name: getattr(arguments, name) for name in passed + chosen},
-        start=arguments.start_from,
+        data, num_modules=number, anchors=data.labels, checkpoint_dir=folder, **options
     )
     compsmc.save(model, arguments.out)
-    _say(arguments, f"Wrote {arguments.out}")
+    say(arguments, f"Wrote {arguments.out}")
 
 
 def _segment_columns(model: FittedModel, times: np.ndarray, result: Inference) -> list[np.ndarray]:
@@ -132,9 +89,9 @@ def infer(arguments: Namespace) -> None:
     out = arguments.out
     segments = arguments.segments or out.parent / f"{out.stem}.segments.csv"
     filled = arguments.filled or out.parent / f"{out.stem}.filled.csv"
-    _check_outputs(arguments, out, segments, filled)
-    model = _load(arguments.model)
-    data = _read(arguments, arguments.files, layout=model.layout)
+    check_outputs(arguments, out, segments, filled)
+    model = load_model(arguments.model)
+    data = read_files(arguments, arguments.files, layout=model.layout)
     results = compsmc.infer(
         model,
         data,
@@ -153,14 +110,14 @@ def infer(arguments: Namespace) -> None:
         both = _formats(model) + [(f"{name}.sd", "%.9g") for name in _columns(model)]
         values = ((name, [t, *_spelled(model, r.filled), *r.filled_sd.T]) for name, t, r in rows)
         _write(arguments, filled, [("t", "%r"), *both], values)
-    _say(arguments, f"The labels were found with tempering {results[0].tempering:g}.")
+    say(arguments, f"The labels were found with tempering {results[0].tempering:g}.")
 
 
 def score(arguments: Namespace) -> None:
     """Prints the figures."""
-    _check_outputs(arguments, arguments.out)
-    model = _load(arguments.model)
-    data = _read(arguments, arguments.files, layout=model.layout, labels=arguments.labels)
+    check_outputs(arguments, arguments.out)
+    model = load_model(arguments.model)
+    data = read_files(arguments, arguments.files, layout=model.layout, labels=arguments.labels)
     found = compsmc.score(model, data, seed=arguments.seed, progress=not arguments.quiet)
     print(f"log-likelihood a frame, over {found.frames:,} frames (higher is better)")
     print(f"  model   {found.log_likelihood:10.4f}  (Monte Carlo error {found.standard_error:.2g})")
@@ -187,7 +144,7 @@ def _drives(arguments: Namespace, model: FittedModel) -> list[np.ndarray] | None
         raise ValueError("This model has no column names. Name its inputs with --inputs.")
     kept = ("time", "episode", "rate", "groups") if model.layout else ()
     layout = Layout(columns=names, inputs=names, **{x: getattr(model.layout, x) for x in kept})
-    data = _read(arguments, arguments.drive, layout=layout, inputs=())
+    data = read_files(arguments, arguments.drive, layout=layout, inputs=())
     if arguments.frames and min(map(len, data.ys)) < arguments.frames:
         raise ValueError(f"An episode of --drive has fewer than {arguments.frames} frames.")
     return [x[: arguments.frames] for x in data.ys]
@@ -202,17 +159,17 @@ def _repeated(start: Recordings, sources: np.ndarray) -> Recordings:
 
 def sample(arguments: Namespace) -> None:
     """Writes new episodes, or forecasts."""
-    _check_outputs(arguments, arguments.out)
-    model = _load(arguments.model)
+    check_outputs(arguments, arguments.out)
+    model = load_model(arguments.model)
     drives, each = _drives(arguments, model), arguments.episodes
     frames = arguments.frames or _FRAMES_DRAWN
-    start = _read(arguments, arguments.start, layout=model.layout) if arguments.start else None
+    start = read_files(arguments, arguments.start, layout=model.layout) if arguments.start else None
     count = len(start.ys) if start else len(drives) if drives else 1
     if drives and len(drives) != count:
         raise ValueError(f"--start has {count} episodes, but --drive has {len(drives)}.")
     check_steps(model, each * (sum(map(len, drives)) if drives else count * frames))
     sources = np.repeat(np.arange(count), each)
-    _say(arguments, f"Drawing {len(sources):,} episodes")
+    say(arguments, f"Drawing {len(sources):,} episodes")
     drawn = compsmc.sample(
         model,
         inputs=drives and [drives[i] for i in sources],
@@ -241,9 +198,9 @@ def report(arguments: Namespace) -> None:
     from compsmc.plot.reporting import TABLES  # matplotlib is slow to import
 
     tables = [arguments.tables / f"{name}.csv" for name in TABLES if arguments.tables]
-    _check_outputs(arguments, arguments.out, *tables)
-    model = _load(arguments.model)
-    data = _read(arguments, arguments.files, layout=model.layout, labels=arguments.labels)
+    check_outputs(arguments, arguments.out, *tables)
+    model = load_model(arguments.model)
+    data = read_files(arguments, arguments.files, layout=model.layout, labels=arguments.labels)
     options = {"tables": arguments.tables, "seed": arguments.seed, "progress": not arguments.quiet}
     compsmc.report(model, data, arguments.out, **options)
-    _say(arguments, f"Wrote {arguments.out}")
+    say(arguments, f"Wrote {arguments.out}")

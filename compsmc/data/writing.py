@@ -5,7 +5,7 @@ import functools
 import io
 import re
 from collections.abc import Iterable, Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -32,6 +32,11 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
         [_cell(x) if isinstance(x, str) else str(x) * bool(x == x) for x in row] for row in rows
     )
     return "".join(",".join(row) + "\n" for row in cells)
+
+
+def frame_rows(frame: Any) -> list[Sequence[object]]:
+    """Returns a DataFrame's headings and rows, for `csv_text`."""
+    return [list(frame), *frame.itertuples(index=False)]
 
 
 def write_table(

@@ -11,6 +11,7 @@ import charset_normalizer
 import numpy as np
 import pandas as pd
 
+from compsmc.data.readers.bouts import holds_bouts, read_bouts
 from compsmc.data.readers.cells import MISSING
 from compsmc.data.readers.headers import Header, find_header, split
 from compsmc.data.readers.roles import asked_for, holds_text
@@ -129,6 +130,9 @@ def _table(source: str, file: TextIO, request: Request) -> Table:
         return file
 
     head = (sample := file.read(_BLOCK)).split("\n", _SAMPLE_LINES)
+    if holds_bouts(source, head[:_SAMPLE_LINES], request):
+        file.seek(0)
+        return read_bouts(source, file, request)
     if len(sample) == _BLOCK and len(head := head[:-1]) < 5:
         raise ValueError(f"{source} has lines that are too long. Frames go down the rows.")
     header = find_header(source, [f"{x}\n" for x in head[:_SAMPLE_LINES]], asked_for(request))

@@ -25,7 +25,7 @@ from compsmc.modular.fitted import FittedModel, Taken, check_values, scaled
 from compsmc.modular.fitting import handover, parts, pieces, stages
 from compsmc.modular.fitting.parts import Options, name_of, part
 from compsmc.modular.fitting.resuming import Beginning, remembered
-from compsmc.modular.fitting.segments import paced
+from compsmc.modular.fitting.segments import labelled_length, paced, with_segments
 from compsmc.modular.fitting.starts import STARTS, Start
 from compsmc.modular.fitting.starts.base import Brief
 from compsmc.modular.model.cells import CELLS, Linear
@@ -69,10 +69,10 @@ def _told(model: FittedModel, progress: bool) -> FittedModel:
     return model
 
 
-def _blank(
+def blank_model(
     ys: Any, inputs: Any, lengths: Any, groups: Any, emission: Any
-) -> tuple[FittedModel, Taken]:
-    """Returns a model that has only its emissions, its scalings and its layout, and its data."""
+) -> tuple[FittedModel, Taken, list[str] | None]:
+    """Returns a model with only its emissions, scalings and layout; its data; and their groups."""
     column, texts = groups if isinstance(groups, str) else None, parts.symbol_columns(emission)
     if lengths is None and (framed := as_recordings(ys, inputs, symbols=texts, groups=column)):
         ys, inputs, groups = framed, None, None if column else groups
@@ -105,7 +105,7 @@ def _blank(
         groups = scaling.group_names(groups, len(given.lengths))
         usual = scaling.within_groups(given, groups, standardised)
     model = FittedModel(config, {}, usual, scaling.of_inputs(given.inputs), layout=layout)
-    return model, scaled(model, given, groups)
+    return model, scaled(model, given, groups), groups
 
 
 def _search(rng: np.random.Generator, brief: Brief, options: Options) -> Beginning:
@@ -207,6 +207,7 @@ def fit(
         feedback = whole_number(
             "feedback", +feedback if isinstance(feedback, bool) else feedback, 0, MAX_FEEDBACK
         )
+    free = gate is None and transitions is None
     gate = part("gate", gate, Gate, {"rnn": lambda: None} | GATES)
     if gate and transitions:
         raise ValueError("`transitions` goes only with gate='rnn'.")
@@ -215,9 +216,14 @@ def fit(
         *(method, seed, num_steps, feedback, gate),
         part("module_cell", module_cell, nn.RNNCellBase, {"linear": Linear}),
         part("start", start, Start, STARTS),
+        (GATES["segment"](), GATES["attention"]()) if free else (gate,) if gate else (),
     )
-    blank, (given, episodes, _, known_groups) = _blank(ys, inputs, lengths, groups, emission)
+    blank, (given, episodes, _, known_groups), _ = blank_model(
+        ys, inputs, lengths, groups, emission
+    )
     known, module_names = anchor_rows(anchors, episodes.lengths, num_modules or MAX_MODULES)
+    if num_modules is None and known.min() >= 0:
+        options = options._replace(num_modules=(num_modules := int(known.max()) + 1))
     warn_of_idle_columns(given.ys, names := blank.layout and blank.layout.columns)
     if emission is None:
         parts.suggest_emission(given.ys, names)
@@ -227,18 +233,19 @@ def fit(
         "fit" if progress else None,
         blank.config.emission,
     )
-    cut = pieces.split(rng, episodes, options.segment_length, known)
+    length = labelled_length(known, episodes) or options.segment_length
+    cut = pieces.split(rng, episodes, length, known)
     brief = Brief(
         *(episodes, known, pieces.as_steps(cut.training, known), law, num_modules),
         *(
-            options.segment_length,
+            length,
             feedback,
             reset,
             {"module_full": True, "module_diagonal": False}.get(noise or ""),
         ),
         *(tempering, restarts, seed, label and f"{label} (start)"),
     )
-    settings = options._asdict() | {"emission": None if law == Gaussian() else law}
+    settings = options._asdict() | {"emission": None if law == Gaussian() else law, "gates": None}
     own = *blank.config.emissions, options.gate, options.module_cell
     search = functools.partial(_search, rng, brief, options)
     model, found = remembered(search, checkpoint_dir, settings, (episodes, known), own)
@@ -251,6 +258,9 @@ def fit(
         groups=known_groups,
     )
     run = stages.Run(episodes, known, cut, seed, num_steps, checkpoint_dir, label, method)
-    model = stages.learn(Beginning(model, found), run)
+    rivals = tuple(x for x in options.gates if x != model.config.gate)
+    model = stages.learn(Beginning(model, found), run._replace(gates=rivals))
+    if (known := found.get("known", known)).min() >= 0:
+        return _told(with_segments(model, known, episodes), progress)
     fixed = tempering is not None or not model.config.module_noise
-    return _told(paced(model, episodes, options.segment_length, fixed, seed), progress)
+    return _told(paced(model, episodes, brief.segment_length, fixed, seed), progress)

@@ -8,7 +8,7 @@ import numpy as np
 
 from compsmc.data.episodes import cut
 from compsmc.modular.em.chains import Chains
-from compsmc.modular.em.frames import Frames
+from compsmc.modular.em.frames import Frames, count_segments
 from compsmc.modular.em.search import Rng
 from compsmc.modular.fitted import FittedModel
 from compsmc.modular.fitting import refining
@@ -77,12 +77,16 @@ def beginning(
     family, best, rows = found.chain
     pieces = cut(brief.episodes, window := int(np.clip(3 * brief.segment_length, *_WINDOW)))
     order = rng.permutation(len(pieces.lengths)).astype(np.int32)
+    per_frame = count_segments(family.path(best), family.frames.first) / len(best.posterior)
     arrays: dict[str, Any] = {
         "window": np.int32(window),
         "order": order,
         "features": np.float32(family.posed.features),
         "tempering": np.float32(family.tempering),
+        "segments": np.int32(per_frame * len(brief.known)),
     }
+    if found.known is not None:
+        arrays["known"] = found.known
     objective = refining.objective(model.config, pieces, num_steps)
     if objective.num_steps * objective.batch_size > _SAFE_PASSES * len(order):
         shown = np.ones(len(best.posterior), bool)

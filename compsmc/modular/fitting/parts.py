@@ -7,25 +7,27 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import numpy as np
 
-from compsmc.data.episodes import Episodes
 from compsmc.data.recordings import places
 from compsmc.data.symbols import Symbols
 from compsmc.modular.em.search import MOST_MODULES
+from compsmc.modular.fitting.segments import labelled_length
 from compsmc.modular.fitting.starts import STARTS, Start
 from compsmc.modular.fitting.starts.base import Brief, Found
 from compsmc.modular.fitting.starts.chain import MOST_COVARIANCES
 from compsmc.modular.fitting.starts.labels import templates_fit_better
+from compsmc.modular.fitting.starts.motifs import spells_motifs
 from compsmc.modular.fitting.successors import successors_matter
 from compsmc.modular.model.cells import Elman
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.emissions import EMISSIONS, Emission
 from compsmc.modular.model.emissions.categorical import Categorical
 from compsmc.modular.model.emissions.gaussian import Gaussian
-from compsmc.modular.model.gates import Gate
+from compsmc.modular.model.gates import Gate, Markov
 
 MOST_COLUMNS = 128
 MEMORY_UNITS = 16
-_LONG_EPISODE = 64
+_SHARED_UNITS = 48
+_LONG_EPISODE, _LONG_IF_LABELLED = 64, 24
 _FEWEST_TO_COMPARE = 1000
 _LARGEST_COUNT = 256
 
@@ -47,6 +49,7 @@ class Options(NamedTuple):
     gate: Gate | None
     module_cell: nn.RNNCellBase | None
     start: Start | None
+    gates: tuple[Gate, ...] = ()
 
 
 def part(argument: str, value: Any, kind: type, table: Mapping[str, Any]) -> Any:
@@ -123,9 +126,18 @@ def suggest_emission(ys: np.ndarray, names: tuple[str, ...] | None) -> None:
             return
 
 
-def _like_recordings(episodes: Episodes) -> bool:
+def _like_recordings(brief: Brief) -> bool:
     """Whether most steps lie in long episodes. How many episodes there are plays no part."""
-    return 2 * episodes.lengths[episodes.lengths > _LONG_EPISODE].sum() > episodes.lengths.sum()
+    lengths, labelled = brief.episodes.lengths, labelled_length(brief.known, brief.episodes)
+    return (
+        2 * lengths[lengths > (_LONG_IF_LABELLED if labelled else _LONG_EPISODE)].sum()
+        > lengths.sum()
+    )
+
+
+def _discrete(brief: Brief) -> bool:
+    each = (brief.emission,) if isinstance(brief.emission, Emission) else brief.emission
+    return not any(emission.standardised for emission in each)
 
 
 def choose(rng: np.random.Generator, brief: Brief, options: Options) -> tuple[Brief, Start, bool]:
@@ -135,13 +147,14 @@ def choose(rng: np.random.Generator, brief: Brief, options: Options) -> tuple[Br
         raise ValueError(
             "`noise` goes only with one Gaussian or Student-t emission for all columns."
         )
-    recordings = not real or (size <= MOST_COLUMNS and _like_recordings(brief.episodes))
+    recordings = not real or (size <= MOST_COLUMNS and _like_recordings(brief))
     # The regressions of this contest need many frames, and take a missing cell for a zero.
     fair = count >= _FEWEST_TO_COMPARE and np.isnan(brief.episodes.ys).mean() < 0.01
     if recordings and real and fair and brief.known.max() < 0 and templates_fit_better(rng, brief):
         brief = brief._replace(reset=True)
     recordings = not real or (recordings and not brief.reset)
-    start = options.start or STARTS["ar_hmm" if recordings else "labels"]()
+    usual = "motifs" if brief.known.max() < 0 and spells_motifs(brief) else "ar_hmm"
+    start = options.start or STARTS[usual if recordings else "labels"]()
     own = recordings if options.noise is None else options.noise != "diagonal"
     if (
         real
@@ -169,10 +182,16 @@ def architecture(brief: Brief, options: Options, found: Found, own: bool) -> Con
     if transitions is None and options.gate is None and found.labelled and not own:
         transitions = None if successors_matter(found.labelled, number) else "durations"
     fields: dict[str, Any]
+    cell: nn.RNNCellBase
     if own:
         full = getattr(found.chain.family.regression, "full", False) if found.chain else brief.full
         cell = Elman(16 * min(-(-size // 16), 3), "hard_tanh", init_scale=0.3)
         fields = {"noise": "module_full" if full else "module_diagonal"}
+        if found.chain and options.gates:
+            fields["gate"] = Markov()
+        sees = found.feedback or brief.episodes.inputs.size
+        if found.chain and sees and _discrete(brief) and not (found.reset or options.module_cell):
+            cell, fields["own_cells"] = nn.GRUCell(_SHARED_UNITS), False
     else:
         units, activation = (32, "tanh") if found.reset else (48, "half_tanh")
         cell = Elman(max(units, 4 * size), activation, init_scale=0.3)
@@ -188,6 +207,5 @@ def architecture(brief: Brief, options: Options, found: Found, own: bool) -> Con
         own_readouts=own or found.reset,
         transitions=transitions or "learned",
         emission=brief.emission,
-        gate=options.gate,
-        **fields,
+        **{"gate": options.gate} | fields,
     )

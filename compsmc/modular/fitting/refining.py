@@ -103,7 +103,9 @@ def changed(config: Config, origin: Origin, change: Params) -> Params:
     params, outputs = origin.params, outputs_of(config)
     whitening, units = outputs.units(params)
     total = jax.tree.map(
-        lambda own, shared: (own + shared) * origin.free.reshape(-1, *[1] * shared.ndim),
+        lambda own, shared: (
+            (own + shared) * origin.free[: len(own)].reshape(-1, *[1] * shared.ndim)
+        ),
         change["own"],
         change["shared"],
     )

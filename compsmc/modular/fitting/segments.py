@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 
 from compsmc.data.episodes import Episodes
-from compsmc.modular.em.frames import sample_frames, segment_numbers
+from compsmc.modular.em.frames import count_segments, many_anchors, sample_frames, segment_numbers
 from compsmc.modular.fitted import FittedModel
 from compsmc.modular.fitting import tempering
 from compsmc.modular.posterior.decoders.merging import Merging
@@ -35,6 +35,22 @@ def _warn(path: np.ndarray, numbers: np.ndarray, wanted: float, longest: float) 
         RuntimeWarning,
         stacklevel=4,
     )
+
+
+def labelled_length(known: np.ndarray, episodes: Episodes) -> float | None:
+    """Returns the mean segment of the episodes that are `known` [rows] whole, if there are many."""
+    whole = np.repeat(np.minimum.reduceat(known, episodes.starts) >= 0, episodes.lengths)
+    first = np.isin(np.arange(len(known)), episodes.starts)[whole]
+    if not whole.any() or not many_anchors(known[whole], first):
+        return None
+    return float(whole.sum() / count_segments(known[whole], first))
+
+
+def with_segments(model: FittedModel, path: np.ndarray, episodes: Episodes) -> FittedModel:
+    """Returns `model` with the mean segment of `path` [rows] among its `choices`."""
+    count = count_segments(path, np.isin(np.arange(len(path)), episodes.starts))
+    found = {"mean_segment_found": round(len(path) / count, 1)}
+    return dataclasses.replace(model, choices=model.choices | found)
 
 
 def paced(
@@ -65,5 +81,4 @@ def paced(
         factor = tempering.for_labels(path_at, first, segment_length, factor)
     numbers = segment_numbers(path_at(factor), first)
     _warn(path_at(factor), numbers, segment_length, episodes.lengths.mean())
-    found = {"mean_segment_found": round(len(first) / (int(numbers[-1]) + 1), 1)}
-    return dataclasses.replace(model, tempering=factor, choices=model.choices | found)
+    return with_segments(dataclasses.replace(model, tempering=factor), path_at(factor), episodes)

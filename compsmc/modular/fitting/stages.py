@@ -15,10 +15,12 @@ from jax import Array
 from compsmc.data.episodes import Episodes, cut, with_spare_rows
 from compsmc.modular.em.steps import Steps
 from compsmc.modular.fitted import FittedModel
-from compsmc.modular.fitting import refining
+from compsmc.modular.fitting import contest, refining
+from compsmc.modular.fitting.memory import remembering
 from compsmc.modular.fitting.pieces import Pieces, as_episodes
 from compsmc.modular.fitting.recipes import Imitation, MarginalLikelihood, Recipe
 from compsmc.modular.fitting.resuming import Beginning
+from compsmc.modular.model.gates import Gate, Markov
 from compsmc.modular.model.records import Params, PyTree
 from compsmc.modular.posterior.calibration import LONGEST_PIECE, with_reference
 from compsmc.training.checkpoints import Log
@@ -41,6 +43,7 @@ class Run(NamedTuple):
         seed, num_steps, checkpoint_dir, method: as for `fit`.
         label: names the progress bars, if there are any.
         frozen: how many modules, from the first, stay as they are.
+        gates: those that may take the place of a Markov chain, once the modules are trained.
     """
 
     episodes: Episodes
@@ -52,6 +55,7 @@ class Run(NamedTuple):
     label: str | None
     method: str = "expand"
     frozen: int = 0
+    gates: tuple[Gate, ...] = ()
 
 
 def _stage(
@@ -162,13 +166,28 @@ def _refining(model: FittedModel, found: dict[str, Any], run: Run) -> FittedMode
         )
         steps = int(log[min(_best_entry(log), len(log) - 1)]["step"])
     model, _ = stage("filter", model.params, len(order), stop=lambda log: log[-1]["step"] >= steps)
-    model = dataclasses.replace(model, choices=model.choices | {"steps": steps})
+    return dataclasses.replace(model, choices=model.choices | {"steps": steps})
+
+
+def _from_chain(model: FittedModel, found: dict[str, Any], run: Run) -> FittedModel:
+    """Trains the modules, and then the gates, which need longer stretches."""
+    run = run._replace(known=found.get("known", run.known))
+    data, steps = (run.episodes, run.known), max(run.num_steps // 5, 1)
+    if model.config.own_cells or run.frozen:
+        model = _refining(model, found, run)
+    else:
+        label = run.label and f"{run.label} (memory)"
+        model = remembering(model, *data, run.seed, steps, label)
+    own = () if model.config.gate in (None, Markov()) else (model.config.gate,)
+    gates = own or run.gates * (model.config.gate is not None)
+    if len(gates) == 1 or (gates and found.get("segments", 0) >= contest.FEWEST_SEGMENTS):
+        model = contest.with_best_gate(model, *data, gates, run.seed, steps, run.label)
     return with_reference(model, cut(run.episodes, LONGEST_PIECE), run.seed)
 
 
 def learn(begun: Beginning, run: Run) -> FittedModel:
     """Returns the trained and calibrated model."""
     schedule = (
-        _imitating if "labelled" in begun.found else _refining if begun.found else _from_scratch
+        _imitating if "labelled" in begun.found else _from_chain if begun.found else _from_scratch
     )
     return schedule(*begun, run)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import flax.linen as nn
+import numpy as np
 
 from compsmc.data.arguments import one_of, whole_number
 from compsmc.modular.model.cells import Elman
@@ -50,6 +51,8 @@ class Config:
         emission: the law of every column, or a tuple with one for each. Except under shared noise,
             modules have a direct linear path from what they see, and see their last error.
         gate: in place of the one that `gate_cell` and `transitions` describe.
+        own_cells: whether each module has weights of its own for the cell. If not, they read one
+            memory in their own ways, at the cost of one cell.
     """
 
     num_modules: int
@@ -66,18 +69,22 @@ class Config:
     cumulative: bool = False
     emission: Emission | tuple[Emission, ...] = Gaussian()  # noqa: RUF009
     gate: Gate | None = None
+    own_cells: bool = True
 
     def __post_init__(self) -> None:
         whole_number("num_modules", self.num_modules, most=MAX_MODULES)
         whole_number("output_size", self.output_size)
         whole_number("input_size", self.input_size, least=0)
         whole_number("feedback", self.feedback + 0, least=0, most=MAX_FEEDBACK)
+        one_of("own_cells", self.own_cells, (True, False))
         one_of("transitions", self.transitions, tuple(TRANSITIONS))
         one_of("noise", self.noise, NOISES)
         if len(self.emissions) != self.output_size:
             raise ValueError(
                 f"`emission` must hold one for each of the {self.output_size} columns."
             )
+        if not self.own_cells and (self.reset or not self.own_readouts):
+            raise ValueError("`own_cells=False` needs `own_readouts`, and no `reset`.")
         if self.cumulative and (self.feedback or outputs_of(self).own):
             raise ValueError("`cumulative` goes with neither `feedback` nor noise for each module.")
 
@@ -96,6 +103,12 @@ class Config:
 def gate_of(config: Config) -> Gate:
     """Returns the gate."""
     return config.gate or TRANSITIONS[config.transitions](config.gate_cell, config.init_scale)
+
+
+def gate_inputs(config: Config) -> int:
+    """Returns how many numbers the gate sees at a step, besides the last choice."""
+    past = np.zeros(int(config.feedback) * outputs_of(config).size)
+    return len(gate_of(config).view(np.zeros(config.input_size), past))
 
 
 @functools.lru_cache(maxsize=256)

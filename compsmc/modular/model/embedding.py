@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from compsmc.modular.model.cells import Elman, Linear
-from compsmc.modular.model.config import Config, gate_of, outputs_of
+from compsmc.modular.model.config import Config, gate_inputs, gate_of, outputs_of
 from compsmc.modular.model.gates.markov import Markov
 from compsmc.modular.model.network import init
 from compsmc.modular.model.records import Chain, Params
@@ -37,7 +37,7 @@ def embed(seed: int, config: Config, chain: Chain) -> Params:
     )
     params = jax.tree.map(np.zeros_like, like)
     params["modules"]["direct"] = {"kernel": chain.weights[:, :-1], "bias": chain.weights[:, -1]}
-    params["gate"] = gate_of(config).from_chain(seed, chain.transitions, config.input_size)
+    params["gate"] = gate_of(config).from_chain(seed, chain.transitions, gate_inputs(config))
     params["noise"], cell = outputs.from_chain(chain), params["modules"]["cell"]
     if isinstance(config.module_cell, Elman):
         units = config.module_cell.features
@@ -51,7 +51,7 @@ def embed(seed: int, config: Config, chain: Chain) -> Params:
             )
         cell["recurrent"][:] = 0.3 * np.linalg.qr(rng.standard_normal((units, units)))[0]
     else:
-        params["modules"]["cell"] = jax.tree.map(lambda x: x[0 * modules], like["modules"]["cell"])
+        params["modules"]["cell"] = jax.tree.map(lambda x: 0 * x + x[:1], like["modules"]["cell"])
     return jax.tree.map(lambda value, leaf: np.asarray(value, leaf.dtype), params, like)
 
 
@@ -67,4 +67,5 @@ def plain(config: Config, chain: Chain) -> Config:
         feedback=(width - 1 - config.input_size) // size,
         noise="module_full" if full else "module_diagonal",
         cumulative=False,
+        own_cells=True,
     )

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from compsmc.modular.model.cells import networks, read_out
-from compsmc.modular.model.config import Config, gate_of, outputs_of
+from compsmc.modular.model.config import Config, gate_inputs, gate_of, outputs_of
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup, Steering
 
 _RULED_OUT = 1e3  # nats
@@ -23,14 +23,14 @@ def init(key: Array, config: Config) -> Params:
     number, outputs = config.num_modules, outputs_of(config)
     (gate_key, module_key), blank = jax.random.split(key), outputs.blank(float)
     width = config.input_size + len(blank.past)
-    sizes = width + len(blank.error), number, outputs.size
+    sizes = width + len(blank.error), number if config.own_cells else 1, outputs.size
     modules = networks(module_key, config.module_cell, *sizes, config.init_scale)
     if outputs.own or not modules["readout"]["kernel"].size:
         kernel, bias = jnp.zeros((number, width, outputs.size)), jnp.zeros((number, outputs.size))
         modules["direct"] = {"kernel": kernel, "bias": bias}
     if config.own_readouts:
         modules["readout"] = _copies(modules["readout"], number)
-    gate = gate_of(config).init(gate_key, number, config.input_size)
+    gate = gate_of(config).init(gate_key, number, gate_inputs(config))
     return {"gate": gate, "modules": modules, "noise": outputs.init(number)}
 
 
@@ -64,8 +64,13 @@ def children(config: Config, setup: Setup, hidden: Hidden, cue: Cue) -> tuple[Hi
             state = jax.tree.map(lambda a, b: stays * a + (1 - stays) * b, state, modules["start"])
         return config.module_cell.apply({"params": weights}, state, x if x.size else x.sum()[None])
 
-    gate_state, logits = gate_of(config).step(params["gate"], hidden.gate, cue.x, hidden.choice)
-    module_states, features = jax.vmap(run_module)(modules["cell"], hidden.choice)
+    gate, stays = gate_of(config), hidden.choice[: number if config.own_cells else 1]
+    view = gate.view(cue.x, hidden.seen.past)
+    gate_state, logits = gate.step(params["gate"], hidden.gate, view, hidden.choice)
+    module_states, features = jax.tree.map(
+        lambda leaf: jnp.broadcast_to(leaf, (number, *leaf.shape[1:])),
+        jax.vmap(run_module)(modules["cell"], stays),
+    )
     drives = (jax.vmap(read_out) if config.own_readouts else read_out)(modules["readout"], features)
     if config.cumulative:
         drives += hidden.drive

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from compsmc import filter as smc
 from compsmc.data.episodes import Episodes, padded
-from compsmc.modular.model.config import Config, outputs_of
+from compsmc.modular.model.config import Config, gate_of, outputs_of
 from compsmc.modular.model.cues import Elapsed, make_cues, prepared
 from compsmc.modular.model.likelihood import state_space_model
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup
@@ -82,7 +82,7 @@ def batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
     complete = missing[episodes.starts + episodes.lengths] == missing[episodes.starts]
     state = outputs_of(config).size * max(config.feedback, 1)
     values = (
-        config.num_modules**2
+        config.num_modules**2 * gate_of(config).histories
         + 8 * state
         + (config.num_modules + 2) * state**2 * (not complete.all())
     )
@@ -91,10 +91,13 @@ def batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
     rounded = allowed[np.searchsorted(allowed, episodes.lengths.clip(max=allowed[-1]))]
     rounded = rounded * 2 ** np.ceil(np.log2(np.maximum(episodes.lengths / rounded, 1))).astype(int)
     for shorter, longer in itertools.pairwise(allowed[:3]):
-        if np.sum(rounded == shorter) <= _FEW and rounded.max() > shorter:
+        few = _FEW**2 if shorter < episodes.lengths.max() <= 4 * shorter else _FEW
+        if np.sum(rounded == shorter) <= few and rounded.max() > shorter:
             rounded[rounded == shorter] = longer
     for total in np.unique(rounded).tolist():
         members, length = np.flatnonzero(rounded == total), min(total, int(allowed[-1]))
+        if total == _LONG and len(members) > _FEW:  # less padding is then worth a shape
+            length = min(length, 2 ** int(episodes.lengths[members].max() - 1).bit_length())
         members = members[np.argsort(complete[members], kind="stable")]
         wanted = 1 if len(members) <= 2 and total > _LONG else 4 if len(members) <= _FEW else 16
         width = int(np.clip(_VALUES_AT_ONCE // (values * length), 1, wanted))
@@ -145,12 +148,30 @@ class Memory(NamedTuple):
     elapsed: Elapsed
 
 
-def _pair_probabilities(hidden: Hidden, weights: Array) -> Array:
-    """Returns [N, N] p(last module, this one), from the children of the method "merge"."""
-    number = hidden.choice.shape[-1]
-    if weights.size < number**2:  # the first step, which has no last module
-        return jnp.tile(weights / number, (number, 1))
-    return weights.reshape(-1, number, number).sum(axis=0)
+@functools.cache
+def _children(particles: int) -> Callable[[Hidden, Array], Array]:
+    """Returns the summary [K, N] p(last hypothesis, this module). The first step has one row."""
+
+    def summary(hidden: Hidden, weights: Array) -> Array:
+        rows = weights.reshape(-1, hidden.choice.shape[-1])
+        return jnp.pad(rows, ((0, particles - len(rows)), (0, 0)))
+
+    return summary
+
+
+class Report(NamedTuple):
+    """T steps of B episodes.
+
+    Attributes:
+        increment: [B, T] log p(y_t | earlier y).
+        ancestors, log_weights: [B, T, K] of the hypotheses that were kept. The kth is in module k % N.
+        children: [B, T, K, N] under "merge", the weights of all from which those were chosen.
+    """
+
+    increment: Array
+    ancestors: Array
+    log_weights: Array
+    children: Any
 
 
 def cued(
@@ -164,17 +185,20 @@ def cued(
 @functools.partial(jax.jit, static_argnames="kind")
 def advance(
     kind: Filter, params: Params, tempering: Array, keys: Array, memory: Memory | None, chunk: Chunk
-) -> tuple[Memory, smc.Report]:
-    """Filters one chunk, with `keys` [B]. Under "merge" the summaries are of pairs of modules."""
+) -> tuple[Memory, Report]:
+    """Filters one chunk, with `keys` [B]."""
     config, method, number, complete = kind
-    summary = _pair_probabilities if method == "merge" else None
+    summary = _children(number) if method == "merge" else None
 
-    def one(key: Array, memory: Memory | None, chunk: Chunk) -> tuple[Memory, smc.Report]:
+    def told(state: smc.State, report: smc.Report) -> tuple[smc.State, Report]:
+        return state, Report(report.increment, report.ancestors, state.log_weights, report.summary)
+
+    def one(key: Array, memory: Memory | None, chunk: Chunk) -> tuple[Memory, Report]:
         setup, cues, elapsed = cued(config, params, complete, chunk, memory and memory.elapsed)
         setup = setup._replace(tempering=tempering)
 
-        def update(state: smc.State, cue: Cue) -> tuple[smc.State, smc.Report]:
-            return smc.update(state, setup, cue.y, u=cue)
+        def update(state: smc.State, cue: Cue) -> tuple[smc.State, Report]:
+            return told(*smc.update(state, setup, cue.y, u=cue))
 
         if memory:
             state, reports = lax.scan(update, memory.state, cues)
@@ -184,7 +208,9 @@ def advance(
         )
         options: dict[str, Any] = {"u": cue, "method": method, "mean": False, "summary": summary}
         key = jax.random.fold_in(key, 0)
-        state, first = smc.start(key, state_space_model(config), setup, cue.y, number, **options)
+        state, first = told(
+            *smc.start(key, state_space_model(config), setup, cue.y, number, **options)
+        )
         state, reports = lax.scan(update, state, rest)
         joined = jax.tree.map(lambda x, xs: jnp.concatenate([x[None], xs]), first, reports)
         return Memory(state, elapsed), joined

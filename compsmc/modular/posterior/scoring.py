@@ -15,7 +15,7 @@ from compsmc.data.arguments import checked_seed
 from compsmc.data.episodes import Episodes
 from compsmc.data.recordings import Recordings
 from compsmc.modular.fitted import FittedModel, take
-from compsmc.modular.model.config import Config
+from compsmc.modular.model.config import Config, gate_of
 from compsmc.modular.model.embedding import embed, plain
 from compsmc.modular.model.records import Params
 from compsmc.modular.posterior.chunks import batches, forward_only
@@ -105,7 +105,9 @@ def score(
     if not (frames := int(np.sum(~np.isnan(episodes.ys).all(axis=1)))):
         raise ValueError("`ys` is empty of observations: every value is NaN.")
     stretch = sum(map(Scaling.stretch, scalings, np.split(given.ys, given.starts[1:])))
-    repeats = int(np.clip(_FRAMES_IN_ALL // len(episodes.ys), *_REPEATS))
+    repeats = int(
+        np.clip(_FRAMES_IN_ALL // (len(episodes.ys) * gate_of(config).histories ** 3), *_REPEATS)
+    )
     keys = jax.random.split(jax.random.key(checked_seed(seed)), repeats)
     if (
         labels := ys.labels if labels is None and isinstance(ys, Recordings) else labels

@@ -42,7 +42,7 @@ class Stream:
         )
         if not np.isfinite(report.increment).all():
             raise ValueError(f"The model finds this frame impossible: {OVERFLOW}")
-        probabilities = np.asarray(report.summary)[0, 0].sum(axis=0)
+        probabilities = np.asarray(report.children)[0, 0].sum(axis=0)
         return dataclasses.replace(self, probabilities=probabilities, _memory=memory)
 
 

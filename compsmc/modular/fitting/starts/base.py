@@ -57,6 +57,7 @@ class Found(NamedTuple):
         labelled: pieces of the episodes, with their guessed modules as `known`.
         chain: an AR-HMM of the episodes.
         notes: what to add to the model's `choices`, if anything.
+        known: [rows] labels that training is to take as given, in place of the brief's.
     """
 
     number: int
@@ -65,6 +66,7 @@ class Found(NamedTuple):
     labelled: Steps | None = None
     chain: FittedChain | None = None
     notes: dict[str, Any] | None = None
+    known: np.ndarray | None = None
 
 
 class Start(abc.ABC):

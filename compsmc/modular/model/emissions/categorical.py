@@ -43,21 +43,22 @@ class Categorical(Emission):
         return tuple(x for x in self.categories if isinstance(x, str))
 
     @property
-    def _values(self) -> np.ndarray:
+    def values(self) -> np.ndarray:
+        """[size] the numbers by which arrays give the categories."""
         return np.asarray(range(self.size) if self.symbols else self.categories, np.float32)
 
     def log_density(self, params: Params, drive: Array, y: Array) -> Array:
         return jnp.sum(jax.nn.log_softmax(drive) * self.fed_back(y))
 
     def moments(self, params: Params, drive: Array) -> tuple[Array, Array]:
-        likeliest = jnp.asarray(self._values)[drive.argmax()]
-        return likeliest, jnp.sum(jax.nn.softmax(drive) * (self._values - likeliest) ** 2)
+        likeliest = jnp.asarray(self.values)[drive.argmax()]
+        return likeliest, jnp.sum(jax.nn.softmax(drive) * (self.values - likeliest) ** 2)
 
     def draw(self, key: Array, params: Params, drive: Array) -> Array:
-        return jnp.asarray(self._values)[jax.random.categorical(key, drive)]
+        return jnp.asarray(self.values)[jax.random.categorical(key, drive)]
 
     def fed_back(self, y: Array) -> Array:
-        return (y == self._values).astype(y.dtype)
+        return (y == self.values).astype(y.dtype)
 
     def expected(self, params: Params, drive: Array) -> Array:
         return jax.nn.softmax(drive)
@@ -69,4 +70,4 @@ class Categorical(Emission):
         )
 
     def allows(self, values: np.ndarray) -> np.ndarray:
-        return np.isin(values, self._values)
+        return np.isin(values, self.values)

@@ -1,6 +1,8 @@
 """What a gate is."""
 
 import abc
+from collections.abc import Collection
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +19,16 @@ class Gate(abc.ABC):
     """Chooses the next of N modules. A subclass is a frozen dataclass.
 
     `grow` widens a gate by laying its old parameters over the leading corner of new ones.
+
+    Attributes:
+        histories: how many hypotheses for each module decoding keeps by default.
     """
+
+    histories: ClassVar[int] = 1
+
+    def view(self, x: Any, past: Any) -> Array:
+        """Returns the gate's input [..., U], from the model's and the modules' past outputs."""
+        return x
 
     @abc.abstractmethod
     def init(self, key: Array, num_modules: int, input_size: int) -> Params:
@@ -33,6 +44,18 @@ class Gate(abc.ABC):
 
         `x` [U] is the input, and `choice` [N] the last module: one-hot, or zeros at first.
         """
+
+    def along(self, params: Params, xs: Array, choices: Array, segments: int) -> Array:
+        """Returns [T, N] the logits of `step`, for `xs` [T, U] and the last `choices` [T, N].
+
+        Those have at most `segments` runs, which lets a gate take a quicker way.
+        """
+        begin = self.start(params)
+        return lax.scan(lambda state, now: self.step(params, state, *now), begin, (xs, choices))[1]
+
+    def undecayed(self, params: Params) -> Collection[str]:
+        """Returns the names under which `from_chain` puts the chain. Other weights decay to 0."""
+        return params.keys()
 
     def from_chain(self, seed: int, transitions: np.ndarray, input_size: int) -> Params:
         """Returns parameters under which the gate is about the Markov chain [N + 1, N].

@@ -41,6 +41,10 @@ class Outputs(abc.ABC):
         past, error = (jnp.zeros(count * self.size, dtype) for count in (self.lags, self.lags > 0))
         return Seen(past, error, jnp.zeros((), dtype))
 
+    def fed_back(self, y: Array) -> Array:
+        """Returns [F] what later steps see of `y` [D]; NaN where that is missing."""
+        return y
+
     def pushed(self, values: Array, past: Array) -> Array:
         """Returns [L F] the `past`, after one more step with `values` [F]."""
         return jnp.concatenate([values, past])[: len(past)]

@@ -56,7 +56,6 @@ class Columns(Outputs):
         return jnp.where(y == y, cells, 0).sum()
 
     def fed_back(self, y: Array) -> Array:
-        """Returns [F] what later steps see of `y` [D]; NaN where that is missing."""
         missing = jnp.repeat(jnp.isnan(y), np.array([x.size for x in self.emissions]))
         return jnp.where(missing, jnp.nan, self._each("fed_back", True, y=y))
 

@@ -13,11 +13,12 @@ from tqdm.auto import tqdm
 
 from compsmc.data.arguments import whole_number
 from compsmc.data.episodes import Episodes
-from compsmc.modular.model.config import Config
+from compsmc.modular.model.config import Config, gate_of
 from compsmc.modular.model.records import Params, PyTree
 from compsmc.modular.posterior.chunks import (
     Batch,
     Filter,
+    Report,
     advance,
     batches,
     forward_only,
@@ -32,27 +33,45 @@ _MOST_PARTICLES = 1024
 _LONG, _ALTERNATIVES_IF_LONG = 16_384, 4
 
 
+def _parents(report: Report) -> Array:
+    """Returns [K, K] p(last hypothesis | a kept one), for one step.
+
+    A kept hypothesis has its own weight, and a share of those of its module that were dropped. So
+    this is exact if none was dropped, and for a Markov chain however many were.
+    """
+    (count, number), slots = report.children.shape, jnp.arange(len(report.ancestors))
+    siblings, weights = report.children[:, slots % number], jnp.exp(report.log_weights)
+    own = jnp.where((slots[:, None] == report.ancestors) & (weights > 0), siblings, 0)
+    dropped = jnp.tile(
+        report.children - own.reshape(count, -1, number).sum(axis=1), count // number
+    )
+    given = (weights - own.sum(axis=0)).clip(0)
+    both = own + dropped * (given / jnp.maximum(dropped.sum(axis=0), 1e-30))
+    return both / jnp.maximum(both.sum(axis=0), 1e-30)
+
+
 @jax.jit
 def _smooth(later: PyTree, found: PyTree) -> PyTree:
-    """Goes back over a chunk, taking the modules for a Markov chain with the filter's pairs."""
+    """Goes back over a chunk, with the hypotheses' probabilities and with draws of them."""
 
-    def step(later: tuple[Array, Array], now: tuple[Array, Array]) -> PyTree:
-        pairs, uniforms = now
-        totals = pairs.cumsum(axis=0)[:, later[1]]
-        drawn = jnp.argmax(totals > uniforms * totals[-1], axis=0).astype(jnp.int32)
-        earlier = (pairs / jnp.maximum(pairs.sum(axis=0), 1e-30) * later[0]).sum(axis=1)
-        return (earlier / earlier.sum(), drawn), later
+    def step(later: tuple[Array, Array], now: tuple[Report, Array]) -> PyTree:
+        parents, number = _parents(now[0]), now[0].children.shape[1]
+        totals = parents[:, later[1]].cumsum(axis=0)
+        drawn = jnp.argmax(totals > now[1] * totals[-1], axis=0).astype(jnp.int32)
+        earlier, modules = (
+            (parents * later[0]).sum(axis=1),
+            later[0].reshape(-1, number).sum(axis=0),
+        )
+        return (earlier / earlier.sum(), drawn), (modules, (later[1] % number).astype(jnp.uint8))
 
-    def one(later: PyTree, key: Array, steps: Array, pairs: Array) -> PyTree:
+    def one(later: PyTree, key: Array, steps: Array, report: Report) -> PyTree:
         draw = jax.vmap(lambda t: jax.random.uniform(jax.random.fold_in(key, t), (ALTERNATIVES,)))
-        uniforms, filtered = draw(steps), pairs.sum(axis=1)
-        last = jax.random.categorical(key, jnp.log(filtered[-1]), shape=(ALTERNATIVES,))
-        begin = later or (filtered[-1], last.astype(jnp.int32))
-        earlier, (smoothed, drawn) = lax.scan(step, begin, (pairs, uniforms), reverse=True)
-        return earlier, (filtered, smoothed, drawn.astype(jnp.uint8))
+        last = jax.random.categorical(key, report.log_weights[-1], shape=(ALTERNATIVES,))
+        begin = later or (jax.nn.softmax(report.log_weights[-1]), last.astype(jnp.int32))
+        earlier, (smoothed, drawn) = lax.scan(step, begin, (report, draw(steps)), reverse=True)
+        return earlier, (report.children.sum(axis=1), smoothed, drawn, report.increment)
 
-    earlier, results = jax.vmap(one, (0, 0, None, 0))(later, *found[:3])
-    return earlier, (*results, found[3])
+    return jax.vmap(one, (0, 0, None, 0))(later, *found)
 
 
 @jax.jit
@@ -65,17 +84,19 @@ def _trace(later: Array | None, found: tuple[Array, Array]) -> tuple[Array, Arra
 
 @dataclasses.dataclass(frozen=True)
 class Merging(Decoder):
-    """With one hypothesis for each module, this is exact for a hidden Markov model.
+    """Keeps several histories for each module. One is exact for a hidden Markov model.
 
     Attributes:
-        num_particles: rounded up to a multiple of N. None is N, or 64 under shared noise.
+        num_particles: rounded up to a multiple of N. None is N times the gate's `histories`, up to
+            256, and at least 64 under shared noise.
     """
 
     num_particles: int | None = None
 
     def kind(self, config: Config, complete: bool, method: str = "merge") -> Filter:
         """Returns the filter that it runs."""
-        usual = 1 if config.module_noise else _PARTICLES_IF_SHARED_NOISE
+        own = min(config.num_modules * gate_of(config).histories, _MOST_PARTICLES // 4)
+        usual = max(own, _PARTICLES_IF_SHARED_NOISE * (not config.module_noise))
         wanted = usual if self.num_particles is None else self.num_particles
         wanted = whole_number("num_particles", wanted, most=_MOST_PARTICLES)
         return Filter(
@@ -109,6 +130,38 @@ class Merging(Decoder):
             found |= self._paths(config, params, batch, tempering)
         return np.concatenate([found[index] for index in range(len(found))])
 
+    def _smoothed(
+        self,
+        key: Array,
+        config: Config,
+        params: Params,
+        batch: Batch,
+        tempering: float,
+        tick: Callable[[int], Any] = int,
+    ) -> dict[int, Any]:
+        kind, keys = self.kind(config, batch.complete), jnp.stack([key] * len(batch.members))
+
+        def forward(memory: PyTree, number: int) -> PyTree:
+            chunk, steps = batch.chunk(number), number * batch.length + np.arange(batch.length)
+            memory, report = advance(kind, params, np.float32(tempering), keys, memory, chunk)
+            tick(int(chunk.lengths.sum()))
+            return memory, (keys, np.int32(steps), report)
+
+        return batch.by_episode(there_and_back(batch.count, forward, _smooth))
+
+    def drawn(
+        self, key: Array, config: Config, params: Params, episodes: Episodes, tempering: float
+    ) -> np.ndarray:
+        """Returns [S] a draw of each episode's path from its posterior, end to end."""
+        found: dict[int, Any] = {}
+        for number, batch in enumerate(batches(config, episodes)):
+            found |= self._smoothed(
+                jax.random.fold_in(key, number), config, params, batch, tempering
+            )
+        return np.concatenate(
+            [found[i][2][:, i % ALTERNATIVES] for i in range(len(found))], dtype=np.int32
+        )
+
     def _batch(
         self,
         key: Array,
@@ -120,14 +173,8 @@ class Merging(Decoder):
     ) -> dict[int, Decoded]:
         kind, keys = self.kind(config, batch.complete), jnp.stack([key] * len(batch.members))
 
-        def forward(memory: PyTree, number: int) -> PyTree:
-            chunk, steps = batch.chunk(number), number * batch.length + np.arange(batch.length)
-            memory, report = advance(kind, params, np.float32(tempering), keys, memory, chunk)
-            tick(int(chunk.lengths.sum()))
-            return memory, (keys, np.int32(steps), report.summary, report.increment)
-
         def probabilities() -> Any:
-            found = batch.by_episode(there_and_back(batch.count, forward, _smooth))
+            found = self._smoothed(key, config, params, batch, tempering, tick)
             if tempering == 1:
                 return found, {index: x[3] for index, x in found.items()}
             return found, forward_only(kind, params, keys, batch)[1]

@@ -1,0 +1,66 @@
+"""What the commands on models share: reading their inputs, and checking their outputs."""
+
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import compsmc
+from compsmc.data.recordings import Recordings
+from compsmc.modular.fitted import FittedModel
+from compsmc.modular.fitting.parts import symbol_columns
+
+_PASSED = (
+    *("segment_length", "noise", "tempering", "restarts", "reset", "transitions", "seed"),
+    *("emission", "gate", "module_cell", "feedback"),
+)
+
+
+def load_model(path: Path) -> FittedModel:
+    """Returns the modular model at `path`."""
+    if not isinstance(model := compsmc.load(path), FittedModel):
+        raise ValueError(f"{path} holds a recomp model, and this command takes a modular one.")
+    return model
+
+
+def say(arguments: Namespace, text: str) -> None:
+    """Tells the user, unless the command is to be quiet."""
+    if not arguments.quiet:
+        print(text, file=sys.stderr)
+
+
+def check_outputs(arguments: Namespace, *outputs: Path | None) -> None:
+    """Refuses, before the work, to write over an input or where nothing can be written."""
+    lists = (getattr(arguments, name, None) or () for name in ("files", "start", "drive"))
+    taken = {path.resolve() for paths in lists for path in paths}
+    taken |= {arguments.model.resolve()} if "model" in arguments else set()
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise ValueError(f"{path} is already one of this command's files. Choose another name.")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise OSError(f"{path} cannot be written: give a file's name, in a writable folder.")
+        taken.add(path.resolve())
+
+
+def read_files(arguments: Namespace, files: list[Path], **options: object) -> Recordings:
+    """Reads `files` as the command's options say."""
+    options = {"ignore": arguments.ignore, "inputs": arguments.inputs} | options
+    options |= {
+        x: getattr(arguments, x, None) for x in ("min_confidence", "time", "episode", "rate")
+    }
+    return compsmc.read(files, progress=not arguments.quiet, **options)  # type: ignore[arg-type]
+
+
+def to_fit(arguments: Namespace, labels: str | None) -> tuple[Recordings, dict[str, Any]]:
+    """Returns the data of `fit` or `select`, and the options that both hand to `compsmc.fit`."""
+    pose = {"centre": arguments.centre, "heading": arguments.heading}
+    kinds = {"symbols": symbol_columns(arguments.emission), "groups": arguments.groups}
+    options = {name: value for name, value in vars(arguments).items() if name in _PASSED}
+    options |= {
+        "num_steps": arguments.steps,
+        "start": arguments.start_from,
+        "progress": not arguments.quiet,
+    }
+    return read_files(arguments, arguments.files, labels=labels, **pose, **kinds), options

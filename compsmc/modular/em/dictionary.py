@@ -1,0 +1,107 @@
+"""Finds the few strings that episodes of symbols are made of.
+
+Candidates are strings that many different symbols precede and follow (Harris 1955). A dictionary is
+scored by its cheapest parse, in which a symbol may repeat, stray in or be replaced, and a motif may
+break off. Greedy additions, removals and swaps then choose among the candidates.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.lib.stride_tricks import sliding_window_view
+
+LONGEST = 12
+MISSING, PADDING = -1, -2
+_CANDIDATES = 96
+_SPARE = 2
+_SWEEPS = 3
+_ROOM = 4  # dictionaries are padded to a multiple of it, since each size compiles
+_LETTER = 0.006  # nats a symbol of the data, for each symbol of the dictionary
+# In nats.
+_MOTIF, _REPEAT, _STRAY, _REPLACED, _BROKEN, _NEVER = 1.0, 0.5, 4.5, 4.25, 4.0, 1e4
+
+
+def _entropies(strings: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """Returns the entropy of the `neighbours` [S] of each of the numbered `strings` [S]."""
+    width = neighbours.max() - PADDING + 1
+    pairs, counts = np.unique(strings * width + neighbours - PADDING, return_counts=True)
+    shares = counts / np.bincount(strings)[pairs // width]
+    return np.bincount(pairs // width, -shares * np.log(shares))
+
+
+def candidates(symbols: np.ndarray) -> np.ndarray:
+    """Returns [_CANDIDATES, LONGEST] strings of `symbols` [B, T], with and without its repeats."""
+    flat, merits = np.pad(symbols, ((0, 0), (1, 1)), constant_values=PADDING).ravel(), {}
+    for text in flat, flat[np.diff(flat, prepend=PADDING - 1) != 0]:
+        for length in range(1, min(LONGEST, len(text) - 2) + 1):
+            windows = sliding_window_view(text, length + 2)
+            if not len(windows := windows[windows[:, 1:-1].min(axis=1) >= 0]):
+                break
+            strings, places, counts = np.unique(windows[:, 1:-1], False, True, True, axis=0)
+            freedom = np.minimum(*(_entropies(places, windows[:, side]) for side in (0, -1)))
+            for string, merit in zip(strings, counts * (freedom + 0.05) * length**0.5, strict=True):
+                merits[tuple(string)] = max(merit, merits.get(tuple(string), 0))
+    found = np.full((_CANDIDATES, LONGEST), -1, np.int32)
+    for row, string in zip(found, sorted(merits, key=merits.__getitem__)[::-1], strict=False):
+        row[: len(string)] = string
+    return found
+
+
+@jax.jit
+def _cost(motifs: Array, symbols: Array, tolls: Array | None = None) -> Array:
+    """Returns [] the nats of the cheapest parse, with `tolls` [T, N, B] on each step's motif."""
+    letters, real = motifs[..., None], (motifs >= 0)[..., None]
+    leaving = jnp.where(jnp.arange(LONGEST)[:, None] == real.sum(1, keepdims=True) - 1, 0, _BROKEN)
+
+    def step(costs: Array, now: tuple[Array, Array | None]) -> tuple[Array, None]:
+        symbol, toll = now
+        fits = (letters == symbol) | (symbol == MISSING)
+        entry = jnp.broadcast_to((costs + leaving).min(axis=(0, 1)) + _MOTIF, costs[:, :1].shape)
+        moved = jnp.concatenate([entry, costs[:, :-1]], axis=1) + jnp.where(fits, 0, _REPLACED)
+        after = jnp.minimum(moved, costs + jnp.where(fits, _REPEAT, _STRAY))
+        after = jnp.where(real, after if toll is None else after + toll[:, None], _NEVER)
+        return jnp.where(symbol == PADDING, costs, after), None
+
+    # An episode may begin within a motif.
+    before = jnp.where(real, jnp.where(leaving == 0, 0, _BROKEN), _NEVER) + 0.0 * symbols[:, 0]
+    return lax.scan(step, before, (symbols.T, tolls))[0].min(axis=(0, 1)).sum()
+
+
+@jax.jit
+def labelled(motifs: Array, symbols: Array) -> Array:
+    """Returns [B, T] the motif of each of `symbols` [B, T]: where a toll would be paid."""
+    tolls = 1e-3 * jnp.arange(len(motifs))[:, None] + jnp.zeros((symbols.shape[1], 1, len(symbols)))
+    return jax.grad(_cost, 2)(motifs, symbols, tolls).argmax(axis=1).T
+
+
+def motifs_of(symbols: np.ndarray, most: int) -> np.ndarray:
+    """Returns [N, LONGEST] as many motifs of `symbols` [B, T] as pay, up to `most`; -1 pads."""
+    pool = np.vstack([candidates(symbols), np.full(LONGEST, -1)])
+    count = np.sum(symbols != PADDING)
+
+    @functools.cache
+    def price(chosen: frozenset[int]) -> float:
+        motifs = pool[[*chosen] + [-1] * (-len(chosen) % _ROOM)]
+        return float(_cost(motifs, symbols)) / count + _LETTER * np.sum(motifs >= 0)
+
+    def added(chosen: frozenset[int]) -> frozenset[int]:
+        return min((chosen | {new} for new in range(_CANDIDATES)), key=price)
+
+    def removed(chosen: frozenset[int]) -> frozenset[int]:
+        return min((chosen - {gone} for gone in chosen), key=price)
+
+    chosen = added(frozenset())
+    for _ in range(_SWEEPS):
+        before = chosen
+        while len(chosen) < most + _SPARE and (more := added(chosen)) != chosen:
+            chosen = more
+        while len(chosen) > most or (len(chosen) > 1 and price(removed(chosen)) < price(chosen)):
+            chosen = removed(chosen)
+        for gone in sorted(chosen):
+            chosen = added(chosen - {gone})
+        if chosen == before:
+            break
+    return pool[sorted(chosen)]

@@ -1,0 +1,57 @@
+"""Trains modules that share one memory, from the AR-HMM that they start as."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from compsmc.data.episodes import Episodes
+from compsmc.modular.fitted import FittedModel
+from compsmc.modular.fitting.averaging import stretches, tried
+from compsmc.modular.model.config import Config
+from compsmc.modular.model.cues import make_cues
+from compsmc.modular.model.likelihood import filtered
+from compsmc.modular.model.paths import follow
+from compsmc.modular.model.records import Params, PyTree, Setup
+
+_LONGEST = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class _Misfit:
+    """A stretch's negative log-likelihood. If all its modules are known, no filter is needed."""
+
+    config: Config
+    labelled: bool
+
+    def __call__(self, params: Params, key: Array, stretch: PyTree) -> Array:
+        ys, inputs, known, counted = stretch
+        cues, number = make_cues(self.config, ys, inputs), self.config.num_modules
+        if self.labelled:
+            nats = follow(self.config, Setup(params), known, cues)[1].log_emissions
+        else:
+            cues = cues._replace(known=jnp.where(cues.live, known, -1))
+            nats = filtered(key, self.config, Setup(params), cues, number, "merge").increments
+        return -jnp.where(counted, nats, 0).sum()
+
+
+def remembering(
+    model: FittedModel,
+    episodes: Episodes,
+    known: np.ndarray,
+    seed: int,
+    num_steps: int,
+    label: str | None,
+) -> FittedModel:
+    """Returns the trained model, or `model` if a memory explains held-out stretches no better."""
+    cuts = stretches(np.random.default_rng(seed), episodes, _LONGEST)
+    ys = np.where(cuts.real[..., None], episodes.ys[cuts.rows], np.nan)
+    each = ys, episodes.inputs[cuts.rows], known[cuts.rows], cuts.counted
+    misfit = _Misfit(model.config, labelled := bool(known.min() >= 0))
+    # Where no label holds a module to its meaning, its linear part has to.
+    fitted = ("gate", "noise") if labelled else ("gate", "noise", "direct")
+    trial = tried(seed, misfit, model.params, each, cuts, num_steps, label, fitted)
+    if not trial.clear:
+        return model
+    return dataclasses.replace(model, params=trial.finish())
