@@ -12,7 +12,7 @@ OPTIONS = $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") \
 .PHONY: help install rule-experiment controls-experiment meta-learning-experiment \
 	motor-experiment mismatch-experiment growth-experiment recipes-experiment \
 	recordings-experiment parts-experiment recomp-experiment omniglot-experiment comparison-experiment \
-	estimation-experiment benchmark-dhaka \
+	grammar-experiment estimation-experiment benchmark-dhaka \
 	benchmark benchmark-gradients benchmark-fit benchmark-scale benchmark-device benchmark-reading \
 	notebooks docs wheel test test-quick test-all test-versions lint format
 
@@ -56,6 +56,9 @@ recordings-experiment: $(READY) ## Segment real recordings, beside hmmlearn and 
 
 parts-experiment: $(READY) ## Try each emission, feedback and groups, on simulated and real data
 	$(BIN)/compsmc experiment parts $(OPTIONS)
+
+grammar-experiment: $(READY) ## Learn the order of song, choices and gestures, beside the rivals
+	$(BIN)/compsmc experiment grammar $(OPTIONS)
 
 recomp-experiment: $(READY) ## Reproduce the recomp paper: letters n-z from one drawing each
 	$(BIN)/compsmc experiment recomp $(OPTIONS)

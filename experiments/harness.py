@@ -86,6 +86,15 @@ def markdown(rows: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
 
 
+def by_figure(metrics: Record) -> str:
+    """Returns a table with a row for each figure, and a column for each seed."""
+    rows = metrics["seeds"]
+    names = [name for name in rows[0] if name != "seed"]
+    return markdown(
+        [{"figure": x} | {f"seed {row['seed']}": row.get(x) for row in rows} for x in names]
+    )
+
+
 def checkpoint_dir(config: Any, out: Path) -> Path:
     """Returns a folder for this config alone, so that ending one run deletes no other's."""
     return out / f"checkpoints-{fingerprint(described(config), ())[:8]}"

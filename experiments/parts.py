@@ -1,10 +1,9 @@
 """Tries the emissions, `feedback` and `groups`, on simulated data and on real recordings.
 
-Labels are read for scoring alone, except in the three rounds of gestures that are anchors.
+Labels are read for scoring alone.
 """
 
 import dataclasses
-import os
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -19,18 +18,18 @@ import compsmc
 from compsmc.data.annotations import matched_accuracy
 
 from . import hidden_markov
-from .harness import Record, by_seed, markdown, worst_seeds
+from .harness import Record, by_seed, by_figure, worst_seeds
+from .tables import episodes_of, values_of
 from .workers import side_by_side
 
 _STEPS = 5000
-_ANCHORED = 3
 _THROWN, _DISTANCE = 0.02, 10.0
 _BARS = {
     **{f"{kind}: accuracy below the true model's": ("<=", 0.03) for kind in hidden_markov.KINDS},
     "bees with glitches: accuracy": (">=", 0.85),
-    "gestures: accuracy": (">=", 0.85),
     "peeling with groups: held-out nats over AR(1)": (">=", 0.0),
 }
+table = by_figure
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,21 +38,6 @@ class Config:
 
     seeds: tuple[int, ...] = (0,)
     steps: int = 3000
-
-
-def _episodes(name: str) -> list[pd.DataFrame]:
-    path = Path(os.environ.get("COMPSMC_DATA", ""), name)
-    if not path.is_file():
-        raise FileNotFoundError(
-            f"This experiment needs {name} in the folder that COMPSMC_DATA names. "
-            "docs/results.md says where it comes from."
-        )
-    return [table for _, table in pd.read_csv(path).groupby("episode", sort=False)]
-
-
-def _values(tables: list[pd.DataFrame]) -> list[np.ndarray]:
-    others = ["episode", "t", "label", "split"]
-    return [x.drop(columns=others, errors="ignore").to_numpy(float, copy=True) for x in tables]
 
 
 def _fit(config: Config, seed: int, ys: Any, **options: Any) -> compsmc.FittedModel:
@@ -81,8 +65,8 @@ def simulated(config: Config, seed: int, kind: str) -> tuple[Record, Record]:
 
 def bees(config: Config, seed: int) -> tuple[Record, Record]:
     """Throws some frames far off, in every column."""
-    rng, tables = np.random.default_rng(seed), _episodes("recordings/bees.csv")
-    ys = _values(tables)
+    rng, tables = np.random.default_rng(seed), episodes_of("recordings/bees.csv")
+    ys = values_of(tables)
     spread = np.concatenate(ys).std(axis=0)
     for y in ys:
         y += (rng.random((len(y), 1)) < _THROWN) * rng.choice([-1, 1], y.shape) * _DISTANCE * spread
@@ -94,20 +78,9 @@ def bees(config: Config, seed: int) -> tuple[Record, Record]:
     }, {}
 
 
-def gestures(config: Config, seed: int) -> tuple[Record, Record]:
-    """Fits the training rounds, of which the first few are labelled, and labels the test rounds."""
-    tables = _episodes("sequences/gestures.csv.gz")
-    training, test = ([x for x in tables if x.split.iloc[0] == part] for part in ("train", "test"))
-    anchors = [x.label.to_numpy() if i < _ANCHORED else None for i, x in enumerate(training)]
-    options = {"num_modules": 12, "segment_length": 22, "emission": "student_t"}
-    model = _fit(config, seed, _values(training), anchors=anchors, **options)
-    accuracy = float(np.mean(_path(model, _values(test)) == pd.concat(test).label))
-    return {"gestures: accuracy": accuracy, "gestures: feedback": model.choices["feedback"]}, {}
-
-
 def peeling(config: Config, seed: int) -> tuple[Record, Record]:
     """Fits one demonstration and scores the other, in which one channel is shifted."""
-    held_out, training = _values(_episodes("recordings/peeling.csv"))
+    held_out, training = values_of(episodes_of("recordings/peeling.csv"))
     model = _fit(config, seed, [training], num_modules=5, segment_length=30, groups=["training"])
     score = compsmc.score(model, [held_out], groups=["held out"], seed=seed)
     return {
@@ -119,20 +92,11 @@ def peeling(config: Config, seed: int) -> tuple[Record, Record]:
 
 def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Runs each job for each seed."""
-    tries: list[Callable[..., tuple[Record, Record]]] = [gestures, peeling, bees]
+    tries: list[Callable[..., tuple[Record, Record]]] = [peeling, bees]
     tries += [partial(simulated, kind=kind) for kind in hidden_markov.KINDS]
     jobs = [partial(job, config, seed) for job in tries for seed in config.seeds]
     rows, _ = by_seed(config.seeds, side_by_side(jobs))
     return {"seeds": rows, "claims": worst_seeds(rows, _BARS)}, {}
-
-
-def table(metrics: Record) -> str:
-    """A row for each figure, and a column for each seed."""
-    rows = metrics["seeds"]
-    names = [name for name in rows[0] if name != "seed"]
-    return markdown(
-        [{"figure": x} | {f"seed {row['seed']}": row[x] for row in rows} for x in names]
-    )
 
 
 def draw(metrics: Record, data: Record) -> dict[str, Figure]:

@@ -42,12 +42,7 @@ _SETS = {
 }
 _PEERS = {"hmmlearn": "0.3.3", "dynamax": "1.0.3"}
 _REMOVED = 0.2
-_OURS, _HOLES, _MARKOV, _START = (
-    "compsmc",
-    "compsmc, 20% removed",
-    "with a Markov gate",
-    "its start",
-)
+_OURS, _HOLES, _START = "compsmc", "compsmc, 20% removed", "its start"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,11 +87,11 @@ def _judged(name: str, paths: list[np.ndarray]) -> Record:
 
 
 def _variants(model: compsmc.FittedModel) -> dict[str, compsmc.FittedModel]:
-    """The model; its modules under the start's Markov chain; and the AR-HMM that it started as."""
+    """The model, and the AR-HMM that it started as."""
     if model.baselines is None:
         raise ValueError("The model holds no AR-HMM to compare with.")
     start = embed(0, model.config, model.baselines["ar_hmm"])
-    changes = {_OURS: model.params, _MARKOV: model.params | {"gate": start["gate"]}, _START: start}
+    changes = {_OURS: model.params, _START: start}
     return {name: dataclasses.replace(model, params=params) for name, params in changes.items()}
 
 
@@ -190,7 +185,7 @@ def _claims(rows: list[Record]) -> list[Record]:
                 0.05,
             ),
         ]
-        rivals = (row for method, row in medians.items() if method not in (_OURS, _MARKOV, _START))
+        rivals = (row for method, row in medians.items() if method not in (_OURS, _START))
         best = max(row["held_out"] for row in rivals if row["held_out"] is not None)
         claims.append(
             claim(f"{name}: held-out nats over AR(1) and peers", ours["held_out"] - best, ">=", 0)

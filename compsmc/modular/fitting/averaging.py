@@ -21,7 +21,8 @@ from compsmc.data.episodes import Episodes, cut
 from compsmc.modular.model.records import Params, PyTree
 from compsmc.training.loop import train
 
-_RATE, _WEIGHT_DECAY, _AVERAGING = 1e-2, 0.6, 0.015
+_AVERAGING = 0.015
+_WEIGHT_DECAY, _LITTLE_DATA = 0.6, 2**15  # frames. With more, a prior counts for less.
 _FRAMES_A_BATCH = 1024
 _MOST_FRAMES, _FRAMES_CHECKED = 2**18, 8192
 _HELD_OUT_ONE_IN = 6
@@ -66,9 +67,11 @@ class _Averaged:
     misfit: Callable[[Params, Array, PyTree], Array]
     num_steps: int
     batch_size: int
+    rate: float
+    weight_decay: float
 
     def optimizer(self) -> optax.GradientTransformation:
-        adam = optax.adamw(_RATE, b2=0.99, weight_decay=_WEIGHT_DECAY)
+        adam = optax.adamw(self.rate, b2=0.99, weight_decay=self.weight_decay)
         inner = optax.chain(optax.clip_by_global_norm(1.0), adam)
 
         def update(gradient: Any, state: Any, both: Any = None) -> Any:
@@ -116,6 +119,7 @@ def tried(
     num_steps: int,
     label: str | None,
     fitted: Collection[str],
+    rate: float = 1e-2,
 ) -> Trial:
     """Minimises the hashable `misfit`, the nats of one of `each` [B, T, ...], from `params`.
 
@@ -125,7 +129,8 @@ def tried(
     origin = jax.tree.map_with_path(
         lambda path, x: x * any(getattr(name, "key", None) in fitted for name in path), params
     )
-    objective = _Averaged(misfit, num_steps, int(np.clip(_FRAMES_A_BATCH // length, 2, 32)))
+    decay = _WEIGHT_DECAY / 4 ** max(math.ceil(math.log2(cuts.real.sum() / _LITTLE_DATA)), 0)
+    objective = _Averaged(misfit, num_steps, int(np.clip(_FRAMES_A_BATCH // length, 2, 32)), rate, decay)
     held_out = jax.tree.map(lambda x: x[cuts.kept :], each)
     first, calls = np.asarray(_misfits(misfit, params, held_out)), []
     best: dict[str, Any] = {"gains": 0 * first, "params": params, "calls": 0}

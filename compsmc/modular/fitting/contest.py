@@ -32,6 +32,7 @@ _SEGMENTS_A_STRETCH = 48
 _PSEUDO_SWITCHES = 0.1
 _LEAST_GAIN = 0.02  # nats a segment
 _ROUNDS = 2
+_FEWEST_TO_LEAD = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,9 +157,17 @@ def with_best_gate(
     if len(gates) > 1 and not (trials[best].clear and gains[best] > _LEAST_GAIN):
         return model
 
-    config, params = dataclasses.replace(model.config, gate=gates[best]), None
-    for turn in range(1 + _ROUNDS * (known.min() < 0)):
-        path = _paths(model, episodes, known, seed + turn) if turn else path
-        params = trials[best].finish((*seen, path[cuts.rows], cuts.counted), params)
-        model = dataclasses.replace(model, config=config, params=model.params | {"gate": params})
+    def taught(path: np.ndarray, order: np.ndarray, start: Params | None) -> FittedModel:
+        each = jax.tree.map(lambda x: x[order], (*seen, path[cuts.rows], cuts.counted))
+        params = model.params | {"gate": trials[best].finish(each, start)}
+        return dataclasses.replace(model, config=dataclasses.replace(model.config, gate=gates[best]), params=params)
+
+    # Paths drawn under the chain have its mistakes, so labelled stretches lead, and then make half.
+    every, sure = np.arange(len(cuts.rows)), np.flatnonzero(known[cuts.rows].min(axis=1) >= 0)
+    led = sure.size and runs[sure].sum() >= _FEWEST_TO_LEAD
+    model = taught(path, np.resize(sure, len(every)) if led else every, None)
+    for turn in range(_ROUNDS * (known.min() < 0)):
+        order = np.where(rng.random(len(every)) < 0.5, rng.choice(sure, len(every)), every) if led else every
+        path = path if led and not turn else _paths(model, episodes, known, seed + turn + 1)
+        model = taught(path, np.resize(sure, len(every)) if led and not turn else order, model.params["gate"])
     return model

@@ -10,12 +10,14 @@ from compsmc.data.episodes import Episodes
 from compsmc.modular.fitted import FittedModel
 from compsmc.modular.fitting.averaging import stretches, tried
 from compsmc.modular.model.config import Config
-from compsmc.modular.model.cues import make_cues
+from compsmc.modular.model.cues import make_cues, prepared
 from compsmc.modular.model.likelihood import filtered
 from compsmc.modular.model.paths import follow
-from compsmc.modular.model.records import Params, PyTree, Setup
+from compsmc.modular.model.records import Params, PyTree
 
 _LONGEST = 128
+_FRAMES_A_STEP = 50
+_RATES = (1e-2, 4e-3)  # for logits, and for means that have to stay within their noise
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,12 +29,14 @@ class _Misfit:
 
     def __call__(self, params: Params, key: Array, stretch: PyTree) -> Array:
         ys, inputs, known, counted = stretch
-        cues, number = make_cues(self.config, ys, inputs), self.config.num_modules
+        setup, cues, _ = prepared(self.config, params, make_cues(self.config, ys, inputs))
         if self.labelled:
-            nats = follow(self.config, Setup(params), known, cues)[1].log_emissions
+            nats = follow(self.config, setup, known, cues)[1].log_emissions
         else:
             cues = cues._replace(known=jnp.where(cues.live, known, -1))
-            nats = filtered(key, self.config, Setup(params), cues, number, "merge").increments
+            nats = filtered(
+                key, self.config, setup, cues, self.config.num_modules, "merge"
+            ).increments
         return -jnp.where(counted, nats, 0).sum()
 
 
@@ -45,13 +49,15 @@ def remembering(
     label: str | None,
 ) -> FittedModel:
     """Returns the trained model, or `model` if a memory explains held-out stretches no better."""
+    steps = int(np.clip(len(known) / _FRAMES_A_STEP, num_steps // 5, num_steps // 2)) or 1
     cuts = stretches(np.random.default_rng(seed), episodes, _LONGEST)
     ys = np.where(cuts.real[..., None], episodes.ys[cuts.rows], np.nan)
     each = ys, episodes.inputs[cuts.rows], known[cuts.rows], cuts.counted
     misfit = _Misfit(model.config, labelled := bool(known.min() >= 0))
     # Where no label holds a module to its meaning, its linear part has to.
     fitted = ("gate", "noise") if labelled else ("gate", "noise", "direct")
-    trial = tried(seed, misfit, model.params, each, cuts, num_steps, label, fitted)
+    rate = _RATES[any(emission.standardised for emission in model.config.emissions)]
+    trial = tried(seed, misfit, model.params, each, cuts, steps, label, fitted, rate)
     if not trial.clear:
         return model
     return dataclasses.replace(model, params=trial.finish())

@@ -26,9 +26,10 @@ from compsmc.modular.model.gates import Gate, Markov
 
 MOST_COLUMNS = 128
 MEMORY_UNITS = 16
-_SHARED_UNITS = 48
+_SHARED_UNITS = (16, 48)
 _LONG_EPISODE, _LONG_IF_LABELLED = 64, 24
 _FEWEST_TO_COMPARE = 1000
+_FEWEST_TO_SHARE = 2000
 _LARGEST_COUNT = 256
 
 
@@ -135,9 +136,13 @@ def _like_recordings(brief: Brief) -> bool:
     )
 
 
+def _each(brief: Brief) -> tuple[Emission, ...]:
+    emission, size = brief.emission, brief.episodes.ys.shape[1]
+    return (emission,) * size if isinstance(emission, Emission) else emission
+
+
 def _discrete(brief: Brief) -> bool:
-    each = (brief.emission,) if isinstance(brief.emission, Emission) else brief.emission
-    return not any(emission.standardised for emission in each)
+    return not any(emission.standardised for emission in _each(brief))
 
 
 def choose(rng: np.random.Generator, brief: Brief, options: Options) -> tuple[Brief, Start, bool]:
@@ -190,8 +195,13 @@ def architecture(brief: Brief, options: Options, found: Found, own: bool) -> Con
         if found.chain and options.gates:
             fields["gate"] = Markov()
         sees = found.feedback or brief.episodes.inputs.size
-        if found.chain and sees and _discrete(brief) and not (found.reset or options.module_cell):
-            cell, fields["own_cells"] = nn.GRUCell(_SHARED_UNITS), False
+        # The likelihood of real values would let one memory blur modules that no label holds.
+        held = _discrete(brief) or (brief.known.min() >= 0 and len(brief.known) >= _FEWEST_TO_SHARE)
+        if found.chain and sees and held and not (found.reset or options.module_cell):
+            width = sum(emission.size for emission in _each(brief))
+            cell, fields["own_cells"] = nn.GRUCell(_SHARED_UNITS[width > 1 or brief.known.min() >= 0]), False
+            if brief.feedback is None:  # the memory learns most from the modules' errors
+                found = found._replace(feedback=max(found.feedback, 1))
     else:
         units, activation = (32, "tanh") if found.reset else (48, "half_tanh")
         cell = Elman(max(units, 4 * size), activation, init_scale=0.3)

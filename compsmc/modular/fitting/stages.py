@@ -177,7 +177,7 @@ def _from_chain(model: FittedModel, found: dict[str, Any], run: Run) -> FittedMo
         model = _refining(model, found, run)
     else:
         label = run.label and f"{run.label} (memory)"
-        model = remembering(model, *data, run.seed, steps, label)
+        model = remembering(model, *data, run.seed, run.num_steps, label)
     own = () if model.config.gate in (None, Markov()) else (model.config.gate,)
     gates = own or run.gates * (model.config.gate is not None)
     if len(gates) == 1 or (gates and found.get("segments", 0) >= contest.FEWEST_SEGMENTS):

@@ -36,7 +36,9 @@ def embed(seed: int, config: Config, chain: Chain) -> Params:
         outputs.size,
     )
     params = jax.tree.map(np.zeros_like, like)
-    params["modules"]["direct"] = {"kernel": chain.weights[:, :-1], "bias": chain.weights[:, -1]}
+    direct = params["modules"]["direct"]  # which may see more past outputs than the chain
+    direct["kernel"][:, : chain.weights.shape[1] - 1] = chain.weights[:, :-1]
+    direct["bias"] = chain.weights[:, -1]
     params["gate"] = gate_of(config).from_chain(seed, chain.transitions, gate_inputs(config))
     params["noise"], cell = outputs.from_chain(chain), params["modules"]["cell"]
     if isinstance(config.module_cell, Elman):

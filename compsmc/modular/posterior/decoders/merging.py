@@ -40,7 +40,7 @@ def _parents(report: Report) -> Array:
     this is exact if none was dropped, and for a Markov chain however many were.
     """
     (count, number), slots = report.children.shape, jnp.arange(len(report.ancestors))
-    siblings, weights = report.children[:, slots % number], jnp.exp(report.log_weights)
+    siblings, weights = jnp.tile(report.children, count // number), jnp.exp(report.log_weights)
     own = jnp.where((slots[:, None] == report.ancestors) & (weights > 0), siblings, 0)
     dropped = jnp.tile(
         report.children - own.reshape(count, -1, number).sum(axis=1), count // number
@@ -56,7 +56,7 @@ def _smooth(later: PyTree, found: PyTree) -> PyTree:
 
     def step(later: tuple[Array, Array], now: tuple[Report, Array]) -> PyTree:
         parents, number = _parents(now[0]), now[0].children.shape[1]
-        totals = parents[:, later[1]].cumsum(axis=0)
+        totals = jnp.matmul(np.tri(len(parents)), parents[:, later[1]], precision="highest")
         drawn = jnp.argmax(totals > now[1] * totals[-1], axis=0).astype(jnp.int32)
         earlier, modules = (
             (parents * later[0]).sum(axis=1),
