@@ -21,7 +21,7 @@ from compsmc.modular import EMISSIONS
 
 from . import songs
 from .baselines import ngrams
-from .harness import Record, by_seed, by_figure, worst_seeds
+from .harness import Record, by_figure, by_seed, worst_seeds
 from .tables import episodes_of, halves, values_of
 from .workers import side_by_side
 

@@ -18,7 +18,7 @@ import compsmc
 from compsmc.data.annotations import matched_accuracy
 
 from . import hidden_markov
-from .harness import Record, by_seed, by_figure, worst_seeds
+from .harness import Record, by_figure, by_seed, worst_seeds
 from .tables import episodes_of, values_of
 from .workers import side_by_side
 

@@ -64,9 +64,9 @@ def _spelled(model: FittedModel, ys: np.ndarray) -> list[np.ndarray]:
 def fit(arguments: Namespace) -> None:
     """Writes a model file."""
     check_outputs(arguments, arguments.out)
-    data, options = to_fit(arguments, arguments.anchors)
     if not arguments.anchors and not {"modules", "segment_length"} <= vars(arguments).keys():
         raise ValueError("Give --modules and --segment-length, or a column of --labels.")
+    data, options = to_fit(arguments, arguments.anchors)
     number, folder = getattr(arguments, "modules", None), arguments.checkpoints
     model = compsmc.fit(
         data, num_modules=number, anchors=data.labels, checkpoint_dir=folder, **options

@@ -130,7 +130,9 @@ def tried(
         lambda path, x: x * any(getattr(name, "key", None) in fitted for name in path), params
     )
     decay = _WEIGHT_DECAY / 4 ** max(math.ceil(math.log2(cuts.real.sum() / _LITTLE_DATA)), 0)
-    objective = _Averaged(misfit, num_steps, int(np.clip(_FRAMES_A_BATCH // length, 2, 32)), rate, decay)
+    objective = _Averaged(
+        misfit, num_steps, int(np.clip(_FRAMES_A_BATCH // length, 2, 32)), rate, decay
+    )
     held_out = jax.tree.map(lambda x: x[cuts.kept :], each)
     first, calls = np.asarray(_misfits(misfit, params, held_out)), []
     best: dict[str, Any] = {"gains": 0 * first, "params": params, "calls": 0}

@@ -160,14 +160,22 @@ def with_best_gate(
     def taught(path: np.ndarray, order: np.ndarray, start: Params | None) -> FittedModel:
         each = jax.tree.map(lambda x: x[order], (*seen, path[cuts.rows], cuts.counted))
         params = model.params | {"gate": trials[best].finish(each, start)}
-        return dataclasses.replace(model, config=dataclasses.replace(model.config, gate=gates[best]), params=params)
+        return dataclasses.replace(
+            model, config=dataclasses.replace(model.config, gate=gates[best]), params=params
+        )
 
     # Paths drawn under the chain have its mistakes, so labelled stretches lead, and then make half.
     every, sure = np.arange(len(cuts.rows)), np.flatnonzero(known[cuts.rows].min(axis=1) >= 0)
     led = sure.size and runs[sure].sum() >= _FEWEST_TO_LEAD
     model = taught(path, np.resize(sure, len(every)) if led else every, None)
     for turn in range(_ROUNDS * (known.min() < 0)):
-        order = np.where(rng.random(len(every)) < 0.5, rng.choice(sure, len(every)), every) if led else every
+        order = (
+            np.where(rng.random(len(every)) < 0.5, rng.choice(sure, len(every)), every)
+            if led
+            else every
+        )
         path = path if led and not turn else _paths(model, episodes, known, seed + turn + 1)
-        model = taught(path, np.resize(sure, len(every)) if led and not turn else order, model.params["gate"])
+        model = taught(
+            path, np.resize(sure, len(every)) if led and not turn else order, model.params["gate"]
+        )
     return model

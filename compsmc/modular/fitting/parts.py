@@ -199,7 +199,10 @@ def architecture(brief: Brief, options: Options, found: Found, own: bool) -> Con
         held = _discrete(brief) or (brief.known.min() >= 0 and len(brief.known) >= _FEWEST_TO_SHARE)
         if found.chain and sees and held and not (found.reset or options.module_cell):
             width = sum(emission.size for emission in _each(brief))
-            cell, fields["own_cells"] = nn.GRUCell(_SHARED_UNITS[width > 1 or brief.known.min() >= 0]), False
+            cell, fields["own_cells"] = (
+                nn.GRUCell(_SHARED_UNITS[width > 1 or brief.known.min() >= 0]),
+                False,
+            )
             if brief.feedback is None:  # the memory learns most from the modules' errors
                 found = found._replace(feedback=max(found.feedback, 1))
     else:
