@@ -29,6 +29,7 @@ nav:
   - estimation.md
   - modular.md
   - recordings.md
+  - grammar.md
   - parts.md
   - recomp.md
   - method.md

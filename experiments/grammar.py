@@ -262,11 +262,10 @@ def _flat(row: Record) -> Record:
 
 def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Runs each job for each seed."""
-    tries: list[Callable[..., Job]] = [mice, lesion]
-    tries += [partial(gestures, rounds=x) for x in (_LABELLED_ROUNDS, 0)]
+    tries: list[Callable[..., Job]] = [partial(gestures, rounds=x) for x in (_LABELLED_ROUNDS, 0)]
     tries += [partial(timing, bird=x, given=y) for x in ("Bird0", "Bird9") for y in _TIMINGS]
+    tries += [mice, *(partial(finch, bird=x) for x in _BIRDS), lesion]
     tries += [partial(recording, name=x) for x in _RECORDINGS]
-    tries += [partial(finch, bird=x) for x in _BIRDS]
     tries += [partial(simulated, planted=x) for x in (True, False)]
     jobs = [partial(_quietly, partial(job, config, seed)) for job in tries for seed in config.seeds]
     rows, pictures = by_seed(config.seeds, side_by_side(jobs))

@@ -30,6 +30,7 @@ from compsmc.experiments.baselines import adaptation, annealing, gru
 from compsmc.experiments.benchmarks.device import training_step
 from compsmc.modular import adaptation as adaptation_of_groups
 from compsmc.modular.em import (
+    dictionary,
     gradient_steps,
     least_squares,
     regressions,
@@ -40,7 +41,8 @@ from compsmc.modular.em import (
 from compsmc.modular.em.chains import Chains
 from compsmc.modular.em.frames import Frames
 from compsmc.modular.em.steps import Steps
-from compsmc.modular.fitting import pieces, recipes, refining
+from compsmc.modular.fitting import averaging, contest, memory, pieces, recipes, refining
+from compsmc.modular.model.config import gate_inputs
 from compsmc.modular.model.outputs.columns import Columns
 from compsmc.modular.posterior import calibration, chunks, filling, sampling
 from compsmc.modular.posterior.decoders import merging, whole
@@ -136,7 +138,7 @@ def recordings(config):
     slots = merging._trace(None, (memory.state.log_weights, report.ancestors))[1]
     along = filling._forward(config, False, True, params, None, chunk, slots)[1]
     return (
-        merging._smooth(None, (keys, jnp.arange(4), report.summary, report.increment)),
+        merging._smooth(None, (keys, jnp.zeros((4, 16)), report)),
         filling._backward(config, params, None, along),
         sampling.draw(config, params, keys, BATCH[1]),
     )
@@ -188,6 +190,22 @@ def first_guesses():
     return lambda: ([job() for job in jobs], semi_markov.without_tails(shapes, ONE / 2))
 
 
+def grammars():
+    config = dataclasses.replace(
+        OTHERS, gate=modular.GATES["attention"](4), own_readouts=True, own_cells=False
+    )
+    params, known = modular.init(KEY, config), jnp.zeros((1, 4), int)
+    misfit = contest._Misfit(config.gate, config.num_modules, 2)
+    past = jnp.zeros((1, 4, gate_inputs(config) - 1))
+    return (
+        averaging._misfits(misfit, params["gate"], (INPUTS[None], past, known, known == 0)),
+        averaging._misfits(
+            memory._Misfit(config, True), params, (YS[None], INPUTS[None], known, known == 0)
+        ),
+        dictionary.labelled(jnp.zeros((2, dictionary.LONGEST), int), known),
+    )
+
+
 def handwriting():
     params, data = generator.initial_params(PEN, 2, KEY), jax.tree.map(jnp.asarray, STROKES)
     encoder, codes = jnp.zeros((17, 4)), params["concepts"]["kernel"]
@@ -235,7 +253,7 @@ PROGRAMS = {
     "recordings": plain(recordings, FULL),
     "other emissions": plain(recordings, OTHERS),
     "first guesses": first_guesses,
-    **{x.__name__: plain(x) for x in (short_episodes, refinement, handwriting)},
+    **{x.__name__: plain(x) for x in (short_episodes, refinement, grammars, handwriting)},
     "experiments": plain(experiments),
 }
 pytestmark = pytest.mark.xdist_group("lowering")

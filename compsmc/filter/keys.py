@@ -5,12 +5,13 @@ a typical filter. The keys made here give the same bits from straight-line code,
 with the draw that uses them.
 """
 
+import functools
+import importlib
 import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.extend.random
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -18,6 +19,7 @@ from jax import Array, lax
 from compsmc.filter.model import PyTree
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_PLAIN = "threefry2x32"
 _PARITY = np.uint32(0x1BD11BDA)
 
 
@@ -51,15 +53,24 @@ def _fold_in(words: Array, data: Any) -> Array:
     return jnp.stack(_threefry(words, np.uint32(0), jnp.asarray(data, np.uint32)))
 
 
-_FUSED: Any = jax.extend.random.define_prng_impl(
-    key_shape=(2,),
-    seed=jax.extend.random.threefry_prng_impl.seed,
-    split=lambda words, shape: jnp.stack(_hash_counters(words, shape), axis=-1),
-    random_bits=_random_bits,
-    fold_in=_fold_in,
-    name="compsmc_threefry",
-    tag="smc",
-)
+@functools.cache
+def _generator() -> Any:
+    """Returns ours on a CPU, if `jax.extend`, which is unstable, can build it. Else JAX's own."""
+    if jax.default_backend() != "cpu":
+        return _PLAIN
+    try:
+        extension = importlib.import_module("jax.extend.random")
+        return extension.define_prng_impl(
+            key_shape=(2,),
+            seed=extension.threefry_prng_impl.seed,
+            split=lambda words, shape: jnp.stack(_hash_counters(words, shape), axis=-1),
+            random_bits=_random_bits,
+            fold_in=_fold_in,
+            name="compsmc_threefry",
+            tag="smc",
+        )
+    except (ImportError, AttributeError, TypeError):
+        return _PLAIN
 
 
 def seed_words(key: Array) -> Array:
@@ -75,10 +86,10 @@ def stream(words: Array, t: Array | int, purpose: int) -> Array:
 def with_key(function: Callable[..., PyTree], words: Array, *args: PyTree) -> PyTree:
     """Calls `function(key, *args)` with the key that `words` [2] stand for."""
     try:
-        return function(jax.random.wrap_key_data(words, impl=_FUSED), *args)
+        return function(jax.random.wrap_key_data(words, impl=_generator()), *args)
     except NotImplementedError:
         # jax.random.poisson accepts only JAX's own Threefry.
-        return function(jax.random.wrap_key_data(words, impl="threefry2x32"), *args)
+        return function(jax.random.wrap_key_data(words, impl=_PLAIN), *args)
 
 
 def for_each(function: Callable[..., PyTree], words: Array, number: int, *args: PyTree) -> PyTree:

@@ -1,4 +1,5 @@
 import dataclasses
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +24,16 @@ def test_the_fused_keys_give_jaxs_own_bits(float64, dtype):
 
     plain = draw(jax.random.wrap_key_data(WORDS, impl="threefry2x32"))
     np.testing.assert_array_equal(keys.with_key(draw, WORDS), plain)
+
+
+@pytest.mark.parametrize("lacking", ["jax.extend", "a CPU"])
+def test_jaxs_own_keys_stand_in(lacking, monkeypatch):
+    assert (keys._generator.__wrapped__() == "threefry2x32") == (jax.default_backend() != "cpu")
+    if lacking == "a CPU":
+        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    else:
+        monkeypatch.setitem(sys.modules, "jax.extend.random", None)
+    assert keys._generator.__wrapped__() == "threefry2x32"
 
 
 def test_neighbouring_particles_and_steps_draw_independently():

@@ -54,6 +54,7 @@ def test_enough_histories_equal_enumeration_and_one_does_not():
         CONFIG, gate=SEGMENT, feedback=1, own_readouts=True, own_cells=False
     )
     model = random_model(config)
+    model.params["noise"]["log_scale"] = np.full_like(model.params["noise"]["log_scale"], 1.5)
     ys = np.nan_to_num(YS)
 
     def joint(path, steps):
@@ -77,7 +78,11 @@ def test_enough_histories_equal_enumeration_and_one_does_not():
 @pytest.mark.slow
 def test_a_gate_wins_what_a_second_order_rule_is_worth_and_nothing_without_one():
     """No module follows itself. Under the rule, the one before last comes back 9 times in 10."""
-    markov, rng, gates = modular.GATES["markov"](), np.random.default_rng(0), (SEGMENT, SEGMENT)
+    markov, rng, gates = (
+        modular.GATES["markov"](),
+        np.random.default_rng(0),
+        (modular.GATES["segment"](16),) * 2,
+    )
     config = modular.Config(num_modules=3, output_size=1, gate=markov)
     blank = [np.zeros((32, 1), np.float32)] * 240, [np.zeros((32, 0), np.float32)] * 240
     found = []
@@ -87,7 +92,7 @@ def test_a_gate_wins_what_a_second_order_rule_is_worth_and_nothing_without_one()
         model = compsmc.FittedModel(config, {})
         found.append(with_best_gate(model, joined(*blank), known, gates, 0, 400, None))
     worth = np.log(2) + 0.9 * np.log(0.9) + 0.1 * np.log(0.1)
-    assert found[0].config.gate == SEGMENT
+    assert found[0].config.gate == gates[0]
     assert found[0].choices["gate_gains"]["segment"] == pytest.approx(worth * 30 / 32, abs=0.06)
     assert found[1].config.gate == markov
     assert found[1].choices["gate_gains"]["segment"] < 0.02

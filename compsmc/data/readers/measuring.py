@@ -122,7 +122,7 @@ def warn_of_clocks(ys: list[np.ndarray], layout: Layout) -> None:
     """Warns of each column that rises steadily in every episode."""
     gaps = np.vstack([np.diff(y[:400], axis=0) for y in ys[:50]])
     for name, column in zip(layout.columns, gaps.T, strict=True):
-        column = column[~np.isnan(column)]
+        column = column[~np.isnan(column) & (name not in dict(layout.symbols))]
         if len(column) >= 8 and column.min() >= 0 and np.mean(column > 0) >= 0.3:
             warn(
                 f"The column {name!r} rises steadily, and is modelled. If it is a clock, pass "

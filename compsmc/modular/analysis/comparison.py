@@ -140,13 +140,17 @@ def compare(
     found = parsed(model, ys, results, inputs=inputs, lengths=lengths, groups=groups, seed=seed)
     (rows, above, below), memories = _ratios(found), Memories(found.pieces, _LONGEST_MEMORY)
     rows += [("memory", str(back)) for back in range(1, _LONGEST_MEMORY + 1)]
+    able = found.pieces.places >= np.arange(1, _LONGEST_MEMORY + 1)[:, None]
 
     def figures(given: np.ndarray) -> np.ndarray:
         members, sets = 1.0 * (given[:, None] == np.arange(len(names))), given[found.pieces.owners]
         gains = np.diff(memories.log_probabilities(sets), axis=0)
         with np.errstate(invalid="ignore"):
-            ratios = (above.T @ members) / (below.T @ members)
-        return np.vstack([ratios, *(np.bincount(sets, x) / np.bincount(sets) for x in gains)])
+            means = (
+                np.bincount(sets, x * y) / np.bincount(sets, y)
+                for x, y in zip(gains, able, strict=True)
+            )
+            return np.vstack([(above.T @ members) / (below.T @ members), *means])
 
     draws = [conditions, *(_shuffled(rng, conditions, units) for _ in range(permutations))]
     values = np.ma.masked_invalid(list(map(figures, draws)))  # [draws, F, conditions]

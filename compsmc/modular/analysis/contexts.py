@@ -25,7 +25,7 @@ def _numbered(values: np.ndarray) -> np.ndarray:
 def _contexts(pieces: Pieces, longest: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yields [K] a number for each piece's last 0, 1, ... modules, and whether it has that many."""
     context, number = 0 * pieces.modules, pieces.modules.max() + 2
-    place = np.arange(len(context)) - np.searchsorted(pieces.owners, pieces.owners)
+    place = pieces.places
     for back in range(longest + 1):
         yield context, place >= back
         earlier = np.where(place > back, np.roll(pieces.modules, back + 1), -1)

@@ -22,6 +22,11 @@ class Pieces(NamedTuple):
     lengths: np.ndarray
     modules: np.ndarray
 
+    @property
+    def places(self) -> np.ndarray:
+        """[K] how many pieces come before each in its episode."""
+        return np.arange(len(self.owners)) - np.searchsorted(self.owners, self.owners)
+
 
 class Parsed(NamedTuple):
     """B episodes under a model of N modules.

@@ -43,6 +43,7 @@ class _Misfit:
     number: int
     segments: int
 
+    @jax.default_matmul_precision("highest")
     def __call__(self, params: Params, key: Array, stretch: PyTree) -> Array:
         xs, past, path, counted = stretch
         choices = jax.nn.one_hot(jnp.append(-1, path[:-1]), self.number, dtype=xs.dtype)
@@ -164,18 +165,15 @@ def with_best_gate(
             model, config=dataclasses.replace(model.config, gate=gates[best]), params=params
         )
 
-    # Paths drawn under the chain have its mistakes, so labelled stretches lead, and then make half.
+    # Drawn paths have the chain's mistakes, so labelled stretches come first, and then make half.
+    # Where the model is so wrong as to need tempering, the others would only teach its bias.
     every, sure = np.arange(len(cuts.rows)), np.flatnonzero(known[cuts.rows].min(axis=1) >= 0)
-    led = sure.size and runs[sure].sum() >= _FEWEST_TO_LEAD
-    model = taught(path, np.resize(sure, len(every)) if led else every, None)
-    for turn in range(_ROUNDS * (known.min() < 0)):
-        order = (
-            np.where(rng.random(len(every)) < 0.5, rng.choice(sure, len(every)), every)
-            if led
-            else every
-        )
-        path = path if led and not turn else _paths(model, episodes, known, seed + turn + 1)
-        model = taught(
-            path, np.resize(sure, len(every)) if led and not turn else order, model.params["gate"]
-        )
+    led = runs[sure].sum() >= _FEWEST_TO_LEAD
+    order = np.resize(sure, len(every)) if led else every
+    model = taught(path, order, None)
+    for turn in range(1, _ROUNDS + 1) if known.min() < 0 else ():
+        if not led or model.tempering == 1:
+            path = _paths(model, episodes, known, seed + turn)
+            order = np.where(rng.random(len(every)) < 0.5 * led, np.resize(sure, len(every)), every)
+        model = taught(path, order, model.params["gate"])
     return model

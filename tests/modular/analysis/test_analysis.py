@@ -98,9 +98,8 @@ def test_compare_finds_the_difference_and_keeps_its_level_without_one():
 
 def test_animals_that_differ_are_no_evidence_that_conditions_do():
     rng = np.random.default_rng(0)
-    paths = [x for stay in (0.5, 0.9, 0.6, 0.8, 0.4, 0.85, 0.95, 0.9) for x in walks(rng, 20, stay)]
+    paths = [x for stay in (0.5, 0.5, 0.5, 0.9, 0.9, 0.9, 0.9, 0.5) for x in walks(rng, 20, stay)]
     animals, conditions = np.arange(160) // 20, np.arange(160) // 80
-    conditions = np.where(np.isin(animals, (0, 1, 2, 5)), "a", "b")
     assert len(compared(paths, conditions, permutations=199).significant)
     found = compared(paths, conditions, animals=animals, permutations=199)
     assert (found.resampled, len(found.significant)) == ("animals", 0)

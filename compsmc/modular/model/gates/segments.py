@@ -108,6 +108,7 @@ class BySegment(Gate):
 
     def along(self, params: Params, xs: Array, choices: Array, segments: int) -> Array:
         steps, begin = jnp.arange(len(xs)), self.start(params)
+        xs, choices = jnp.asarray(xs), jnp.asarray(choices)
         new = (choices != jnp.roll(choices, 1, axis=0)).any(axis=1) & (steps > 0)
         ages = ((steps + 1 - lax.cummax(steps * new)) * (steps > 0)).astype(xs.dtype)
         firsts = jnp.flatnonzero(new, size=segments)

@@ -56,7 +56,7 @@ def _smooth(later: PyTree, found: PyTree) -> PyTree:
 
     def step(later: tuple[Array, Array], now: tuple[Report, Array]) -> PyTree:
         parents, number = _parents(now[0]), now[0].children.shape[1]
-        totals = jnp.matmul(np.tri(len(parents)), parents[:, later[1]], precision="highest")
+        totals = parents[:, later[1]].cumsum(axis=0)
         drawn = jnp.argmax(totals > now[1] * totals[-1], axis=0).astype(jnp.int32)
         earlier, modules = (
             (parents * later[0]).sum(axis=1),
@@ -64,11 +64,10 @@ def _smooth(later: PyTree, found: PyTree) -> PyTree:
         )
         return (earlier / earlier.sum(), drawn), (modules, (later[1] % number).astype(jnp.uint8))
 
-    def one(later: PyTree, key: Array, steps: Array, report: Report) -> PyTree:
-        draw = jax.vmap(lambda t: jax.random.uniform(jax.random.fold_in(key, t), (ALTERNATIVES,)))
+    def one(later: PyTree, key: Array, uniforms: Array, report: Report) -> PyTree:
         last = jax.random.categorical(key, report.log_weights[-1], shape=(ALTERNATIVES,))
         begin = later or (jax.nn.softmax(report.log_weights[-1]), last.astype(jnp.int32))
-        earlier, (smoothed, drawn) = lax.scan(step, begin, (report, draw(steps)), reverse=True)
+        earlier, (smoothed, drawn) = lax.scan(step, begin, (report, uniforms), reverse=True)
         return earlier, (report.children.sum(axis=1), smoothed, drawn, report.increment)
 
     return jax.vmap(one, (0, 0, None, 0))(later, *found)
@@ -140,12 +139,16 @@ class Merging(Decoder):
         tick: Callable[[int], Any] = int,
     ) -> dict[int, Any]:
         kind, keys = self.kind(config, batch.complete), jnp.stack([key] * len(batch.members))
+        seed = int.from_bytes(np.asarray(jax.random.key_data(key)).tobytes(), "little")
 
         def forward(memory: PyTree, number: int) -> PyTree:
-            chunk, steps = batch.chunk(number), number * batch.length + np.arange(batch.length)
+            # JAX's own draws would take seconds to compile. A count gives four, whatever the chunk.
+            bits = np.random.Philox(counter=number * batch.length * ALTERNATIVES // 4, key=seed)
+            uniforms = np.random.Generator(bits).uniform(0, 1 - 1e-6, (batch.length, ALTERNATIVES))
+            chunk = batch.chunk(number)
             memory, report = advance(kind, params, np.float32(tempering), keys, memory, chunk)
             tick(int(chunk.lengths.sum()))
-            return memory, (keys, np.int32(steps), report)
+            return memory, (keys, np.float32(uniforms), report)
 
         return batch.by_episode(there_and_back(batch.count, forward, _smooth))
 
