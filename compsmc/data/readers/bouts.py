@@ -1,4 +1,4 @@
-"""Text with a line for each bout of a song: a letter a syllable, or syllables with marks between."""
+"""Text with a line for each bout: a letter a syllable, or syllables with marks between."""
 
 import collections
 import re
@@ -41,8 +41,8 @@ def holds_bouts(source: str, head: list[str], request: Request) -> bool:
     usual, varied = statistics.median(map(len, lines)), 2 * len(set(lines)) > len(lines)
     if 2 < usual <= _LONGEST_WORD and varied and not asked and request.episode != ():
         raise ValueError(
-            f"{source} is ambiguous: a line such as {lines[-1]!r} could be one symbol, or a bout "
-            "with a letter a symbol. Pass `--episode none` for the one, `--episode each` for the other."
+            f"{source} is ambiguous: a line such as {lines[-1]!r} could be one symbol, or a bout. "
+            "Pass `--episode none` if it is a symbol, and `--episode each` if it is a bout."
         )
     return request.episode != () and (usual > _LONGEST_WORD or (asked and usual > 1))
 

@@ -42,7 +42,8 @@ class Comparison:
 
     def __str__(self) -> str:
         found = self.significant
-        head = f"{len(found)} of {len(self.table)} figures differ at a corrected {_LEVEL}, when {self.resampled} are resampled."
+        head = f"{len(found)} of {len(self.table)} figures differ at a corrected {_LEVEL}"
+        head += f", when {self.resampled} are resampled."
         return head + f"\n{found.round(3).to_string(index=False)}" * bool(len(found))
 
 
@@ -113,7 +114,7 @@ def compare(
     Args:
         model, ys, inputs, lengths, groups, seed: as for `infer`.
         conditions: [B] a name for each episode.
-        animals: [B] likewise; by default the groups. If there are several, they are resampled whole.
+        animals: [B] likewise; by default the groups. Several are resampled whole.
         results: what `infer` gave for these episodes, to save it the work.
         permutations: how many to draw.
     """
@@ -125,7 +126,7 @@ def compare(
     conditions, names = _named("conditions", conditions, count)
     if len(names) < 2 or {*names} & {"measure", "of", "p", "p_corrected"}:
         raise ValueError(
-            f"`conditions` needs two names or more, none of them a heading of the table, not {names}."
+            f"`conditions` needs two names or more, unlike the table's headings, not {names}."
         )
     animals = next(
         (

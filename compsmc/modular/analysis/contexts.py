@@ -88,7 +88,7 @@ def surprising(pieces: Pieces, names: list[str]) -> pd.DataFrame:
 
 
 class _Level(NamedTuple):
-    """Numbers [2, K] for each piece's context, without and with itself; and how often its block has them."""
+    """Numbers [2, K] for a piece's context, without and with itself; and its block's counts."""
 
     keys: np.ndarray
     own: np.ndarray

@@ -36,7 +36,8 @@ class Selection:
     best: int
 
     def __str__(self) -> str:
-        return f"{self.table.round(4).to_string(index=False)}\nThe least number within a standard error of the best: {self.best}."
+        table = self.table.round(4).to_string(index=False)
+        return f"{table}\nThe least number within a standard error of the best: {self.best}."
 
 
 def agreement(paths: Sequence[np.ndarray], number: int) -> np.ndarray:

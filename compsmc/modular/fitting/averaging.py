@@ -62,7 +62,7 @@ def stretches(rng: np.random.Generator, episodes: Episodes, longest: int) -> Str
 
 @dataclasses.dataclass(frozen=True)
 class _Averaged:
-    """A training objective. Its parameters are a change from an origin, and that change's average."""
+    """A training objective. Its parameters are a change from an origin, and its average."""
 
     misfit: Callable[[Params, Array, PyTree], Array]
     num_steps: int

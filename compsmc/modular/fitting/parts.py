@@ -26,7 +26,7 @@ from compsmc.modular.model.gates import Gate, Markov
 
 MOST_COLUMNS = 128
 MEMORY_UNITS = 16
-_SHARED_UNITS = (16, 48)
+_FEW_UNITS, _SHARED_UNITS = 16, 48
 _LONG_EPISODE, _LONG_IF_LABELLED = 64, 24
 _FEWEST_TO_COMPARE = 1000
 _FEWEST_TO_SHARE = 2000
@@ -198,11 +198,8 @@ def architecture(brief: Brief, options: Options, found: Found, own: bool) -> Con
         # The likelihood of real values would let one memory blur modules that no label holds.
         held = _discrete(brief) or (brief.known.min() >= 0 and len(brief.known) >= _FEWEST_TO_SHARE)
         if found.chain and sees and held and not (found.reset or options.module_cell):
-            width = sum(emission.size for emission in _each(brief))
-            cell, fields["own_cells"] = (
-                nn.GRUCell(_SHARED_UNITS[width > 1 or brief.known.min() >= 0]),
-                False,
-            )
+            small = _discrete(brief) and sum(emission.size for emission in _each(brief)) == 1
+            cell, fields["own_cells"] = nn.GRUCell(_FEW_UNITS if small else _SHARED_UNITS), False
             if brief.feedback is None:  # the memory learns most from the modules' errors
                 found = found._replace(feedback=max(found.feedback, 1))
     else:

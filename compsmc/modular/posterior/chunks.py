@@ -164,7 +164,7 @@ class Report(NamedTuple):
 
     Attributes:
         increment: [B, T] log p(y_t | earlier y).
-        ancestors, log_weights: [B, T, K] of the hypotheses that were kept. The kth is in module k % N.
+        ancestors, log_weights: [B, T, K] of those kept. Hypothesis k is in module k % N.
         children: [B, T, K, N] under "merge", the weights of all from which those were chosen.
     """
 
