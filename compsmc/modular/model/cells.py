@@ -87,11 +87,24 @@ class Linear(nn.RNNCellBase):
         return 1
 
 
+class FeedForward(Linear):
+    """Two layers of `features` units, and no memory. A module's output depends on its input alone."""
+
+    features: int = 48
+
+    @nn.compact
+    def __call__(self, carry: Array, inputs: Array) -> tuple[Array, Array]:
+        """Returns the empty `carry` [0], and the second layer [features] for `inputs` [U]."""
+        first = nn.silu(nn.Dense(self.features, name="first")(inputs))
+        return carry, nn.silu(nn.Dense(self.features, name="second")(first))
+
+
 CELLS: dict[str, type[nn.RNNCellBase]] = {
     "elman": Elman,
     "gru": nn.GRUCell,
     "lstm": nn.LSTMCell,
     "linear": Linear,
+    "feed_forward": FeedForward,
 }
 
 

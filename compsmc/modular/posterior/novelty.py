@@ -1,14 +1,17 @@
-"""The novelty score: a conformal rank of an episode's likelihood among familiar episodes."""
+"""What is new to a model: an episode's rank among familiar ones, and stretches unexplained."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import t
 
 from compsmc.modular.model.config import Config
 
 NOVEL = 0.95
 _PEERS = 200
+_FREEDOM = 4
+_MOST_A_STEP, _A_STRETCH = 3.0, 8.0  # nats
 
 
 class Yardstick(NamedTuple):
@@ -70,3 +73,24 @@ def rank(reference: np.ndarray | None, standing: np.ndarray, nearest: int = 1) -
     beyond = max(peers.min() - standing[2], 0)
     above = np.sum(peers > standing[2]) + beyond / (beyond + peers.std() + 1e-6)
     return float(above / (len(peers) + 1))
+
+
+def unexplained(config: Config, errors: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Returns [stretches, 2] the first step of each, and the step after its last.
+
+    In such a stretch the `errors` [T, D] of a path are better put down to a module that the model
+    lacks, which would miss by about the data's spread, than to heavy tails of its own `variances`.
+    No single step is enough. Only real-valued columns count.
+    """
+    seen = ~np.isnan(errors) & [x.standardised for x in config.emissions]
+    errors, variances = np.float64(errors), np.float64(variances)
+    other, own = (t.logpdf(errors, _FREEDOM, scale=np.sqrt(variances + x)) for x in (1, 0))
+    gains = np.where(seen, other - own, 0).sum(axis=1).clip(-_MOST_A_STEP, _MOST_A_STEP)
+    found, first, total, peak, stop = [], 0, 0.0, 0.0, 0
+    for step, gain in enumerate([*gains.tolist(), -np.inf], start=1):  # Page's cumulative sums
+        if (total := total + gain) > peak:
+            peak, stop = total, step
+        if total <= max(peak - _A_STRETCH, 0):
+            found += [(first, stop)] * (peak > _A_STRETCH)
+            first, total, peak = step, 0.0, 0.0
+    return np.array(found, int).reshape(-1, 2)

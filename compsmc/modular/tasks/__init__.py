@@ -1,0 +1,1 @@
+"""Infers a task from demonstrations, and carries it out."""
