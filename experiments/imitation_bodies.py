@@ -225,12 +225,12 @@ class Trial(NamedTuple):
     """B runs.
 
     Attributes:
-        touched: [B] whether a run touched its landmarks in order.
-        succeeded: [B] whether it also stopped, by itself, at the last of them.
+        reached: [B] the share of its landmarks that a run touched, in order.
+        succeeded: [B] whether it touched all, and then stopped by itself at the last.
         worlds: one for each step.
     """
 
-    touched: np.ndarray
+    reached: np.ndarray
     succeeded: np.ndarray
     worlds: list[World]
 
@@ -252,7 +252,10 @@ def try_out(
         pushes = rng.standard_normal(actions.shape)
         pushes *= body.push * due[:, None] / np.linalg.norm(pushes, axis=1, keepdims=True)
         live = World(*(x[~stopped] for x in world))
-        moved, world = body.step(live, actions[~stopped], pushes[~stopped]), World(*map(np.array, world))
+        moved, world = (
+            body.step(live, actions[~stopped], pushes[~stopped]),
+            World(*map(np.array, world)),
+        )
         world.pose[~stopped], world.speed[~stopped] = moved.pose, moved.speed
         worlds.append(world)
-    return Trial(reached >= length, (reached >= length) & stopped & near, worlds)
+    return Trial(np.minimum(reached / length, 1), (reached >= length) & stopped & near, worlds)

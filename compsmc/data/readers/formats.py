@@ -14,7 +14,7 @@ from typing import Any
 
 import pandas as pd
 
-from compsmc.data.readers import arrays, matlab, trackers
+from compsmc.data.readers import arrays, matlab, robots, trackers
 from compsmc.data.readers.cells import looks_numeric
 from compsmc.data.readers.headers import point_names
 from compsmc.data.readers.tables import (
@@ -62,7 +62,11 @@ def _parquet(source: str, path: Path, request: Request) -> list[Table]:
     check_size(source, about.num_rows, about.num_columns)
     sizes = (about.row_group(group).total_byte_size for group in range(about.num_row_groups))
     check_unpacked(source, path.stat().st_size, sum(sizes))
-    return [from_pandas(source, pd.read_parquet(path))]
+    return robots.read_lerobot(source, path) or [from_pandas(source, pd.read_parquet(path))]
+
+
+def _hdf5(source: str, path: Path, request: Request) -> list[Table]:
+    return robots.read_minari(source, path) or trackers.read_hdf5(source, path, request)
 
 
 def _workbook(source: str, path: Path, request: Request) -> list[Table]:
@@ -125,7 +129,7 @@ def _tables(source: str, path: Path, request: Request) -> list[Table]:
         b"MATLAB 5.0": matlab.read_version5,
         b"PK\x03\x04": _archive,
         b"PAR1\x15": _parquet,
-        b"\x89HDF": trackers.read_hdf5,
+        b"\x89HDF": _hdf5,
         b"MATLAB 7.3": matlab.read_version73,
     }
     for signature in filter(start.startswith, (*_REFUSED, *_PACKED, *readers)):

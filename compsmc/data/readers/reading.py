@@ -13,7 +13,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from compsmc.data.arguments import positive
-from compsmc.data.readers import measuring
+from compsmc.data.readers import measuring, robots
 from compsmc.data.readers.animals import by_animal
 from compsmc.data.readers.arranging import Arrangement, arranged
 from compsmc.data.readers.formats import tables_in
@@ -153,7 +153,8 @@ def read(
     """Reads tables, arrays and the pose trackers' files, each recognised by its content.
 
     Args:
-        files: one path, or several.
+        files: one path, or several. A Minari or LeRobot dataset may be given by its folder. Its
+            actions are modelled, and its observations are the default `inputs`.
         ignore: columns, or body points, to leave out.
         inputs: columns that drive the model, and are not modelled.
         labels: a column of labels, for `score` or as `fit`'s anchors. It is no part of y.
@@ -172,6 +173,7 @@ def read(
     paths = [Path(x) for x in ([files] if isinstance(files, str | os.PathLike) else files)]
     if not paths:
         raise ValueError("`files` is empty.")
+    paths = [file for path in paths for file in robots.files_of(path)]
     rows = {"time": time, "episode": episode, "rate": rate, "groups": groups, "labels": labels}
     pose = {"min_confidence": min_confidence, "centre": centre, "heading": heading}
     request = requested(layout, symbols, ignored=ignore, inputs=inputs, **rows, **pose)
@@ -179,7 +181,7 @@ def read(
     for path in tqdm(paths, desc="read", unit=" files", disable=not progress, leave=False):
         found.append((path, tables := tables_in(path, request)))
         check_size("The data", cells := cells + sum(table.frame.size for table in tables))
-    data, summary = assembled(found, request, layout)
+    data, summary = assembled(found, robots.with_states(request, found[0][1][0]), layout)
     logging.getLogger("compsmc").info(summary)
     if progress:
         missing = sum(np.isnan(y).sum() for y in data.ys) / sum(y.size for y in data.ys)

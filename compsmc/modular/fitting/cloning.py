@@ -6,6 +6,7 @@ as the speed, and a push leads it astray.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +16,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from compsmc.data.episodes import Episodes
+from compsmc.data.episodes import Episodes, with_spare_rows
 from compsmc.modular.fitted import FittedModel
 from compsmc.modular.fitting.parts import Options
 from compsmc.modular.fitting.starts.effects import FromEffects
@@ -31,10 +32,12 @@ if TYPE_CHECKING:
     from compsmc.modular.fitting.stages import Run
 
 _NEVER = -1e3
-_SHARES = (0.2, 0.2, 0.6)  # of the steps, with fresh labels for each round
+_ROUNDS = 3  # with fresh labels for each round
 _ROWS = 16  # of each module, in each of a batch's 8 parts
 _FEWEST_ENDS = 5
-H = dict(rate=1e-2, sp=10., wd=1., gsp=2., gwd=1., eps=.02, grate=3e-2, nu=4., geps=.1)
+_FREEDOM = 5
+_AN_INPUT, _A_GOALS_INPUT = 0.012, 0.05  # nats a step, and an end
+_ONWARD = 1.5  # steps
 
 
 def with_parts(options: Options, blank: Config) -> Options:
@@ -42,7 +45,9 @@ def with_parts(options: Options, blank: Config) -> Options:
     if not blank.input_size:
         raise ValueError("`demonstrations=True` needs the states, as `inputs`.")
     if not isinstance(blank.emission, Gaussian):
-        raise ValueError("`demonstrations=True` needs one Gaussian or Student-t emission for all actions.")
+        raise ValueError(
+            "`demonstrations=True` needs one Gaussian or Student-t emission for all actions."
+        )
     parts = {"start": FromEffects(), "module_cell": FeedForward(), "noise": "module_diagonal"}
     parts |= {"tempering": 1.0} | ({} if options.transitions else {"gate": Ending()})
     return options._replace(**{x: part for x, part in parts.items() if getattr(options, x) is None})
@@ -51,7 +56,9 @@ def with_parts(options: Options, blank: Config) -> Options:
 def suits(config: Config) -> bool:
     """Whether a model of this architecture can be trained so."""
     parts = isinstance(config.module_cell, FeedForward) and isinstance(config.gate, Ending)
-    return parts and config.noise == "module_diagonal" and config.own_readouts and not config.feedback
+    return (
+        parts and config.noise == "module_diagonal" and config.own_readouts and not config.feedback
+    )
 
 
 class Lessons(NamedTuple):
@@ -75,67 +82,110 @@ def lessons(episodes: Episodes, path: np.ndarray, modules: np.ndarray) -> Lesson
     before, lasts = np.roll(path, 1), episodes.starts + episodes.lengths - 1
     before[episodes.starts] = -1
     acts = [np.flatnonzero(path == module) for module in modules]
-    ends = [np.flatnonzero((before == module) & (path != module) & (path >= 0)) for module in modules]
+    ends = [
+        np.flatnonzero((before == module) & (path != module) & (path >= 0)) for module in modules
+    ]
     # A skill that only ever closes an episode is taken to end at its last recorded state.
     ends = [
         rows if len(rows) >= _FEWEST_ENDS else np.append(rows, lasts[path[lasts] == module])
         for rows, module in zip(ends, modules, strict=True)
     ]
     counts, rows = np.int32(list(map(len, acts + ends))), np.concatenate(acts + ends)
-    rows = np.int32(np.pad(rows, (0, 2 * len(path) - len(rows))))
+    episodes = with_spare_rows(episodes)
+    rows = np.int32(np.pad(rows, (0, 2 * len(episodes.ys) - len(rows))))
     firsts = np.int32(counts.cumsum() - counts)
     return Lessons(episodes.ys, episodes.inputs, rows, firsts.reshape(2, -1), counts.reshape(2, -1))
 
 
-def _action(config: Config, own: Params, x: Array) -> Array:
-    features = config.module_cell.apply({"params": own["cell"]}, (), x)[1]
-    return read_out(own["readout"], features) + read_out(own["direct"], x)
+def _mean_ends(data: Lessons) -> np.ndarray:
+    """Returns [M, U] each module's mean state at its ends."""
+    parts = zip(data.firsts[1], data.counts[1], strict=True)
+    return np.float32([data.inputs[data.rows[a : a + n]].sum(axis=0) / max(n, 1) for a, n in parts])
 
 
-def _sparsity(small: float, *kernels: Array) -> Array:
-    """Returns [] about how many inputs the `kernels` [U, ...] use, on a smooth scale."""
+def _inputs_used(small: float, *kernels: Array) -> Array:
+    """Returns [] a smooth count of the rows of `kernels` [U, ...] that are not `small`."""
     return jnp.log1p(sum(jnp.sum(x**2, axis=1) for x in kernels) / small**2).sum() / 2
+
+
+def _squares(*kernels: Array) -> Array:
+    return sum(jnp.sum(kernel**2) for kernel in kernels)  # type: ignore[return-value]
+
+
+def _acting(config: Config, own: Params, x: Array, y: Array, count: Array, ramp: Array) -> Array:
+    """Returns [] one module's loss on the rows `x` [R, U] and `y` [R, D], of `count` in all."""
+    features = config.module_cell.apply({"params": own["cell"]}, (), x)[1]
+    error = read_out(own["readout"], features) + read_out(own["direct"], x) - jnp.nan_to_num(y)
+    variance = jnp.exp(2 * own["log_scale"]) + FLOOR**2
+    # Student's t, since some labels are wrong.
+    misfit = (_FREEDOM + 1) * jnp.log1p(error**2 / variance / _FREEDOM) + jnp.log(variance)
+    first, second = (own["cell"][name]["kernel"] for name in ("first", "second"))
+    prior = _squares(first, second, own["readout"]["kernel"]) / jnp.maximum(count, 1)
+    prior += _AN_INPUT * ramp * _inputs_used(0.02, first, own["direct"]["kernel"])
+    return jnp.sum(misfit * ~jnp.isnan(y), axis=1).mean() / 2 + prior
+
+
+def _ending(
+    gate: Any, key: Array, goal: Params, states: tuple[Array, ...], steps: Array, ramp: Array
+) -> Array:
+    """Returns [] one goal's loss, for segments of that many `steps`.
+
+    `states` [R, U] are any at which the module acts, its last ones, and those just after. They show
+    a goal only from the side on which the expert arrives. So that it holds from any side, it is
+    made small, round and plain, and to take in where the body was heading.
+    """
+    (acts, lasts, ends), keys = states, jax.random.split(key, 3)
+    goal = goal | {"origin": jax.lax.stop_gradient(goal["origin"])}
+    odds = jax.vmap(functools.partial(gate.log_odds, goal))
+    onward = jax.random.uniform(keys[0], (len(ends), 1), minval=-_ONWARD, maxval=_ONWARD).clip(0)
+    spread = jnp.exp(jax.random.uniform(keys[1], (len(ends), 1), minval=-1.8, maxval=0.7))
+    around = ends + spread * jax.random.normal(keys[2], ends.shape)
+    parts = acts, lasts, ends + onward * (ends - lasts), around
+    early, near, over, inside = jnp.split(
+        odds(jnp.vstack(parts)), np.cumsum([len(x) for x in parts[:-1]])
+    )
+    misfit = steps * jax.nn.softplus(early).mean() + jnp.mean(
+        jax.nn.softplus(near) + jax.nn.softplus(-over)
+    )
+    gram = goal["straight"].T @ goal["straight"]
+    oblong = (jnp.sum(gram**2) / (jnp.trace(gram) ** 2 + 1e-6)).clip(0.5)  # a disc has 0.5
+    prior = (jax.nn.sigmoid(inside).mean() + oblong) / 2 + _squares(goal["first"], goal["second"])
+    prior += _A_GOALS_INPUT * ramp * _inputs_used(0.05, goal["first"], goal["straight"])
+    return misfit + prior + 0.01 * goal["log_sharpness"] ** 2
 
 
 @dataclasses.dataclass(frozen=True)
 class Cloning:
-    """A training objective: each module's negative log-posterior a step, summed."""
+    """A training objective: the sum over modules of their losses at acting and at ending."""
 
     config: Config
     num_steps: int
-    tag: str = ""
     batch_size: int = 8
 
     def optimizer(self) -> optax.GradientTransformation:
         def adam(rate: float) -> optax.GradientTransformation:
-            return optax.adam(optax.warmup_cosine_decay_schedule(0, rate, self.num_steps // 20, self.num_steps), b2=0.99)
+            warming = self.num_steps // 20
+            rates = optax.warmup_cosine_decay_schedule(0, rate, warming, self.num_steps)
+            return optax.flatten(optax.adam(rates, b2=0.99))  # which compiles sooner
 
-        def parts(params: Params) -> dict[str, str]:
-            return {name: "quick" if name in ("goal", "log_scale") else "slow" for name in params}
-
-        return optax.partition({"quick": adam(H["grate"]), "slow": adam(H["rate"])}, parts)
+        speeds = dict.fromkeys(("goal", "log_scale"), "quick")
+        speeds |= dict.fromkeys(("cell", "readout", "direct"), "slow")
+        return optax.partition({"quick": adam(3e-2), "slow": adam(1e-2)}, speeds)
 
     @jax.default_matmul_precision("highest")
     def loss(self, params: Params, key: Array, step: Array, data: Lessons) -> Array:
-        def one(own: Params, acts: Array, ends: Array, counts: Array) -> Array:
-            x, y, goal = data.inputs[acts], data.ys[acts], own["goal"]
-            seen, variance = ~jnp.isnan(y), jnp.exp(2 * own["log_scale"]) + FLOOR**2
-            squares = (_action(self.config, own, x) - jnp.nan_to_num(y)) ** 2 / variance
-            # Student's t, since some labels are wrong.
-            misfit = seen * ((H["nu"] + 1) * jnp.log1p(squares / H["nu"]) + jnp.log(variance)) / 2
-            odds = jax.vmap(self.config.gate.log_odds, (None, 0))  # type: ignore[union-attr]
-            early, late = (jax.nn.softplus(v).mean() for v in (odds(goal, x), -odds(goal, data.inputs[ends])))
-            first, second = (own["cell"][name]["kernel"] for name in ("first", "second"))
-            prior = H["sp"] * _sparsity(H["eps"], first, own["direct"]["kernel"])
-            prior += H["wd"] * sum(jnp.sum(w**2) for w in (first, second, own["readout"]["kernel"]))
-            prior += H["gsp"] * _sparsity(H["geps"], goal["first"], goal["straight"])
-            prior += H["gwd"] * (jnp.sum(goal["first"] ** 2) + jnp.sum(goal["second"] ** 2) + goal["log_sharpness"] ** 2)
-            total = counts[0] * (misfit.sum(axis=1).mean() + early) + counts[1] * late
-            return (total + prior) / jnp.maximum(counts[0], 1)
+        # An input that is switched off before it could prove useful stays off.
+        ramp, (row_key, goal_key) = jnp.minimum(3 * step / self.num_steps, 1), jax.random.split(key)
 
-        places = jax.random.uniform(key, (*data.counts.shape, _ROWS)) * data.counts[..., None]
+        def one(own: Params, acts: Array, ends: Array, counts: Array) -> Array:
+            states = data.inputs[acts], data.inputs[ends - 1], data.inputs[ends]
+            steps = counts[0] / jnp.maximum(counts[1], 1)
+            acting = _acting(self.config, own, states[0], data.ys[acts], counts[0], ramp)
+            return acting + _ending(self.config.gate, goal_key, own["goal"], states, steps, ramp)
+
+        places = jax.random.uniform(row_key, (*data.counts.shape, _ROWS)) * data.counts[..., None]
         acts, ends = data.rows[data.firsts[..., None] + places.astype(jnp.int32)]
-        return jax.vmap(one)(params, acts, ends[:, : _ROWS // 4], data.counts.T).sum()
+        return jax.vmap(one)(params, acts, ends[:, : _ROWS // 2], data.counts.T).sum()
 
 
 def _stacked(params: Params) -> Params:
@@ -144,7 +194,9 @@ def _stacked(params: Params) -> Params:
     return own | {"goal": params["gate"]["goals"], "log_scale": params["noise"]["log_scale"]}
 
 
-def learn(model: FittedModel, path: np.ndarray, run: "Run", stage: Callable[..., Any]) -> FittedModel:
+def learn(
+    model: FittedModel, path: np.ndarray, run: "Run", stage: Callable[..., Any]
+) -> FittedModel:
     """Trains on the labels `path` [rows], and twice more on those that the model then finds.
 
     `stage` trains, given a name, a key, an objective, first parameters, data, and the map from
@@ -163,13 +215,15 @@ def learn(model: FittedModel, path: np.ndarray, run: "Run", stage: Callable[...,
         params["gate"]["next"][modules[-1] + 1 :] = _NEVER
         return params
 
-    for number, share in enumerate(_SHARES, start=1):
+    objective = Cloning(config, max(run.num_steps // _ROUNDS, 2))
+    for number in range(1, _ROUNDS + 1):
         if number > 1:
             found = Merging().path(config, model.params, episodes, 1.0)
             path = np.where(run.known < 0, found, run.known)
         key = jax.random.fold_in(jax.random.key(run.seed), number)
-        objective = Cloning(config, max(round(share * run.num_steps), 2), str(H))
         first = jax.tree.map(lambda x: np.asarray(x)[modules], _stacked(model.params))
         data = lessons(episodes, np.where(taught.cumsum()[:-1], path, -1), modules)
+        if number == 1:
+            first["goal"]["origin"] = _mean_ends(data)
         model, _ = stage(f"skills{number}", key, objective, first, data, whole)
     return with_reference(model, run.pieces.held_out, run.seed)

@@ -17,19 +17,22 @@ from compsmc.data.arguments import checked_seed, whole_number
 from compsmc.data.episodes import Episodes, padded
 from compsmc.modular.em.steps import Steps
 from compsmc.modular.fitted import FittedModel, take
-from compsmc.modular.fitting import handover, pieces, stages
+from compsmc.modular.fitting import cloning, handover, pieces, stages
 from compsmc.modular.fitting.fit import with_choices
 from compsmc.modular.fitting.resuming import Beginning, remembered
 from compsmc.modular.fitting.starts import STARTS
 from compsmc.modular.fitting.starts.base import Brief, Found
+from compsmc.modular.fitting.starts.effects import skills
+from compsmc.modular.fitting.starts.surprises import segment_starts
 from compsmc.modular.fitting.successors import successors_matter
 from compsmc.modular.model.cells import Elman
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.embedding import embed, rearranged
 from compsmc.modular.model.network import init
-from compsmc.modular.model.records import Chain, Params
+from compsmc.modular.model.records import FLOOR, Chain, Params
 from compsmc.modular.posterior.calibration import novelties
-from compsmc.modular.posterior.novelty import NOVEL
+from compsmc.modular.posterior.decoders.merging import Merging
+from compsmc.modular.posterior.novelty import NOVEL, unexplained
 from compsmc.modular.posterior.sampling import draw
 from compsmc.modular.storage import own_parts
 from compsmc.training.checkpoints import described
@@ -38,7 +41,7 @@ _LEVELS = np.array([NOVEL, 0.999])
 _MOST_SCORED = 1024
 _USUAL_SEGMENT = 10
 _FEWEST_REPLAYED = 64
-_FEWEST_STEPS = 10
+_FEWEST_STEPS, _FEWEST_SEGMENTS = 10, 5
 _FARTHEST = 100  # standard deviations
 
 
@@ -156,6 +159,35 @@ def _search(
     return begun._replace(found=begun.found | {"replay": replay._asdict(), "known": known})
 
 
+def _more_skills(
+    rng: np.random.Generator, model: FittedModel, episodes: Episodes, seed: int
+) -> Beginning:
+    """Adds modules for the stretches of demonstrations that `model` leaves unexplained, if any."""
+    old = model.config
+    found = Merging().decode(jax.random.key(seed), old, model.params, episodes, 1.0, None)
+    path, variances = (
+        np.concatenate([x.path for x in found]),
+        np.exp(2 * model.params["noise"]["log_scale"]),
+    )
+    novel = np.zeros(len(path), bool)
+    for start, one in zip(episodes.starts, found, strict=True):
+        errors = episodes.ys[start : start + len(one.path)] - one.means
+        for first, stop in start + unexplained(old, errors, variances[one.path] + FLOOR**2):
+            novel[first:stop] = True
+    starts = segment_starts(rng, episodes, model.choices.get("segment_length", _USUAL_SEGMENT))
+    sizes = np.diff(starts, append=len(path))
+    new = np.add.reduceat(novel, starts, dtype=int) > sizes / 2
+    if new.sum() < _FEWEST_SEGMENTS:
+        return Beginning(model, {})
+    labels = skills(rng, episodes, starts, new, None).repeat(sizes)
+    config = dataclasses.replace(old, num_modules=old.num_modules + int(labels.max()) + 1)
+    params = jax.tree.map(_overlaid, init(jax.random.key(seed), config), model.params)
+    wider = dataclasses.replace(model, config=config, params=params, reference=None, baselines=None)
+    return Beginning(
+        wider, {"path": np.int32(np.where(labels < 0, path, old.num_modules + labels))}
+    )
+
+
 def grow(
     model: FittedModel,
     ys: Any,
@@ -172,7 +204,9 @@ def grow(
 
     The old modules keep their weights and their numbers, and new ones follow them. The gate and the
     noise are trained further. If only the order of the modules is new, none is added. If no more of
-    the episodes are novel than chance allows, `model` itself is returned.
+    the episodes are novel than chance allows, `model` itself is returned. A model of
+    demonstrations learns just the stretches that `infer_task` would call unexplained, if there are
+    five or more, and keeps its gate for the old skills.
 
     Args:
         model: from `fit`, `grow`, `calibrate` or `load`.
@@ -197,6 +231,17 @@ def grow(
         )
     rng = np.random.default_rng(seed)
     cut = pieces.split(rng, episodes, _USUAL_SEGMENT)
+    unknown, label = np.full(len(episodes.ys), -1, np.int32), "grow" if progress else None
+    run = stages.Run(
+        episodes, unknown, cut, seed, num_steps, checkpoint_dir, label, frozen=old.num_modules
+    )
+    options = {"grown": described(old), "seed": seed, "num_steps": num_steps}
+    known_by = checkpoint_dir, options, (model.params, episodes), own_parts(model)
+    grouped = dataclasses.replace(model, groups=known_groups)
+    if cloning.suits(old):  # such modules share nothing, so the old ones need no replay
+        begun = remembered(functools.partial(_more_skills, rng, grouped, episodes, seed), *known_by)
+        return with_choices(stages.learn(begun, run)) if begun.found else model
+
     shown = Steps(*(part[:_MOST_SCORED] for part in pieces.as_steps(cut.training)))
     scores = novelties(model, shown.ys, shown.inputs, shown.lengths, seed)
     # Twice the nominal rate, because the reference is itself a small sample.
@@ -204,19 +249,11 @@ def grow(
     if np.all(np.sum(scores[:, None] > _LEVELS, axis=0) <= by_chance):
         return model
 
-    unknown, label = np.full(len(episodes.ys), -1, np.int32), "grow" if progress else None
-    run = stages.Run(
-        episodes, unknown, cut, seed, num_steps, checkpoint_dir, label, frozen=old.num_modules
-    )
-
     def search() -> Beginning:
         replay = _replay(model, seed, cut.training, max(len(scores) // 2, _FEWEST_REPLAYED))
-        return _search(
-            rng, dataclasses.replace(model, groups=known_groups), episodes, shown, replay, run
-        )
+        return _search(rng, grouped, episodes, shown, replay, run)
 
-    options = {"grown": described(old), "seed": seed, "num_steps": num_steps}
-    begun = remembered(search, checkpoint_dir, options, (model.params, episodes), own_parts(model))
+    begun = remembered(search, *known_by)
     replay = Steps(**begun.found["replay"])
     cut = cut._replace(training=_joined(cut.training, replay))
     run = run._replace(

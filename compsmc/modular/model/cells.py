@@ -88,7 +88,7 @@ class Linear(nn.RNNCellBase):
 
 
 class FeedForward(Linear):
-    """Two layers of `features` units, and no memory. A module's output depends on its input alone."""
+    """Two layers of `features` units, and no memory. A module then sees only the present."""
 
     features: int = 48
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import operator
+import warnings
 from typing import Any
 
 import jax
@@ -20,10 +21,12 @@ from compsmc.modular.fitted import FittedModel, Taken
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.cues import Elapsed, make_cues
 from compsmc.modular.model.likelihood import draw_child
-from compsmc.modular.model.network import before_start
+from compsmc.modular.model.network import before_start, children
+from compsmc.modular.model.progress import Progress, advanced
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup
 from compsmc.modular.posterior.chunks import batches, forward_only
 from compsmc.modular.posterior.decoders.merging import Merging
+from compsmc.modular.posterior.task import begun, several, usual_limit
 from compsmc.modular.scaling import group_names
 
 
@@ -42,34 +45,52 @@ class Sample:
 
 @functools.partial(jax.jit, static_argnames="config")
 def draw(
-    config: Config, params: Params, keys: Array, inputs: Array, pasts: PyTree = None
+    config: Config,
+    params: Params,
+    keys: Array,
+    inputs: Array,
+    pasts: PyTree = None,
+    guides: Progress | Array | None = None,
 ) -> tuple[Array, Array]:
     """Returns outputs [B, T, D] and paths [B, T], for `keys` [B] and `inputs` [B, T, U].
 
-    `pasts` holds a hypothesis and an `Elapsed` for each, to go on from.
+    `pasts` holds a hypothesis and an `Elapsed` for each, to go on from. `guides` holds a path [T]
+    for each, or a task. After a task's end its last module goes on, and the path has -1.
     """
 
     def step(
-        key: Array, params: Params, state: tuple[Hidden, Any], cue: Cue
-    ) -> tuple[Hidden, Array]:
-        choice_key, noise_key = jax.random.split(key)
-        hidden = draw_child(config, None, choice_key, Setup(params), state[0], cue)
+        key: Array, params: Params, state: tuple[Hidden, Any, Any], cue: Cue
+    ) -> tuple[Hidden, Array, Any]:
+        (choice_key, noise_key), (hidden, _, progress) = jax.random.split(key), state
+        if progress is not None:
+            progress, hidden = advanced(config, params, progress, hidden, cue.x)
+            last = progress.modules[
+                jnp.minimum(progress.position, (progress.modules >= 0).sum() - 1)
+            ]
+            cue = cue._replace(known=last)
+        if cue.known is None:
+            hidden = draw_child(config, None, choice_key, Setup(params), hidden, cue)
+        else:
+            options = children(config, Setup(params), hidden, cue)[0]
+            hidden = jax.tree.map(operator.itemgetter(cue.known), options)
         y, seen = outputs_of(config).draw(noise_key, params, hidden, cue)
-        return hidden._replace(seen=seen), y
+        return hidden._replace(seen=seen), y, progress
 
-    def one(key: Array, x: Array, past: PyTree) -> tuple[Array, Array]:
+    def one(key: Array, x: Array, past: PyTree, guide: Any) -> tuple[Array, Array]:
+        task, path = (guide, None) if isinstance(guide, Progress) else (None, guide)
         begin, elapsed = past or (before_start(config, params), Elapsed())
         cues = make_cues(config, jnp.zeros((len(x), config.output_size), x.dtype), x, None, elapsed)
         model = smc.Model(
-            init=lambda key, params, cue: step(key, params, (begin, None), cue),
+            init=lambda key, params, cue: step(key, params, (begin, None, task), cue),
             step=step,
             log_obs=lambda params, state, y, cue: 0.0,
             sample_obs=lambda key, params, state, cue: state[1],
         )
-        (hidden, _), ys = smc.simulate(key, model, params, len(x), inputs=cues._replace(y=None))
-        return ys, hidden.choice.argmax(axis=-1)
+        cues = cues._replace(y=None, known=path)
+        (hidden, _, task), ys = smc.simulate(key, model, params, len(x), inputs=cues)
+        return ys, jax.vmap(lambda x: x.module)(task) if task else hidden.choice.argmax(axis=-1)
 
-    return jax.vmap(one)(keys, inputs, pasts)
+    return jax.vmap(one)(keys, inputs, pasts, guides)
 
 
 def _pasts(model: FittedModel, keys: Array, starts: Episodes) -> dict[int, PyTree]:
@@ -106,12 +127,53 @@ def _continued(
     return taken, drives
 
 
+def _stack(*arrays: np.ndarray) -> np.ndarray:
+    return np.stack(arrays)
+
+
 def _drives(inputs: Any, lengths: Any) -> list[np.ndarray]:
     if inputs is not None:
         return tables("inputs", inputs, lengths, gaps_allowed=False)
     if np.ndim(lengths) == 1 and len(lengths):
         return [np.zeros((whole_number("lengths", length), 0)) for length in lengths]
     raise ValueError("`sample` needs `inputs`, or `lengths`: a list with one for each episode.")
+
+
+def _guided(
+    model: FittedModel, task: Any, path: Any, inputs: Any, lengths: Any
+) -> tuple[list[np.ndarray], list[Any]]:
+    """Returns each episode's inputs, and its path or its progress in its task."""
+    if task is not None and path is not None:
+        raise ValueError("Pass `task` or `path`, not both.")
+    given, name = (path, "path") if task is None else (task, "task")
+    tasks = list(given) if several(given) else [given]
+    progress = begun(model, tasks)
+    sizes = (progress.modules >= 0).sum(axis=1)
+    if inputs is None and lengths is None:
+        lengths = sizes if task is None else sizes * usual_limit(model) + 1
+    drives = _drives(inputs, lengths)
+    if len(tasks) not in (1, len(drives)):
+        raise ValueError(f"`{name}` holds {len(tasks)}, but {len(drives)} episodes are asked for.")
+    rows = np.arange(len(drives)) % len(tasks)
+    if task is not None:
+        return drives, [jax.tree.map(operator.itemgetter(row), progress) for row in rows]
+    for index, (row, drive) in enumerate(zip(rows, drives, strict=True)):
+        if sizes[row] != len(drive):
+            raise ValueError(
+                f"Episode {index} has {len(drive)} steps, but its `path` {sizes[row]}."
+            )
+    return drives, [progress.modules[row, : sizes[row]] for row in rows]
+
+
+def _ended(path: np.ndarray, ys: np.ndarray, cut: bool) -> Sample:
+    """Returns the sample of a `path` [T] that has -1 after its task's end, `cut` there or not."""
+    steps = int(np.sum(path >= 0))
+    if not cut:
+        return Sample(ys, np.where(path < 0, path[steps - 1], path))
+    if steps == len(path):
+        text = f"The task was stopped after {steps} steps, as module {path[-1]} had not ended."
+        warnings.warn(text, RuntimeWarning, stacklevel=3)
+    return Sample(ys[:steps], path[:steps])
 
 
 def check_steps(model: FittedModel, steps: int) -> None:
@@ -127,6 +189,8 @@ def sample(
     lengths: Any = None,
     start: Any = None,
     groups: Any = None,
+    task: Any = None,
+    path: Any = None,
     seed: int = 0,
 ) -> list[Sample]:
     """Draws one episode for each of `inputs`, or of `lengths` if the model takes no inputs.
@@ -138,9 +202,20 @@ def sample(
         start: episodes to forecast, laid out as `ys` in `infer`. A result holds only the new steps.
             `inputs` cover each start and then those steps, unless `Recordings` bring the start's.
         groups: [B] as for `infer`. Without `start`, groups that the model knows, or None.
+        task: a `Task` or a sequence of modules, for all episodes; or a list with one for each. The
+            gate says only when each module is over. The last goes on to the end of `inputs` or
+            `lengths`. Without those, an episode ends with its task.
+        path: [T] the module of each step, likewise for all or for each. It needs no `lengths`.
         seed: the same seed gives the same episodes.
     """
-    input_scaling, drives, taken = fitted.scalings(model)[1], _drives(inputs, lengths), None
+    input_scaling, taken, guides = fitted.scalings(model)[1], None, None
+    if task is None and path is None:
+        drives = _drives(inputs, lengths)
+    elif start is None:
+        drives, guides = _guided(model, task, path, inputs, lengths)
+    else:
+        raise ValueError("`start` goes with neither `task` nor `path`.")
+    open_ended = task is not None and inputs is None and lengths is None
     if start is not None:
         taken, drives = _continued(model, start, inputs, drives, groups)
     check_steps(model, sum(map(len, drives)))
@@ -153,13 +228,14 @@ def sample(
     samples, pasts = {}, _pasts(model, keys, taken.episodes) if taken else {}
     for length, members in by_padded_length(np.array([len(drive) for drive in drives])):
         rows = [np.pad(drives[i], ((0, length - len(drives[i])), (0, 0))) for i in members]
-        begins = jax.tree.map(lambda *x: np.stack(x), *map(pasts.get, members))
-        drawn = draw(
-            model.config, model.params, keys[members], input_scaling.apply(np.stack(rows)), begins
-        )
-        for index, ys, path in zip(members, *jax.device_get(drawn), strict=True):
+        begins = jax.tree.map(_stack, *map(pasts.get, members))
+        own = guides and [
+            guides[i] if path is None else np.resize(guides[i], length) for i in members
+        ]
+        given = input_scaling.apply(np.stack(rows)), begins, own and jax.tree.map(_stack, *own)
+        drawn = draw(model.config, model.params, keys[members], *given)
+        for index, ys, modules in zip(members, *jax.device_get(drawn), strict=True):
             steps = len(drives[index])
-            samples[index] = Sample(
-                spelled(scalings[index].undo(ys[:steps]), symbols), path[:steps]
-            )
+            ys = spelled(scalings[index].undo(ys[:steps]), symbols)
+            samples[index] = _ended(modules[:steps], ys, open_ended)
     return [samples[index] for index in range(len(drives))]

@@ -72,7 +72,9 @@ class Task:
 def digests(model: FittedModel) -> tuple[str, ...]:
     """Returns one for each module. `grow` changes none of them."""
     modules = model.params["modules"]
-    own = [np.asarray(x, np.float32) for x in jax.tree.leaves([modules["cell"], modules.get("direct")])]
+    own = [
+        np.asarray(x, np.float32) for x in jax.tree.leaves([modules["cell"], modules.get("direct")])
+    ]
     return tuple(
         hashlib.sha256(b"".join((x[module] + 0).tobytes() for x in own)).hexdigest()[:12]
         for module in range(model.config.num_modules)
@@ -91,7 +93,9 @@ def begun(model: FittedModel, tasks: Sequence[Any]) -> Progress:
                 "it again with this model."
             )
         if max(task) >= len(ours):
-            raise ValueError(f"The task has module {max(task)}, and the model 0 to {len(ours) - 1}.")
+            raise ValueError(
+                f"The task has module {max(task)}, and the model 0 to {len(ours) - 1}."
+            )
         row[: len(task)] = task.modules
     zeros = np.zeros(len(tasks), np.int32)
     return Progress(modules, zeros - 1, zeros, np.float32(zeros))  # type: ignore[arg-type]
@@ -104,7 +108,9 @@ def several(task: Any) -> bool:
 
 def usual_limit(model: FittedModel) -> int:
     """Returns the steps after which a module is taken never to end."""
-    lengths = (model.choices.get(x, _USUAL_SEGMENT) for x in ("segment_length", "mean_segment_found"))
+    lengths = (
+        model.choices.get(x, _USUAL_SEGMENT) for x in ("segment_length", "mean_segment_found")
+    )
     return round(_SEGMENTS_A_LIMIT * max(lengths))
 
 
@@ -118,4 +124,6 @@ def unpacked(arrays: dict[str, np.ndarray], record: dict[str, Any]) -> Task:
     fields = record["task"]
     others = tuple(unpacked(arrays, {"task": other}) for other in fields["alternatives"])
     stretches = tuple((index, first, stop) for index, first, stop in fields["unexplained"])
-    return Task(fields["modules"], fields["probability"], others, stretches, tuple(fields["digests"]))
+    return Task(
+        fields["modules"], fields["probability"], others, stretches, tuple(fields["digests"])
+    )

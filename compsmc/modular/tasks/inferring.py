@@ -63,11 +63,13 @@ def _module(hidden: Hidden) -> Array:
 def _paths(
     config: Config, num_particles: int, key: Array, setup: Setup, power: Array, *episode: Array
 ) -> tuple[Array, ...]:
-    """Returns paths [K, T], their log-weights [K], and the best one's means and variances [T, D]."""
+    """Returns paths [K, T], log-weights [K], the best's means and variances, and `failed_at`."""
     ys, inputs, length = episode
     plain, cues, _ = prepared(config, setup.params, make_cues(config, ys, inputs, length))
     options: Any = {"method": "expand", "ess_threshold": 1, "mean": False, "history": _module}
-    out = smc.run(key, _model(config), (setup, power), cues.y, num_particles, inputs=cues, **options)
+    out = smc.run(
+        key, _model(config), (setup, power), cues.y, num_particles, inputs=cues, **options
+    )
     lines = smc.genealogy(out)
     # A demonstration ends when its last module does. The last input stands in for the next.
     ending = jax.vmap(lambda x: log_chances(config, setup.params, x, inputs[length - 1])[1])
@@ -129,7 +131,9 @@ def infer_task(
     # A sequence that a demonstration's paths lack is no likelier than the least that they have.
     candidates = list({modules: None for belief in beliefs for modules in belief})
     floors = [min(*belief.values(), -_AT_ODDS) for belief in beliefs]
-    each = np.array([[x.get(c, floor) for c in candidates] for x, floor in zip(beliefs, floors, strict=True)])
+    each = np.array(
+        [[x.get(c, floor) for c in candidates] for x, floor in zip(beliefs, floors, strict=True)]
+    )
     probabilities, own = softmax(each.sum(axis=0)), digests(model)
     order = np.argsort(-probabilities, kind="stable")[: 1 + _ALTERNATIVES]
     best, *others = (Task(candidates[i], float(probabilities[i]), digests=own) for i in order)
@@ -144,5 +148,11 @@ def infer_task(
         )
     elif each[:, order[0]].min() <= -_AT_ODDS:
         shown = ", ".join(dict.fromkeys(str(max(x, key=x.__getitem__)) for x in beliefs))
-        warnings.warn(f"The demonstrations seem to show different tasks: {shown}.", RuntimeWarning, stacklevel=2)
-    return dataclasses.replace(best, alternatives=tuple(others), unexplained=tuple(sorted(stretches)))
+        warnings.warn(
+            f"The demonstrations seem to show different tasks: {shown}.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return dataclasses.replace(
+        best, alternatives=tuple(others), unexplained=tuple(sorted(stretches))
+    )

@@ -81,7 +81,9 @@ class Run:
         except (TypeError, ValueError) as error:
             raise ValueError(f"The state is not an array of numbers: {error}.") from None
         if inputs.shape != shape:
-            raise ValueError(f"The state must have shape {shape}, as the model's inputs, not {inputs.shape}.")
+            raise ValueError(
+                f"The state must have shape {shape}, as the model's inputs, not {inputs.shape}."
+            )
         if not traced and (bad := np.argwhere(~(np.abs(inputs) <= LARGEST_VALUE))).size:
             raise ValueError(
                 f"The state is {inputs[tuple(bad[0])]} at {bad[0].tolist()}. It must be finite, "

@@ -21,8 +21,8 @@ from compsmc.modular.fitting.starts.surprises import segment_starts
 
 _MOST_SEARCHED, _FEWEST_MEMBERS = 3000, 6
 _GUESSED_NUMBER = 8
+_BY_CHANCE, _BONUS = 1.5, 3.0  # a clump's contrast, and the weight of what it has beyond that
 _A_SKILL = 0.05  # nats a segment
-DEBUG = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +41,8 @@ class _Search:
         total = logsumexp(scores, axis=0, b=counts[:, None] / len(labels)).sum()
         for contrast, members in self.clumps:
             shared = np.bincount(labels[members], minlength=len(scores))
-            total += contrast * len(members) * np.max(shared / (counts + len(members) - shared)) * 2
+            overlap = np.max(shared / (counts + len(members) - shared))
+            total += _BONUS * max(contrast - _BY_CHANCE, 0) * len(members) * overlap
         return float(total / len(labels) - _A_SKILL * len(scores))
 
     def fitted(self, groups: list[np.ndarray]) -> np.ndarray:
@@ -50,7 +51,7 @@ class _Search:
         return np.stack([self.policies.scores(x) for x in groups if len(x) >= least])
 
     def settled(self, scores: np.ndarray, kept: Sequence[np.ndarray] = ()) -> np.ndarray:
-        """Twice gives each segment to its best policy, unless it is `kept` [N] by one, and refits."""
+        """Twice gives each segment to its best policy, unless one has `kept` it, and refits."""
         for _ in range(2):
             labels = scores.argmax(axis=0)
             for label, members in enumerate(kept if len(kept) == len(scores) else ()):
@@ -81,31 +82,46 @@ class _Search:
         return scores
 
 
-def skills(
-    rng: Rng, episodes: Episodes, starts: np.ndarray, stops: np.ndarray, number: int | None
-) -> np.ndarray:
-    """Returns [S] the skill of each segment from row `starts` to `stops` [S], or -1 if too many.
-
-    There are at most `number` skills, and the commonest comes first.
-    """
-    some, labels = rng.permutation(len(starts))[:_MOST_SEARCHED], np.full(len(starts), -1)
-    starts, stops, guess = starts[some], stops[some], number or _GUESSED_NUMBER
-    policies = Policies(rng, episodes, starts, stops)
+def _proposed(
+    rng: Rng, episodes: Episodes, segments: np.ndarray, count: int, guess: int
+) -> tuple[list[Clump], list[list[np.ndarray]]]:
+    """`proposals` for the first `count` of `segments` [S, 2]. The others are only a background."""
+    starts, stops = segments.T
     # The state after an episode's last step is not recorded. The one before it is second best.
     last = np.isin(stops, episodes.starts + episodes.lengths)
-    usable = np.flatnonzero(policies.seen[:, 0, 0] & (~last | (last.mean() > 0.75)))
-    if (guess := min(guess, len(usable) // (3 * _FEWEST_MEMBERS))) < 2:
-        return np.zeros_like(labels)
+    seen = ~np.isnan(episodes.ys[starts]).any(axis=1)
+    usable = np.flatnonzero(seen & (~last | (last.mean() > 0.75)))
+    if (guess := min(guess, len(usable) // (2 * _FEWEST_MEMBERS))) < 2:
+        return [], []
     first, end = starts[usable], (stops - last)[usable]
     given = episodes.inputs[first], episodes.ys[first], episodes.inputs[end]
     clumps, mixtures = proposals(rng, *given, guess)
-    clumps = [Clump(contrast, usable[members]) for contrast, members in clumps][:number]
-    search, goals = _Search(policies, clumps), [clump.members for clump in clumps]
-    found = [search.fitted([np.arange(len(some))]), search.settled(search.fitted(goals), goals)]
-    found += [search.settled(search.fitted([usable[x] for x in groups])) for groups in mixtures]
-    if DEBUG: print([f'{search.merit(x):.1f}/{DEBUG(x, some)}' for x in found], end=" ")
+
+    def own(members: np.ndarray) -> np.ndarray:
+        return usable[members][usable[members] < count]
+
+    clumps = [Clump(contrast, own(x)) for contrast, x in clumps if 2 * len(own(x)) > len(x)]
+    return clumps, [list(map(own, groups)) for groups in mixtures]
+
+
+def skills(
+    rng: Rng, episodes: Episodes, starts: np.ndarray, wanted: np.ndarray, number: int | None
+) -> np.ndarray:
+    """Returns [S] the skill of each segment: at most `number`, and the commonest first.
+
+    Segments begin at the rows `starts` [S]. Those not `wanted` [S], or too many to search, get -1.
+    """
+    segments = np.column_stack([starts, np.append(starts[1:], len(episodes.ys))])
+    some, others = (rng.permutation(np.flatnonzero(x))[:_MOST_SEARCHED] for x in (wanted, ~wanted))
+    guess = number or (round(1 / wanted.mean()) + 1 if others.size else _GUESSED_NUMBER)
+    clumps, mixtures = _proposed(rng, episodes, segments[np.append(some, others)], len(some), guess)
+    clumps = clumps[:number] if number else [x for x in clumps if x.contrast > _BY_CHANCE]
+    search = _Search(Policies(rng, episodes, *segments[some].T), clumps)
+    found, labels = [search.fitted([np.arange(len(some))])], np.full(len(starts), -1)
+    if goals := [clump.members for clump in clumps]:
+        found.append(search.settled(search.fitted(goals), goals))
+    found += [search.settled(search.fitted(groups)) for groups in mixtures]
     best = search.swapped(max(found, key=search.merit), np.vstack(found), number or MOST_MODULES)
-    if DEBUG: print(len(best), DEBUG(best, some), end=" ")
     best = search.merged(best)
     best = max(best, search.settled(best), key=search.merit).argmax(axis=0)
     labels[some] = np.argsort(np.argsort(-np.bincount(best), kind="stable"))[best]
@@ -121,8 +137,8 @@ class FromEffects(Start):
         if not episodes.inputs.size:
             raise ValueError("start='effects' needs the demonstrations' states, as `inputs`.")
         starts = segment_starts(rng, episodes, brief.segment_length)
-        stops = np.append(starts[1:], len(known))
-        path = skills(rng, episodes, starts, stops, brief.num_modules).repeat(stops - starts)
+        labels = skills(rng, episodes, starts, starts >= 0, brief.num_modules)
+        path = labels.repeat(np.diff(starts, append=len(known)))
         number, both = int(max(path.max(), known.max())) + 1, (path >= 0) & (known >= 0)
         if both.any():
             agreement = np.zeros((number, number))

@@ -43,12 +43,15 @@ def _isolated(ends: np.ndarray, members: np.ndarray, sizes: np.ndarray, turned: 
     floor = _FLOOR * np.eye(ends.shape[1])
     overall = ends.T @ ends / len(ends) + floor
     for turn in range(_ROUNDS):
-        centre = ends[members].mean(axis=0)
-        own = (ends[members] - centre).T @ (ends[members] - centre) / len(members) + floor
         if turned:
+            centre = ends[members].mean(axis=0)
+            own = (ends[members] - centre).T @ (ends[members] - centre) / len(members) + floor
             shares, directions = scipy.linalg.eigh(own, overall)
         else:
-            shares, directions = np.diag(own) / np.diag(overall), np.diag(np.diag(overall) ** -0.5)
+            # A range of one column holds many strangers, which would hide the second.
+            centre = np.median(ends[members], axis=0)
+            spread = (1.5 * np.median(np.abs(ends[members] - centre), axis=0)) ** 2 + _FLOOR
+            shares, directions = spread / np.diag(overall), np.diag(np.diag(overall) ** -0.5)
         tight = np.float32(directions / np.sqrt(shares))[:, np.argsort(shares)[:_AXES]]
         misfit = np.sum((ends @ tight - centre @ tight) ** 2, axis=1)
         volume = np.log(1 + misfit[order := np.argsort(misfit)]) * tight.shape[1] / 2
@@ -113,7 +116,9 @@ def proposals(
     targets = _principal(moves, _AXES), _principal(moves, 2 * _AXES), actions
     mixtures = [_mixture(rng, firsts, target, number) for target in targets]
     ranges = [x for column in ends.T if np.ptp(column) for x in _narrowest(column, least)]
-    seeds = [members for _, members in sorted(ranges, key=lambda x: x[0])[: _SEEDS_A_SKILL * number]]
+    seeds = [
+        members for _, members in sorted(ranges, key=lambda x: x[0])[: _SEEDS_A_SKILL * number]
+    ]
     seeds += [members for groups in mixtures for members in groups]
     sizes = np.arange(least, most + 1)
     clumps = [_isolated(ends, seed, sizes, turned) for seed in seeds for turned in (False, True)]

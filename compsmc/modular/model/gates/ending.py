@@ -9,6 +9,7 @@ from jax import Array
 from compsmc.modular.model.gates.base import Gate
 from compsmc.modular.model.records import Params, PyTree
 
+_GAIN = 4.0  # a goal is small beside the inputs' spread
 _NEAREST = 1e-3  # squared, where the edge of a goal is at 1
 
 
@@ -34,18 +35,20 @@ class Ending(Gate):
             "second": (self.features, self.measures),
         }
         goals = {
-            name: 0.1 * jax.random.normal(key, (num_modules, *shape))
+            name: 0.03 * jax.random.normal(key, (num_modules, *shape))
             for key, (name, shape) in zip(jax.random.split(key, 3), shapes.items(), strict=True)
         }
         sizes = {"bias": (self.features,), "centre": (self.measures,), "log_sharpness": ()}
+        sizes["origin"] = (input_size,)
         goals |= {name: jnp.zeros((num_modules, *shape)) for name, shape in sizes.items()}
         return {"goals": goals, "next": jnp.zeros(num_modules)}
 
     def log_odds(self, goal: Params, x: Array) -> Array:
         """Returns [] the log-odds that the module with this `goal` is over at the input `x` [U]."""
+        x = x - goal["origin"]
         bent = jnp.tanh(x @ goal["first"] + goal["bias"]) @ goal["second"]
-        away = x @ goal["straight"] + bent - goal["centre"]
-        return -2 * jnp.exp(goal["log_sharpness"]) * jnp.log(away @ away + _NEAREST)
+        away = _GAIN * (x @ goal["straight"] + bent) - goal["centre"]
+        return -4 * jnp.exp(goal["log_sharpness"]) * jnp.log(away @ away + _NEAREST)
 
     def step(self, params: Params, state: PyTree, x: Array, choice: Array) -> tuple[PyTree, Array]:
         over = choice @ jax.vmap(self.log_odds, (0, None))(params["goals"], x)
