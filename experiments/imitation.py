@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -111,8 +112,8 @@ def _trial(
     return try_out(running, body, tasks, watch(shown), pushed)
 
 
-def _success(*arguments: object, **options: object) -> float:
-    return float(_trial(*arguments, **options).succeeded.mean())  # type: ignore[arg-type]
+def _success(*arguments: Any, **options: Any) -> float:
+    return float(_trial(*arguments, **options).succeeded.mean())
 
 
 def _accuracy(model: compsmc.FittedModel, shown: Demonstrations) -> float:
@@ -162,9 +163,6 @@ def _skills(config: Config, out: Path, name: str, seed: int) -> tuple[Record, Re
     row["step_ms"] = _milliseconds(
         partial(compsmc.perform(model, infer()).update, shown.states[0][0])
     )
-    for count in config.fewer:
-        lesser = _fit(config, seed, Demonstrations(*(x[:count] for x in data)), LANDMARKS)
-        row[f"from_{count}"] = _success(seed, body, tasks, partial(ours, lesser))
     picture = {}
     for test, trial in trials.items():
         outlines = [body.outline(world)[0].tolist() for world in trial.worlds]
@@ -175,6 +173,15 @@ def _skills(config: Config, out: Path, name: str, seed: int) -> tuple[Record, Re
             "touch": body.touch,
         }
     return row, {name: picture}
+
+
+def _curve(config: Config, out: Path, name: str, seed: int) -> tuple[Record, Record]:
+    (data, _, tests), row = _setting(config, name, seed), {}
+    for count in config.fewer:
+        model = _fit(config, seed, Demonstrations(*(x[:count] for x in data)), LANDMARKS)
+        tasks = tests["held_out"]["tasks"]
+        row[f"from_{count}"] = _success(seed, BODIES[name], tasks, partial(ours, model))
+    return row, {}
 
 
 def _growth(config: Config, out: Path, name: str, seed: int) -> tuple[Record, Record]:
@@ -249,7 +256,7 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Fits, grows and tests on each body, beside three rivals."""
     for name in config.bodies:  # so that a missing package is told of at once
         demonstrate(np.random.default_rng(0), BODIES[name], np.array([[0]]))
-    kinds = (_skills, _growth, _rivals)
+    kinds = (_skills, _curve, _growth, _rivals)
     jobs = [
         partial(_job, x, config, out, y, z)
         for x in kinds

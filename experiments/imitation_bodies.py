@@ -156,7 +156,7 @@ class Cart(Body):
 
     def start(self, rng: np.random.Generator, count: int) -> World:
         pose = rng.uniform([-0.6, -0.6, -np.pi], [0.6, 0.6, np.pi], (count, 3))
-        draw = functools.partial(rng.uniform, -1.3, 1.3, (count, LANDMARKS, 2))
+        draw: Any = functools.partial(rng.uniform, -1.3, 1.3, (count, LANDMARKS, 2))
         return World(pose, np.zeros((count, 2)), _apart(draw, pose[:, :2], 0.6))
 
     def _seen(self, world: World, points: np.ndarray) -> np.ndarray:

@@ -56,7 +56,7 @@ def _stage(axes: Axes, run: Record) -> tuple[np.ndarray, Any, Any]:
     outlines, landmarks = np.array(run["outlines"]), np.array(run["landmarks"])
     for number, place in enumerate(landmarks):
         axes.add_patch(Circle(place, run["touch"], color=f"C{number}", alpha=0.35, lw=0))
-        axes.text(*place, "ABCDE"[number], ha="center", va="center", zorder=5)
+        axes.text(place[0], place[1], "ABCDE"[number], ha="center", va="center", zorder=5)
     axes.update_datalim(outlines.reshape(-1, 2))
     (trail,), (body,) = axes.plot([], color="0.45", lw=1), axes.plot([], "o-", color="black", ms=4)
     axes.autoscale()

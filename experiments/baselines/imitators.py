@@ -120,7 +120,7 @@ class Pairing:
         own = jax.random.randint(keys[0], (), 0, len(lengths))
         other = jax.random.randint(keys[1], (), *peers[own])
         memory = _Watcher().apply(params["watcher"], steps[other], lengths[other])
-        xs, ys = jnp.split(steps[own], [-self.size], axis=1)
+        xs, ys = steps[own, :, : -self.size], steps[own, :, -self.size :]
         xs += self.noise * jax.random.normal(keys[2], xs.shape)
 
         def act(carry: Array, x: Array) -> Any:

@@ -17,6 +17,8 @@ _ACTION, _STATE = re.compile(r"actions?(\.|$)"), re.compile(r"observations?(\.|$
 
 @dataclasses.dataclass(eq=False)
 class _Demonstrations(Table):
+    """A table whose `states` are inputs, and whose actions are the only columns to be modelled."""
+
     states: tuple[str, ...] = ()
 
 
@@ -36,26 +38,27 @@ def files_of(path: Path) -> list[Path]:
 
 def with_states(request: Request, table: Table) -> Request:
     """Returns `request` with the states of `table` as its inputs, unless it names some."""
-    if request.inputs or request.columns or not isinstance(table, _Demonstrations):
+    if request.columns or not isinstance(table, _Demonstrations):
         return request
     ignored = set(map(name_key, request.ignored))
-    inputs = tuple(name for name in table.states if name_key(name) not in ignored)
-    return dataclasses.replace(request, inputs=inputs)
+    inputs = request.inputs or tuple(x for x in table.states if name_key(x) not in ignored)
+    taken = ignored | {"episode", "frame", *map(name_key, inputs)}
+    rest = tuple(x for x in table.frame if name_key(x) not in taken and not _ACTION.match(x))
+    return dataclasses.replace(request, inputs=inputs, ignored=request.ignored + rest)
 
 
 def _table(source: str, features: dict[str, np.ndarray], rate: float | None = None) -> Table:
     """Gives a column to each of `features` [R], and numbered ones to each [R, width]."""
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, values in features.items():
         each = {f"{name}.{i}": x for i, x in enumerate(values.T)} if values.ndim > 1 else None
         columns |= each or {name: values}
     check_size(source, len(features["frame"]), len(columns))
-    if not (states := tuple(filter(_STATE.match, columns))):
+    if not (states := tuple(name for name in columns if _STATE.match(name))):
         raise ValueError(
             f"{source} has no observations that are vectors of numbers. Images are not read."
         )
-    spare = {name for name in columns if not _ACTION.match(name)} - {"episode", "frame"}
-    return _Demonstrations(source, pd.DataFrame(columns), spare=spare, rate=rate, states=states)
+    return _Demonstrations(source, pd.DataFrame(columns), rate=rate, states=states)
 
 
 def _vectors(source: str, name: str, item: Any) -> dict[str, np.ndarray]:

@@ -48,7 +48,11 @@ def with_parts(options: Options, blank: Config) -> Options:
         raise ValueError(
             "`demonstrations=True` needs one Gaussian or Student-t emission for all actions."
         )
-    parts = {"start": FromEffects(), "module_cell": FeedForward(), "noise": "module_diagonal"}
+    parts: dict[str, Any] = {
+        "start": FromEffects(),
+        "module_cell": FeedForward(),
+        "noise": "module_diagonal",
+    }
     parts |= {"tempering": 1.0} | ({} if options.transitions else {"gate": Ending()})
     return options._replace(**{x: part for x, part in parts.items() if getattr(options, x) is None})
 
@@ -90,9 +94,9 @@ def lessons(episodes: Episodes, path: np.ndarray, modules: np.ndarray) -> Lesson
         rows if len(rows) >= _FEWEST_ENDS else np.append(rows, lasts[path[lasts] == module])
         for rows, module in zip(ends, modules, strict=True)
     ]
-    counts, rows = np.int32(list(map(len, acts + ends))), np.concatenate(acts + ends)
+    counts, rows = np.array(list(map(len, acts + ends)), np.int32), np.concatenate(acts + ends)
     episodes = with_spare_rows(episodes)
-    rows = np.int32(np.pad(rows, (0, 2 * len(episodes.ys) - len(rows))))
+    rows = np.pad(rows, (0, 2 * len(episodes.ys) - len(rows))).astype(np.int32)
     firsts = np.int32(counts.cumsum() - counts)
     return Lessons(episodes.ys, episodes.inputs, rows, firsts.reshape(2, -1), counts.reshape(2, -1))
 
@@ -100,7 +104,9 @@ def lessons(episodes: Episodes, path: np.ndarray, modules: np.ndarray) -> Lesson
 def _mean_ends(data: Lessons) -> np.ndarray:
     """Returns [M, U] each module's mean state at its ends."""
     parts = zip(data.firsts[1], data.counts[1], strict=True)
-    return np.float32([data.inputs[data.rows[a : a + n]].sum(axis=0) / max(n, 1) for a, n in parts])
+    return np.array(
+        [data.inputs[data.rows[a : a + n]].sum(axis=0) / max(n, 1) for a, n in parts], np.float32
+    )
 
 
 def _inputs_used(small: float, *kernels: Array) -> Array:
@@ -181,7 +187,8 @@ class Cloning:
             states = data.inputs[acts], data.inputs[ends - 1], data.inputs[ends]
             steps = counts[0] / jnp.maximum(counts[1], 1)
             acting = _acting(self.config, own, states[0], data.ys[acts], counts[0], ramp)
-            return acting + _ending(self.config.gate, goal_key, own["goal"], states, steps, ramp)
+            ending = _ending(self.config.gate, goal_key, own["goal"], states, steps, ramp)
+            return jnp.stack([acting, ending]) @ (counts > 0)  # with no rows, it drew another's
 
         places = jax.random.uniform(row_key, (*data.counts.shape, _ROWS)) * data.counts[..., None]
         acts, ends = data.rows[data.firsts[..., None] + places.astype(jnp.int32)]

@@ -83,7 +83,7 @@ def unexplained(config: Config, errors: np.ndarray, variances: np.ndarray) -> np
     No single step is enough. Only real-valued columns count.
     """
     seen = ~np.isnan(errors) & [x.standardised for x in config.emissions]
-    errors, variances = np.float64(errors), np.float64(variances)
+    errors, variances = errors.astype(float), variances.astype(float)
     other, own = (t.logpdf(errors, _FREEDOM, scale=np.sqrt(variances + x)) for x in (1, 0))
     gains = np.where(seen, other - own, 0).sum(axis=1).clip(-_MOST_A_STEP, _MOST_A_STEP)
     found, first, total, peak, stop = [], 0, 0.0, 0.0, 0

@@ -22,7 +22,7 @@ from compsmc.modular.fitting.starts.surprises import segment_starts
 _MOST_SEARCHED, _FEWEST_MEMBERS = 3000, 6
 _GUESSED_NUMBER = 8
 _BY_CHANCE, _BONUS = 1.5, 3.0  # a clump's contrast, and the weight of what it has beyond that
-_A_SKILL = 0.05  # nats a segment
+_A_SKILL, _A_SWAP = 100.0, 0.01  # nats, and nats a segment
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,7 @@ class _Search:
             shared = np.bincount(labels[members], minlength=len(scores))
             overlap = np.max(shared / (counts + len(members) - shared))
             total += _BONUS * max(contrast - _BY_CHANCE, 0) * len(members) * overlap
-        return float(total / len(labels) - _A_SKILL * len(scores))
+        return float(total - _A_SKILL * len(scores)) / len(labels)
 
     def fitted(self, groups: list[np.ndarray]) -> np.ndarray:
         """Returns the scores of a policy for each of `groups`, but for tiny ones."""
@@ -65,7 +65,7 @@ class _Search:
             rests = [np.delete(scores, x, axis=0) for x in range(len(scores))]
             rests += [scores] * (len(scores) < most)
             options = (np.vstack([rest, row]) for rest in rests for row in pool)
-            if self.merit(best := max(options, key=self.merit)) < self.merit(scores) + _A_SKILL / 5:
+            if self.merit(best := max(options, key=self.merit)) < self.merit(scores) + _A_SWAP:
                 return scores
             scores = best
 

@@ -52,7 +52,7 @@ def _isolated(ends: np.ndarray, members: np.ndarray, sizes: np.ndarray, turned: 
             centre = np.median(ends[members], axis=0)
             spread = (1.5 * np.median(np.abs(ends[members] - centre), axis=0)) ** 2 + _FLOOR
             shares, directions = spread / np.diag(overall), np.diag(np.diag(overall) ** -0.5)
-        tight = np.float32(directions / np.sqrt(shares))[:, np.argsort(shares)[:_AXES]]
+        tight = (directions / np.sqrt(shares)).astype(np.float32)[:, np.argsort(shares)[:_AXES]]
         misfit = np.sum((ends @ tight - centre @ tight) ** 2, axis=1)
         volume = np.log(1 + misfit[order := np.argsort(misfit)]) * tight.shape[1] / 2
         contrast = volume[np.int32(_BEYOND * sizes)] - volume[sizes - 1]
@@ -74,7 +74,7 @@ def _principal(values: np.ndarray, most: int) -> np.ndarray:
     """Returns [S, most or fewer] the whitened principal components of `values` [S, U]."""
     values = values - values.mean(axis=0)
     variances, axes = np.linalg.eigh(values.T @ values / len(values))
-    return np.float32(values @ axes / np.sqrt(variances + _FLOOR))[:, -most:]
+    return (values @ axes / np.sqrt(variances + _FLOOR)).astype(np.float32)[:, -most:]
 
 
 def _mixture(rng: Rng, firsts: np.ndarray, targets: np.ndarray, number: int) -> list[np.ndarray]:
@@ -121,5 +121,7 @@ def proposals(
     ]
     seeds += [members for groups in mixtures for members in groups]
     sizes = np.arange(least, most + 1)
-    clumps = [_isolated(ends, seed, sizes, turned) for seed in seeds for turned in (False, True)]
+    clumps = [_isolated(ends, seed, sizes, False) for seed in seeds]
+    if (sizes := sizes[sizes >= 2 * ends.shape[1]]).size:  # any fewer are tight in some direction
+        clumps += [_isolated(ends, seed, sizes, True) for seed in seeds]
     return _apart(clumps), mixtures

@@ -22,7 +22,6 @@ class Policies:
         self.weights = np.float32(rng.normal(0, 1, (width, _UNITS)) * rng.uniform(0.3, 2, _UNITS))
         self.biases = np.float32(rng.normal(0, 0.7, _UNITS))
         self.unfocused = np.eye(width, dtype=np.float32) / width**0.5
-        self.plain = self._features(self.unfocused, slice(None))
 
     def _features(self, lens: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
         """Returns [segments, steps, F] for the inputs as seen through `lens` [U, U]."""
@@ -33,11 +32,11 @@ class Policies:
     def _moments(self, features: np.ndarray, some: np.ndarray) -> np.ndarray:
         both = np.concatenate([features, self.y[some]], axis=-1)
         both = both.reshape(-1, both.shape[-1])
-        return np.float64(both.T @ both)[: features.shape[-1]]
+        return (both.T @ both).astype(float)[: features.shape[-1]]
 
     def _kernel(self, moments: np.ndarray) -> np.ndarray:
         gram, products = np.hsplit(moments, [len(moments)])
-        return np.float32(np.linalg.solve(gram + _RIDGE * np.eye(len(gram)), products))
+        return np.linalg.solve(gram + _RIDGE * np.eye(len(gram)), products).astype(np.float32)
 
     def _lens(self, members: np.ndarray) -> np.ndarray:
         """Returns [U, U] a map that keeps what the actions of `members` depend on.
@@ -58,16 +57,14 @@ class Policies:
             lens = (axes * values / np.linalg.norm(values)) @ axes.T
         return lens
 
-    def scores(self, members: np.ndarray, focused: bool = True) -> np.ndarray:
+    def scores(self, members: np.ndarray) -> np.ndarray:
         """Returns [S] each segment's log-density, under a fit to the `members` of other folds.
 
         The first step counts as much as all the rest. Only there the state cannot yet have given
         the goal away.
         """
         members, errors = np.sort(members)[:_MOST_FITTED], np.empty_like(self.y)
-        features = self.plain
-        if focused:
-            features = self._features(self._lens(members[:_MOST_FOCUSED]), slice(None))
+        features = self._features(self._lens(members[:_MOST_FOCUSED]), slice(None))
         folds = [members[members % _FOLDS == fold] for fold in range(_FOLDS)]
         moments = [self._moments(features[some], some) for some in folds]
         for fold, own in enumerate(moments):
