@@ -12,7 +12,7 @@ OPTIONS = $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") \
 .PHONY: help install rule-experiment controls-experiment meta-learning-experiment \
 	motor-experiment mismatch-experiment growth-experiment recipes-experiment \
 	recordings-experiment parts-experiment recomp-experiment omniglot-experiment comparison-experiment \
-	grammar-experiment estimation-experiment benchmark-dhaka \
+	grammar-experiment estimation-experiment imitation-experiment benchmark-dhaka \
 	benchmark benchmark-gradients benchmark-fit benchmark-scale benchmark-device benchmark-reading \
 	notebooks docs wheel test test-quick test-all test-versions lint format
 
@@ -72,6 +72,10 @@ comparison-experiment: $(READY) ## Set inference against recomp, on motor skills
 estimation-experiment: $(READY) ## Check estimates, intervals and posteriors; then benchmark-dhaka
 	$(BIN)/compsmc experiment estimation $(OPTIONS)
 	$(if $(COMPSMC_DATA),$(MAKE) benchmark-dhaka $(if $(OUT),OUT="$(OUT)/dhaka"),@echo "Dhaka was skipped: it needs COMPSMC_DATA.")
+
+imitation-experiment: $(READY) ## Watch one demonstration, then do the task; installs MuJoCo
+	$(BIN)/python -m pip install --quiet --no-compile -c $(CONSTRAINTS) -e '.[robots]'
+	$(BIN)/compsmc experiment imitation $(OPTIONS)
 
 benchmark-dhaka: $(READY) ## Filter and fit the Dhaka cholera model beside pypomp
 	$(BIN)/compsmc experiment dhaka-benchmark $(OPTIONS)

@@ -31,6 +31,7 @@ nav:
   - recordings.md
   - grammar.md
   - parts.md
+  - demonstrations.md
   - recomp.md
   - method.md
   - devices.md

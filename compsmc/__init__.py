@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from compsmc.modular.posterior.sampling import Sample, sample
     from compsmc.modular.posterior.scoring import Score, score
     from compsmc.modular.posterior.streaming import Stream, stream
+    from compsmc.modular.posterior.task import Task
+    from compsmc.modular.tasks.inferring import infer_task
+    from compsmc.modular.tasks.performing import Run, perform
     from compsmc.plot.reporting import report
     from compsmc.storage import load, save
     from compsmc.training.loop import TrainingDiverged
@@ -32,10 +35,12 @@ __all__ = [
     "Grammar",
     "Inference",
     "Recordings",
+    "Run",
     "Sample",
     "Score",
     "Selection",
     "Stream",
+    "Task",
     "TrainingDiverged",
     "calibrate",
     "compare",
@@ -43,7 +48,9 @@ __all__ = [
     "grammar",
     "grow",
     "infer",
+    "infer_task",
     "load",
+    "perform",
     "read",
     "report",
     "sample",
@@ -59,10 +66,12 @@ _HOMES = {
     "Grammar": "modular.analysis.grammar",
     "Inference": "modular.posterior.inference",
     "Recordings": "data.recordings",
+    "Run": "modular.tasks.performing",
     "Sample": "modular.posterior.sampling",
     "Score": "modular.posterior.scoring",
     "Selection": "modular.analysis.selection",
     "Stream": "modular.posterior.streaming",
+    "Task": "modular.posterior.task",
     "TrainingDiverged": "training.loop",
     "calibrate": "modular.posterior.calibration",
     "compare": "modular.analysis.comparison",
@@ -70,7 +79,9 @@ _HOMES = {
     "grammar": "modular.analysis.grammar",
     "grow": "modular.fitting.grow",
     "infer": "modular.posterior.inference",
+    "infer_task": "modular.tasks.inferring",
     "load": "storage",
+    "perform": "modular.tasks.performing",
     "read": "data.readers.reading",
     "report": "plot.reporting",
     "sample": "modular.posterior.sampling",

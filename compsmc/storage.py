@@ -7,32 +7,29 @@ from typing import Any
 
 from compsmc.modular import storage as modular
 from compsmc.modular.fitted import FittedModel
+from compsmc.modular.posterior import task
 from compsmc.recomp import storage as recomp
 from compsmc.recomp.model import Model
 from compsmc.training.files import read_arrays, write_arrays
 
 FORMAT_VERSION = 5
-_KINDS: dict[str, Any] = {"modular": modular, "recomp": recomp}
+_KINDS: dict[str, Any] = {"modular": modular, "recomp": recomp, "task": task}
 
 
 def _unpacked(kind: str, arrays: dict[str, Any], record: dict[str, Any], own: Sequence[Any]) -> Any:
     if kind not in _KINDS:
         raise ValueError(f"it holds a model of the kind {kind!r}")
-    return (
-        recomp.unpacked(arrays, record)
-        if kind == "recomp"
-        else modular.unpacked(arrays, record, own)
-    )
+    return _KINDS[kind].unpacked(arrays, record, *[own] * (kind == "modular"))
 
 
-def save(model: FittedModel | Model, path: str | os.PathLike[str]) -> None:
-    """Writes a modular or a recomp `model` to one file, atomically."""
+def save(model: FittedModel | Model | task.Task, path: str | os.PathLike[str]) -> None:
+    """Writes a modular or a recomp `model`, or a task, to one file, atomically."""
     kind = "recomp" if isinstance(model, Model) else "modular"
+    kind = "task" if isinstance(model, task.Task) else kind
     arrays, record = _KINDS[kind].packed(model)
     try:
-        _unpacked(
-            kind, arrays, record, () if isinstance(model, Model) else modular.own_parts(model)
-        )
+        own = modular.own_parts(model) if isinstance(model, FittedModel) else ()
+        _unpacked(kind, arrays, record, own)
     except ValueError as error:
         raise ValueError(
             f"This model would not load again, so it was not saved: {error}."
@@ -48,7 +45,7 @@ def load(
     module_cell: Any = None,
     gate_cell: Any = None,
 ) -> Any:
-    """Returns the `FittedModel` or `recomp.Model` that `save` wrote.
+    """Returns the `FittedModel`, `recomp.Model` or `Task` that `save` wrote.
 
     It imports and runs nothing that the file names. So a part of your own has to be handed in, as
     it was to `fit`. Those of its fields that are numbers or text are set from the file.

@@ -41,13 +41,16 @@ from compsmc.modular.em import (
 from compsmc.modular.em.chains import Chains
 from compsmc.modular.em.frames import Frames
 from compsmc.modular.em.steps import Steps
-from compsmc.modular.fitting import averaging, contest, memory, pieces, recipes, refining
+from compsmc.modular.fitting import averaging, cloning, contest, memory, pieces, recipes, refining
 from compsmc.modular.model.config import gate_inputs
 from compsmc.modular.model.outputs.columns import Columns
+from compsmc.modular.model.records import Setup
 from compsmc.modular.posterior import calibration, chunks, filling, sampling
 from compsmc.modular.posterior.decoders import merging, whole
+from compsmc.modular.tasks import inferring
 from compsmc.recomp import drawing, fitting, generator, ink, learning, targets
 from compsmc.training.steps import Progress, advance
+from tests.modular.tasks import rail
 from tests.modular.tiny import CONFIG, INPUTS, KEY, YS, random_params
 
 JITTED = type(jax.jit(abs))
@@ -152,6 +155,18 @@ def refinement():
     return trained(objective, change, data), refining.mean_loss(objective, data.order, data, change)
 
 
+def demonstrations():
+    model, (moves, places) = rail.model(), map(np.float32, rail.demonstration([100, 80]))
+    lessons = cloning.lessons(gather([moves], [places]), np.arange(len(moves)) // 3, np.arange(3))
+    run, given = compsmc.perform(model, [0]), (KEY, Setup(model.params), ONE, moves, places, COUNT)
+    objective, params = cloning.Cloning(rail.CONFIG, 2), cloning._stacked(model.params)
+    return lambda: (
+        trained(objective, params, jax.tree.map(jnp.asarray, lessons)),
+        inferring._paths(rail.CONFIG, 4, *given),
+        run.update(jnp.ones(1)).output,
+    )
+
+
 def first_call(module, name, call):
     """Returns a job that repeats the first call of a jitted function that `call` makes."""
 
@@ -252,6 +267,7 @@ PROGRAMS = {
     "paper's recipe": functools.partial(rule_training, "paper"),
     "recordings": plain(recordings, FULL),
     "other emissions": plain(recordings, OTHERS),
+    "demonstrations": demonstrations,
     "first guesses": first_guesses,
     **{x.__name__: plain(x) for x in (short_episodes, refinement, grammars, handwriting)},
     "experiments": plain(experiments),

@@ -21,6 +21,7 @@ EXPERIMENTS = {
     "omniglot": "omniglot",
     "comparison": "comparison",
     "estimation": "estimation",
+    "imitation": "imitation",
     "fit-benchmark": "benchmarks.fitting",
     "device-benchmark": "benchmarks.device",
     "scale-benchmark": "benchmarks.scale",

@@ -61,3 +61,18 @@ def test_select_finds_three_states(tmp_path):
     assert table.log_likelihood[3] > table.log_likelihood[2] + 0.05
     assert table.agreement[3] > 0.9
     assert (tmp_path / "sizes.png").stat().st_size
+
+
+@pytest.mark.long
+@pytest.mark.optimised
+def test_a_model_of_song_grows_and_keeps_its_kind_of_gate():
+    old = [x[:64] for x in SONG.bouts]
+    options = {"num_steps": 250, "progress": False}
+    emission = compsmc.modular.EMISSIONS["categorical"](tuple("abcdefghijxyz"))
+    model = compsmc.fit(old, emission=emission, num_modules=6, gate="segment", **options)
+    new = [x.replace(SONG.motifs[5], "xyzxyz") for x in old]
+    grown = compsmc.grow(model, new[:120], **options)
+    assert grown.config.num_modules > 6
+    assert grown.config.gate == model.config.gate
+    before, after = (compsmc.score(x, new[120:]).log_likelihood for x in (model, grown))
+    assert after > before + 0.5

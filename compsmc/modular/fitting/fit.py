@@ -22,13 +22,13 @@ from compsmc.data.recordings import Recordings
 from compsmc.data.symbols import coded
 from compsmc.modular import scaling
 from compsmc.modular.fitted import FittedModel, Taken, check_values, scaled
-from compsmc.modular.fitting import handover, parts, pieces, stages
+from compsmc.modular.fitting import cloning, handover, parts, pieces, stages
 from compsmc.modular.fitting.parts import Options, name_of, part
 from compsmc.modular.fitting.resuming import Beginning, remembered
 from compsmc.modular.fitting.segments import labelled_length, paced, with_segments
 from compsmc.modular.fitting.starts import STARTS, Start
 from compsmc.modular.fitting.starts.base import Brief
-from compsmc.modular.model.cells import CELLS, Linear
+from compsmc.modular.model.cells import CELLS, FeedForward, Linear
 from compsmc.modular.model.config import MAX_FEEDBACK, MAX_MODULES, Config
 from compsmc.modular.model.embedding import embed
 from compsmc.modular.model.emissions import EMISSIONS
@@ -134,6 +134,7 @@ def fit(
     groups: Any = None,
     num_modules: int | None,
     segment_length: float = 10,
+    demonstrations: bool = False,
     emission: Any = None,
     gate: str | Gate | None = None,
     module_cell: str | nn.RNNCellBase | None = None,
@@ -165,19 +166,24 @@ def fit(
         num_modules: how many modules to learn, of which any that would be twins stay unused; or
             None to find out, up to 32.
         segment_length: a rough idea of how many steps a module lasts.
+        demonstrations: whether `ys` are actions and `inputs` states. Modules are then skills that
+            each run until their own end, for `infer_task` and `perform`. The emission is by
+            default Student-t, since a policy now and then errs by far more than its noise.
         emission: "gaussian", "student_t", "categorical", "bernoulli", "poisson" or an `Emission`;
             a list with one for each column; or a dictionary for some columns. None is Gaussian.
-        gate: "rnn", "markov" or a `Gate`.
+        gate: "markov", "segment", "attention", "rnn" or a `Gate`. For recordings and song, None
+            takes the one of the first three that best predicts held-out stretches.
         module_cell: "linear", or a Flax recurrent cell.
         feedback: how many past outputs the modules see, from 0 to 16.
-        start: "ar_hmm", "labels", "scratch" for random weights, or a `Start`.
+        start: "ar_hmm", "labels", "motifs", "effects", "scratch" for random weights, or a `Start`.
         noise: for Gaussian or Student-t outputs. "module_full" or "module_diagonal", a covariance
             for each module, suits long episodes; "diagonal", one for all, suits short ones.
         tempering: the factor on the log-density of y under which labels are found, above 0 and at
             most 1. By default it follows from `segment_length`.
         restarts: how many times to search for the modules afresh.
         anchors: a [T] array for each episode, or None for one without: a module's number or a name
-            where a step's module is known, and -1 or "" elsewhere.
+            where a step's module is known, and -1 or "" elsewhere. Whole episodes of them, with 20
+            segments or more, also settle `segment_length`.
         reset: True for modules that start afresh at a switch and play out a sequence of their own,
             as motor skills do. False for modules that act on the previous y.
         transitions: "learned" or "durations", as in `modular.Config`. None chooses "durations" if
@@ -214,13 +220,24 @@ def fit(
     options = Options(
         *(num_modules, float(segment_length), noise, tempering, restarts, reset, transitions),
         *(method, seed, num_steps, feedback, gate),
-        part("module_cell", module_cell, nn.RNNCellBase, {"linear": Linear}),
+        part(
+            "module_cell",
+            module_cell,
+            nn.RNNCellBase,
+            {"linear": Linear, "feed_forward": FeedForward},
+        ),
         part("start", start, Start, STARTS),
-        (GATES["segment"](), GATES["attention"]()) if free else (gate,) if gate else (),
     )
+    one_of("demonstrations", demonstrations, (True, False))
+    emission = "student_t" if demonstrations and emission is None else emission
     blank, (given, episodes, _, known_groups), _ = blank_model(
         ys, inputs, lengths, groups, emission
     )
+    if demonstrations:
+        options = cloning.with_parts(options, blank.config)
+    if options.gate or free:
+        rivals = GATES["segment"](), GATES["attention"]()
+        options = options._replace(gates=(options.gate,) if options.gate else rivals)
     known, module_names = anchor_rows(anchors, episodes.lengths, num_modules or MAX_MODULES)
     if num_modules is None and known.min() >= 0:
         options = options._replace(num_modules=(num_modules := int(known.max()) + 1))
@@ -241,9 +258,9 @@ def fit(
             length,
             feedback,
             reset,
-            {"module_full": True, "module_diagonal": False}.get(noise or ""),
+            {"module_full": True, "module_diagonal": False}.get(options.noise or ""),
         ),
-        *(tempering, restarts, seed, label and f"{label} (start)"),
+        *(options.tempering, restarts, seed, label and f"{label} (start)"),
     )
     settings = options._asdict() | {"emission": None if law == Gaussian() else law, "gates": None}
     own = *blank.config.emissions, options.gate, options.module_cell
@@ -258,9 +275,9 @@ def fit(
         groups=known_groups,
     )
     run = stages.Run(episodes, known, cut, seed, num_steps, checkpoint_dir, label, method)
-    rivals = tuple(x for x in options.gates if x != model.config.gate)
-    model = stages.learn(Beginning(model, found), run._replace(gates=rivals))
+    others = tuple(x for x in options.gates if x != model.config.gate)
+    model = stages.learn(Beginning(model, found), run._replace(gates=others))
     if (known := found.get("known", known)).min() >= 0:
         return _told(with_segments(model, known, episodes), progress)
-    fixed = tempering is not None or not model.config.module_noise
+    fixed = options.tempering is not None or not model.config.module_noise
     return _told(paced(model, episodes, brief.segment_length, fixed, seed), progress)

@@ -69,6 +69,8 @@ def beginning(
     Modules with their own noise start as the AR-HMM, by `embed`. A rehearsal gets one that has not
     seen some of the windows. Other models keep their parameters, and imitate the labels if any.
     """
+    if found.path is not None:
+        return Beginning(model, {"path": found.path})
     if found.chain is None:
         return Beginning(model, {"labelled": found.labelled._asdict()} if found.labelled else {})
     model = dataclasses.replace(model, baselines=_baselines(brief, found.chain))

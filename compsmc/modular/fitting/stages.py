@@ -15,9 +15,9 @@ from jax import Array
 from compsmc.data.episodes import Episodes, cut, with_spare_rows
 from compsmc.modular.em.steps import Steps
 from compsmc.modular.fitted import FittedModel
-from compsmc.modular.fitting import contest, refining
+from compsmc.modular.fitting import cloning, contest, refining
 from compsmc.modular.fitting.memory import remembering
-from compsmc.modular.fitting.pieces import Pieces, as_episodes
+from compsmc.modular.fitting.pieces import Pieces, as_episodes, as_steps
 from compsmc.modular.fitting.recipes import Imitation, MarginalLikelihood, Recipe
 from compsmc.modular.fitting.resuming import Beginning
 from compsmc.modular.model.gates import Gate, Markov
@@ -139,6 +139,14 @@ def _imitating(model: FittedModel, found: dict[str, Any], run: Run) -> FittedMod
     return with_reference(model, held_out, run.seed)
 
 
+def _cloning(model: FittedModel, found: dict[str, Any], run: Run) -> FittedModel:
+    """Modules without memory learn labelled steps one by one. Others imitate whole episodes."""
+    if not cloning.suits(model.config):
+        labelled = as_steps(run.pieces.training, found["path"])
+        return _imitating(model, {"labelled": labelled._asdict()}, run)
+    return cloning.learn(model, found["path"], run, functools.partial(_stage, model, run))
+
+
 def _best_entry(log: Log) -> int:
     return int(np.nanargmin([entry["held_out"] for entry in log] + [math.inf]))
 
@@ -187,6 +195,8 @@ def _from_chain(model: FittedModel, found: dict[str, Any], run: Run) -> FittedMo
 
 def learn(begun: Beginning, run: Run) -> FittedModel:
     """Returns the trained and calibrated model."""
+    if "path" in begun.found:
+        return _cloning(*begun, run)
     schedule = (
         _imitating if "labelled" in begun.found else _from_chain if begun.found else _from_scratch
     )

@@ -2,6 +2,7 @@
 
 from compsmc.modular.fitting.starts.base import Start
 from compsmc.modular.fitting.starts.chain import FromChain
+from compsmc.modular.fitting.starts.effects import FromEffects
 from compsmc.modular.fitting.starts.labels import FromLabels
 from compsmc.modular.fitting.starts.motifs import FromMotifs
 from compsmc.modular.fitting.starts.scratch import Scratch
@@ -11,4 +12,5 @@ STARTS: dict[str, type[Start]] = {
     "ar_hmm": FromChain,
     "motifs": FromMotifs,
     "scratch": Scratch,
+    "effects": FromEffects,
 }

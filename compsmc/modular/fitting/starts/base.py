@@ -58,6 +58,7 @@ class Found(NamedTuple):
         chain: an AR-HMM of the episodes.
         notes: what to add to the model's `choices`, if anything.
         known: [rows] labels that training is to take as given, in place of the brief's.
+        path: [rows] in place of `labelled`, the guessed module of every step, or -1.
     """
 
     number: int
@@ -67,6 +68,7 @@ class Found(NamedTuple):
     chain: FittedChain | None = None
     notes: dict[str, Any] | None = None
     known: np.ndarray | None = None
+    path: np.ndarray | None = None
 
 
 class Start(abc.ABC):

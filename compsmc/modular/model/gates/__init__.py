@@ -2,7 +2,13 @@
 
 from compsmc.modular.model.gates.attention import Attention
 from compsmc.modular.model.gates.base import Gate
+from compsmc.modular.model.gates.ending import Ending
 from compsmc.modular.model.gates.markov import Markov
 from compsmc.modular.model.gates.segments import Segment
 
-GATES: dict[str, type[Gate]] = {"markov": Markov, "segment": Segment, "attention": Attention}
+GATES: dict[str, type[Gate]] = {
+    "markov": Markov,
+    "segment": Segment,
+    "attention": Attention,
+    "ending": Ending,
+}
