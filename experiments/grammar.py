@@ -152,7 +152,7 @@ def mice(config: Config, seed: int) -> Job:
         bits(num_modules=3),
         {"gate": "markov", "module_cell": "linear", "feedback": 0},
     )
-    rivals = {
+    rivals: dict[str, Record] = {
         "GLM": plain | {"num_modules": 1},
         "GLM-HMM": plain | {"num_modules": 4, "restarts": 3},
         "GRU": {"num_modules": 1},
@@ -228,7 +228,8 @@ def lesion(config: Config, seed: int) -> Job:
 def recording(config: Config, seed: int, name: str) -> Job:
     """Segments a set with too few segments for `fit` to try a gate, and then with each gate."""
     tables, (number, length, _) = episodes_of(f"recordings/{name}.csv"), _RECORDINGS[name]
-    ys, truth, figures = values_of(tables), pd.factorize(pd.concat(tables).label)[0], {}
+    ys, truth = values_of(tables), pd.factorize(pd.concat(tables).label)[0]
+    figures: Record = {}
     for gate in (None, "segment", "attention"):
         model, about = _fit(config, seed, ys, num_modules=number, segment_length=length, gate=gate)
         accuracy = matched_accuracy(_path(model, ys), truth)

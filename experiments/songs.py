@@ -27,7 +27,7 @@ def simulate(rng: np.random.Generator, bouts: int, planted: bool) -> Song:
     chain = rng.dirichlet(np.full(MOTIFS, 3.0), MOTIFS)
     song = Song([], [], motifs)
     for _ in range(bouts):
-        order = [rng.integers(MOTIFS)]
+        order = [int(rng.integers(MOTIFS))]
         for _ in range(_PIECES - 1):
             ruled = planted and order[-2:] == [0, 1] and rng.random() < _PLANTED
             order.append(2 if ruled else rng.choice(MOTIFS, p=chain[order[-1]]))

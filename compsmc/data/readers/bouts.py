@@ -27,7 +27,7 @@ def _apart(lines: list[str]) -> bool:
 def holds_bouts(source: str, head: list[str], request: Request) -> bool:
     """Tells from the first lines of a file. Where they could also be a table, it says so."""
     lines, asked = list(_kept(head).values()), request.episode == ("each",)
-    alone = request.coded is True or (len(request.coded or ()) == 1 >= len(request.columns))  # type: ignore[arg-type]
+    alone = request.coded is True or (len(request.coded or ()) == 1 >= len(request.columns))
     if not (alone and lines) or request.labels or request.inputs:
         return False
     if _apart(lines):

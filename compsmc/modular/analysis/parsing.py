@@ -121,7 +121,8 @@ def parsed(
     paths = [x.path for x in (infer(model, ys, **options) if results is None else results)]
     if list(map(len, paths)) != episodes.lengths.tolist():
         raise ValueError("`results` must be those that `infer` gives for these episodes.")
-    texts, motifs = texts_of(model, np.split(episodes.ys, episodes.starts[1:])), [()] * number
+    texts = texts_of(model, np.split(episodes.ys, episodes.starts[1:]))
+    motifs: list[Text] = [()] * number
     segments = pieces_of(paths)
     for module in np.unique(segments.modules) if texts else ():
         roots: collections.Counter[Text] = collections.Counter()

@@ -34,7 +34,8 @@ def _entropies(strings: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
 
 def candidates(symbols: np.ndarray) -> np.ndarray:
     """Returns [_CANDIDATES, LONGEST] strings of `symbols` [B, T], with and without its repeats."""
-    flat, merits = np.pad(symbols, ((0, 0), (1, 1)), constant_values=PADDING).ravel(), {}
+    flat = np.pad(symbols, ((0, 0), (1, 1)), constant_values=PADDING).ravel()
+    merits: dict[tuple[int, ...], float] = {}
     for text in flat, flat[np.diff(flat, prepend=PADDING - 1) != 0]:
         for length in range(1, min(LONGEST, len(text) - 2) + 1):
             windows = sliding_window_view(text, length + 2)

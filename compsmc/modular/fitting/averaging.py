@@ -6,6 +6,7 @@ The rate stays constant and the result is a running average of the weights (Poly
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Collection
 from operator import add, itemgetter, sub
@@ -78,7 +79,7 @@ class _Averaged:
             change, state = inner.update(gradient[0], state, both[0])
             return (change, jax.tree.map(lambda new, old: _AVERAGING * (new - old), *both)), state
 
-        return optax.GradientTransformation(lambda both: inner.init(both[0]), update)  # type: ignore[index]
+        return optax.GradientTransformation(lambda both: inner.init(both[0]), update)
 
     def loss(self, params: Any, key: Array, step: Array, data: Any) -> Array:
         (origin, each, count, frames), (pick_key, own_key) = data, jax.random.split(key)
@@ -134,16 +135,15 @@ def tried(
         misfit, num_steps, int(np.clip(_FRAMES_A_BATCH // length, 2, 32)), rate, decay
     )
     held_out = jax.tree.map(lambda x: x[cuts.kept :], each)
-    first, calls = np.asarray(_misfits(misfit, params, held_out)), []
+    first, calls = np.asarray(_misfits(misfit, params, held_out)), itertools.count(1)
     best: dict[str, Any] = {"gains": 0 * first, "params": params, "calls": 0}
 
     def monitor(both: Any) -> dict[str, Any]:
-        calls.append(None)
-        if len(calls) % _CHECK_EVERY == 0:
+        if (call := next(calls)) % _CHECK_EVERY == 0:
             now = jax.tree.map(add, origin, both[1])
             gains = first - np.asarray(_misfits(misfit, now, held_out))
             if gains.sum() > best["gains"].sum():
-                best.update(gains=gains, params=now, calls=len(calls))
+                best.update(gains=gains, params=now, calls=call)
         return {}
 
     def run(start: Params, each: PyTree, count: int, **options: Any) -> Params:

@@ -34,7 +34,10 @@ _LARGEST_COUNT = 256
 
 
 class Options(NamedTuple):
-    """The arguments of `fit` that settle its result, checked. None leaves the choice to it."""
+    """The arguments of `fit` that settle its result, checked. None leaves the choice to it.
+
+    `gates` are those to try: the one that was given, or several, or none for the paper's.
+    """
 
     num_modules: int | None
     segment_length: float
@@ -180,7 +183,10 @@ def choose(rng: np.random.Generator, brief: Brief, options: Options) -> tuple[Br
 
 
 def architecture(brief: Brief, options: Options, found: Found, own: bool) -> Config:
-    """Returns the model for what a start has `found`."""
+    """Returns the model for what a start has `found`.
+
+    Modules that start as an AR-HMM train under its chain, and `options.gates` learn from them.
+    """
     size, transitions = brief.episodes.ys.shape[1], options.transitions
     # A gate that knows only durations could not keep a spare module out of use.
     number = (None if own and transitions == "durations" else brief.num_modules) or found.number
@@ -192,8 +198,6 @@ def architecture(brief: Brief, options: Options, found: Found, own: bool) -> Con
         full = getattr(found.chain.family.regression, "full", False) if found.chain else brief.full
         cell = Elman(16 * min(-(-size // 16), 3), "hard_tanh", init_scale=0.3)
         fields = {"noise": "module_full" if full else "module_diagonal"}
-        if found.chain and options.gates:
-            fields["gate"] = Markov()
         sees = found.feedback or brief.episodes.inputs.size
         # The likelihood of real values would let one memory blur modules that no label holds.
         held = _discrete(brief) or (brief.known.min() >= 0 and len(brief.known) >= _FEWEST_TO_SHARE)
@@ -217,5 +221,6 @@ def architecture(brief: Brief, options: Options, found: Found, own: bool) -> Con
         own_readouts=own or found.reset,
         transitions=transitions or "learned",
         emission=brief.emission,
-        **{"gate": options.gate} | fields,
+        gate=Markov() if own and found.chain and options.gates else options.gate,
+        **fields,
     )

@@ -169,7 +169,7 @@ class Report(NamedTuple):
     """
 
     increment: Array
-    ancestors: Array
+    ancestors: Any
     log_weights: Array
     children: Any
 
