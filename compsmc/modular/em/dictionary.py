@@ -20,6 +20,7 @@ _SPARE = 2
 _SWEEPS = 3
 _ROOM = 4  # dictionaries are padded to a multiple of it, since each size compiles
 _LETTER = 0.006  # nats a symbol of the data, for each symbol of the dictionary
+_ALIKE = 0.04  # likewise, for a motif that begins as another does, which a listener must guess
 # In nats.
 _MOTIF, _REPEAT, _STRAY, _REPLACED, _BROKEN, _NEVER = 1.0, 0.5, 4.5, 4.25, 4.0, 1e4
 
@@ -86,7 +87,9 @@ def motifs_of(symbols: np.ndarray, most: int) -> np.ndarray:
     @functools.cache
     def price(chosen: frozenset[int]) -> float:
         motifs = pool[[*chosen] + [-1] * (-len(chosen) % _ROOM)]
-        return float(_cost(motifs, symbols)) / count + _LETTER * np.sum(motifs >= 0)
+        alike = len(chosen) - len(set(motifs[: len(chosen), 0]))
+        spelling = _LETTER * np.sum(motifs >= 0) + _ALIKE * alike
+        return float(_cost(motifs, symbols)) / count + spelling
 
     def added(chosen: frozenset[int]) -> frozenset[int]:
         return min((chosen | {new} for new in range(_CANDIDATES)), key=price)

@@ -22,8 +22,8 @@ from compsmc.data.episodes import Episodes, cut
 from compsmc.modular.model.records import Params, PyTree
 from compsmc.training.loop import train
 
-_AVERAGING = 0.015
-_WEIGHT_DECAY, _LITTLE_DATA = 0.6, 2**15  # frames. With more, a prior counts for less.
+_RATE, _AVERAGING = 1e-2, 0.015
+_WEIGHT_DECAY, _LITTLE_DATA = 0.6, 20_000  # frames. With more, a prior counts for less.
 _FRAMES_A_BATCH = 1024
 _MOST_FRAMES, _FRAMES_CHECKED = 2**18, 8192
 _HELD_OUT_ONE_IN = 6
@@ -46,6 +46,11 @@ class Stretches(NamedTuple):
     real: np.ndarray
     counted: np.ndarray
     kept: int
+
+    @property
+    def frames(self) -> np.float32:
+        """How many a stretch counts, on average."""
+        return np.float32(self.counted.sum(axis=1).mean())
 
 
 def stretches(rng: np.random.Generator, episodes: Episodes, longest: int) -> Stretches:
@@ -87,6 +92,41 @@ class _Averaged:
         return self.misfit(jax.tree.map(add, origin, params[0]), own_key, stretch) / frames
 
 
+def _objective(misfit: Callable[..., Array], cuts: Stretches, steps: int, rate: float) -> _Averaged:
+    halvings = np.clip(round(2 * math.log2(cuts.real.sum() / _LITTLE_DATA)), 0, 4)
+    size = int(np.clip(_FRAMES_A_BATCH // cuts.rows.shape[1], 2, 32))
+    return _Averaged(misfit, steps, size, rate, _WEIGHT_DECAY / 2 ** int(halvings))
+
+
+def _changed(
+    seed: int, objective: _Averaged, origin: Params, start: Params, *data: Any, **options: Any
+) -> Params:
+    """Trains from `start` on `data`: the stretches, how many to use, and their mean length."""
+    change, key = (
+        jax.tree.map(sub, start, origin),
+        jax.random.fold_in(jax.random.key(seed), data[1]),
+    )
+    both = train(key, objective, (change, change), (origin, *data), **options)[0]
+    return jax.tree.map(add, origin, both[1])
+
+
+def continued(
+    seed: int,
+    misfit: Callable[..., Array],
+    params: Params,
+    each: PyTree,
+    cuts: Stretches,
+    num_steps: int,
+    label: str | None,
+) -> Params:
+    """As `tried`, for trained `params`: gentler steps, and no stretch held out."""
+    objective, data = (
+        _objective(misfit, cuts, num_steps, _RATE / 2),
+        (np.int32(len(cuts.rows)), cuts.frames),
+    )
+    return _changed(seed, objective, params, params, each, *data, label=label)
+
+
 @functools.partial(jax.jit, static_argnames="misfit")
 def _misfits(misfit: Callable[..., Array], params: Params, each: PyTree) -> Array:
     return jax.vmap(functools.partial(misfit, params, jax.random.key(0)))(each)
@@ -120,20 +160,17 @@ def tried(
     num_steps: int,
     label: str | None,
     fitted: Collection[str],
-    rate: float = 1e-2,
+    rate: float = _RATE,
 ) -> Trial:
     """Minimises the hashable `misfit`, the nats of one of `each` [B, T, ...], from `params`.
 
     Weights decay towards zero, except those under the names `fitted`, which keep to their start.
     """
-    (count, length), params = cuts.rows.shape, jax.device_get(jax.tree.map(jnp.asarray, params))
+    count, params = len(cuts.rows), jax.device_get(jax.tree.map(jnp.asarray, params))
     origin = jax.tree.map_with_path(
         lambda path, x: x * any(getattr(name, "key", None) in fitted for name in path), params
     )
-    decay = _WEIGHT_DECAY / 4 ** max(math.ceil(math.log2(cuts.real.sum() / _LITTLE_DATA)), 0)
-    objective = _Averaged(
-        misfit, num_steps, int(np.clip(_FRAMES_A_BATCH // length, 2, 32)), rate, decay
-    )
+    objective = _objective(misfit, cuts, num_steps, rate)
     held_out = jax.tree.map(lambda x: x[cuts.kept :], each)
     first, calls = np.asarray(_misfits(misfit, params, held_out)), itertools.count(1)
     best: dict[str, Any] = {"gains": 0 * first, "params": params, "calls": 0}
@@ -147,11 +184,8 @@ def tried(
         return {}
 
     def run(start: Params, each: PyTree, count: int, **options: Any) -> Params:
-        data = origin, each, np.int32(count), np.float32(cuts.counted.sum(axis=1).mean())
-        key = jax.random.fold_in(jax.random.key(seed), count)
-        change = jax.tree.map(sub, start, origin)
-        both = train(key, objective, (change, change), data, label=label, **options)[0]
-        return jax.tree.map(add, origin, both[1])
+        data = each, np.int32(count), cuts.frames
+        return _changed(seed, objective, origin, start, *data, label=label, **options)
 
     def finish(new: PyTree = None, start: Params | None = None) -> Params:
         entries = max(_LAST_SHARE * best["calls"], _CHECK_EVERY)

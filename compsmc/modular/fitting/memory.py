@@ -8,7 +8,7 @@ from jax import Array
 
 from compsmc.data.episodes import Episodes
 from compsmc.modular.fitted import FittedModel
-from compsmc.modular.fitting.averaging import stretches, tried
+from compsmc.modular.fitting.averaging import Stretches, continued, stretches, tried
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import make_cues, prepared
 from compsmc.modular.model.likelihood import filtered
@@ -16,7 +16,8 @@ from compsmc.modular.model.paths import follow
 from compsmc.modular.model.records import Params, PyTree
 
 _LONGEST = 128
-_FRAMES_A_STEP = 50
+_FRAMES_A_STEP = 35
+_HYPOTHESES = 3
 _RATES = (1e-2, 4e-3)  # for logits, and for means that have to stay within their noise
 
 
@@ -26,6 +27,7 @@ class _Misfit:
 
     config: Config
     labelled: bool
+    method: str = "merge"
 
     def __call__(self, params: Params, key: Array, stretch: PyTree) -> Array:
         ys, inputs, known, counted = stretch
@@ -34,10 +36,15 @@ class _Misfit:
             nats = follow(self.config, setup, known, cues)[1].log_emissions
         else:
             cues = cues._replace(known=jnp.where(cues.live, known, -1))
-            nats = filtered(
-                key, self.config, setup, cues, self.config.num_modules, "merge"
-            ).increments
+            number = self.config.num_modules if self.method == "merge" else _HYPOTHESES
+            nats = filtered(key, self.config, setup, cues, number, self.method).increments
         return -jnp.where(counted, nats, 0).sum()
+
+
+def _cut(episodes: Episodes, known: np.ndarray, seed: int) -> tuple[Stretches, PyTree]:
+    cuts = stretches(np.random.default_rng(seed), episodes, _LONGEST)
+    ys = np.where(cuts.real[..., None], episodes.ys[cuts.rows], np.nan)
+    return cuts, (ys, episodes.inputs[cuts.rows], known[cuts.rows], cuts.counted)
 
 
 def remembering(
@@ -50,9 +57,7 @@ def remembering(
 ) -> FittedModel:
     """Returns the trained model, or `model` if a memory explains held-out stretches no better."""
     steps = int(np.clip(len(known) / _FRAMES_A_STEP, num_steps // 5, num_steps // 2)) or 1
-    cuts = stretches(np.random.default_rng(seed), episodes, _LONGEST)
-    ys = np.where(cuts.real[..., None], episodes.ys[cuts.rows], np.nan)
-    each = ys, episodes.inputs[cuts.rows], known[cuts.rows], cuts.counted
+    cuts, each = _cut(episodes, known, seed)
     misfit = _Misfit(model.config, labelled := bool(known.min() >= 0))
     # Where no label holds a module to its meaning, its linear part has to.
     fitted = ("gate", "noise") if labelled else ("gate", "noise", "direct")
@@ -61,3 +66,17 @@ def remembering(
     if not trial.clear:
         return model
     return dataclasses.replace(model, params=trial.finish())
+
+
+def released(
+    model: FittedModel, episodes: Episodes, seed: int, num_steps: int, label: str | None
+) -> FittedModel:
+    """Trains the gate and the modules together through the filter, free of the guessed labels.
+
+    A parse is one of several that spell an episode, and learning just that one wastes likelihood.
+    """
+    cuts, each = _cut(episodes, np.full(len(episodes.ys), -1, np.int32), seed)
+    misfit = _Misfit(model.config, False, "expand")
+    return dataclasses.replace(
+        model, params=continued(seed, misfit, model.params, each, cuts, num_steps, label)
+    )

@@ -16,7 +16,7 @@ from compsmc.data.episodes import Episodes, cut, with_spare_rows
 from compsmc.modular.em.steps import Steps
 from compsmc.modular.fitted import FittedModel
 from compsmc.modular.fitting import cloning, contest, refining
-from compsmc.modular.fitting.memory import remembering
+from compsmc.modular.fitting.memory import released, remembering
 from compsmc.modular.fitting.pieces import Pieces, as_episodes, as_steps
 from compsmc.modular.fitting.recipes import Imitation, MarginalLikelihood, Recipe
 from compsmc.modular.fitting.resuming import Beginning
@@ -179,6 +179,7 @@ def _refining(model: FittedModel, found: dict[str, Any], run: Run) -> FittedMode
 
 def _from_chain(model: FittedModel, found: dict[str, Any], run: Run) -> FittedModel:
     """Trains the modules, and then the gates, which need longer stretches."""
+    guessed = "known" in found and not run.frozen
     run = run._replace(known=found.get("known", run.known))
     data, steps = (run.episodes, run.known), max(run.num_steps // 5, 1)
     if model.config.own_cells or run.frozen:
@@ -188,8 +189,13 @@ def _from_chain(model: FittedModel, found: dict[str, Any], run: Run) -> FittedMo
         model = remembering(model, *data, run.seed, run.num_steps, label)
     own = () if model.config.gate in (None, Markov()) else (model.config.gate,)
     gates = own or run.gates * (model.config.gate is not None)
-    if len(gates) == 1 or (gates and found.get("segments", 0) >= contest.FEWEST_SEGMENTS):
+    several = model.config.num_modules > 1
+    enough = several and found.get("segments", 0) >= contest.FEWEST_SEGMENTS
+    if len(gates) == 1 or (gates and enough):
         model = contest.with_best_gate(model, *data, gates, run.seed, steps, run.label)
+    if guessed and several and not model.config.own_cells:
+        label = run.label and f"{run.label} (filter)"
+        model = released(model, run.episodes, run.seed, max(run.num_steps // 20, 1), label)
     return with_reference(model, cut(run.episodes, LONGEST_PIECE), run.seed)
 
 
