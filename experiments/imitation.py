@@ -45,8 +45,8 @@ _BARS = {
     "infer_task_ms": ("<=", 50.0),
     "step_ms": ("<=", 1.0),
 }
-# The attention policy's learning rate, noise and weight on jumps: the best on the seed 100.
-_ATTENTION = {"point_mass": (1e-2, 0.1, 10.0), "arm": (1e-2, 0.1, 10.0), "cart": (1e-2, 0.1, 10.0)}
+# The attention policy's learning rate, noise and weight on jumps: the best tried on the seed 100.
+_ATTENTION = 1e-2, 0.0, 10.0
 
 draw = imitation_figures.draw
 
@@ -226,7 +226,7 @@ def _rivals(config: Config, out: Path, name: str, seed: int) -> tuple[Record, Re
     def misses(*settings: float) -> float:  # on training tasks, in worlds of their own
         return -float(_trial(seed + 1000, body, tasks[:100], cloning(*settings)).reached.mean())
 
-    objective = imitators.Pairing(data.actions[0].shape[1], config.steps, *_ATTENTION[name])
+    objective = imitators.Pairing(data.actions[0].shape[1], config.steps, *_ATTENTION)
     rivals = {
         "replay": imitators.replay,
         "clone": cloning(*tune(misses, (3.0, 0.01))),

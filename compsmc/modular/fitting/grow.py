@@ -165,10 +165,8 @@ def _more_skills(
     """Adds modules for the stretches of demonstrations that `model` leaves unexplained, if any."""
     old = model.config
     found = Merging().decode(jax.random.key(seed), old, model.params, episodes, 1.0, None)
-    path, variances = (
-        np.concatenate([x.path for x in found]),
-        np.exp(2 * model.params["noise"]["log_scale"]),
-    )
+    path = np.concatenate([x.path for x in found])
+    variances = np.exp(2 * model.params["noise"]["log_scale"])
     novel = np.zeros(len(path), bool)
     for start, one in zip(episodes.starts, found, strict=True):
         errors = episodes.ys[start : start + len(one.path)] - one.means
@@ -205,8 +203,8 @@ def grow(
     The old modules keep their weights and their numbers, and new ones follow them. The gate and the
     noise are trained further. If only the order of the modules is new, none is added. If no more of
     the episodes are novel than chance allows, `model` itself is returned. A model of
-    demonstrations learns just the stretches that `infer_task` would call unexplained, if there are
-    five or more, and keeps its gate for the old skills.
+    demonstrations learns just the stretches that its modules leave unexplained, if there are five
+    or more, and keeps its gate for the old skills.
 
     Args:
         model: from `fit`, `grow`, `calibrate` or `load`.

@@ -45,7 +45,8 @@ def advanced(
     """Decides which module takes the step with the input `x` [U].
 
     A module is over once it more likely than not has ended. If it is next again, `hidden` comes
-    back with a gate that starts afresh.
+    back with a gate that starts afresh. A gate that knows only durations always does: training
+    shows it how an episode's first module ends, but never its last.
     """
     survival = progress.log_survival + log_chances(config, params, hidden, x)[0]
     over = (progress.position < 0) | ((survival < jnp.log(0.5)) & (progress.module >= 0))
@@ -56,5 +57,5 @@ def advanced(
         jnp.where(over, 0, survival),
     )
     fresh = hidden._replace(choice=0 * hidden.choice, gate=gate_of(config).start(params["gate"]))
-    again = over & (after.module == progress.module)
+    again = over & ((after.module == progress.module) | (config.transitions == "durations"))
     return after, jax.tree.map(lambda a, b: jnp.where(again, a, b), fresh, hidden)

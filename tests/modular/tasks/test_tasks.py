@@ -173,3 +173,12 @@ def test_without_inputs_a_sample_ends_with_its_task_and_a_repeat_takes_its_full_
     model = compsmc.FittedModel(dataclasses.replace(rule.config, input_size=0), params)
     drawn = compsmc.sample(model, task=[[0, 4], [2, 2]])
     assert [x.path.tolist() for x in drawn] == [[0] * 3 + [4] * 5, [2] * 8]
+
+
+def test_a_late_module_keeps_the_time_that_it_has_when_it_comes_first():
+    params = jax.tree.map(np.array, (rule := oracle()).params)
+    # What is left of module 0 in the gate's memory would hold module 4 back.
+    params["gate"]["cell"]["recurrent"][24, 24], params["gate"]["readout"]["kernel"][24, 4] = 1, 40
+    model, inputs = compsmc.FittedModel(rule.config, params), [np.zeros((12, 6))]
+    (drawn,) = compsmc.sample(model, inputs=inputs, task=[0, 4, 2])
+    assert drawn.path.tolist() == [0] * 3 + [4] * 5 + [2] * 4
