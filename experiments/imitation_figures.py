@@ -92,6 +92,6 @@ def draw(metrics: Record, data: Record) -> dict[str, Any]:
     """Every seed's success, and the first run of the first seed in each test."""
     panels = (
         figures.Panel("Success from one demonstration", 8.5, partial(_success, metrics)),
-        figures.Panel("Held-out tasks, with less training", 3.5, partial(_curve, metrics)),
+        figures.Panel("With less training", 3.5, partial(_curve, metrics)),
     )
     return figures.compose("imitation", (3.0, *panels)) | {"runs": _runs(data)}
