@@ -124,6 +124,7 @@ def _add_parts(add: Any) -> None:
         metavar="[COL=]KIND,...",
         help=f"of all or some columns: {kinds}",
     )
+    add("--demonstrations", action="store_true", help="columns are actions, and --inputs states")
     add("--gate", help=f"markov, segment, attention or rnn {chosen}")
     add("--cell", dest="module_cell", choices=["linear"], help="in place of recurrent modules")
     add("--feedback", type=int, metavar="N", help=f"past frames that modules see {chosen}")

@@ -168,7 +168,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(fitted, tmp_path):
     assert {"<b>", "=1+1", "never used"} <= set(texts)
     assert not {"b", "i", "script", "link"} & {tag for tag, _ in tags}
     sources = [attributes["src"] for tag, attributes in tags if tag == "img"]
-    assert len(sources) == 3 + 1 + 1 + 3
+    assert len(sources) == 3 + 3 + 1 + 3
     assert all(source.startswith("data:") for source in sources)
 
     links = {x["download"]: x["href"].split(",")[1] for _, x in tags if "download" in x}

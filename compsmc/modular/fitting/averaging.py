@@ -26,7 +26,7 @@ _RATE, _AVERAGING = 1e-2, 0.015
 _WEIGHT_DECAY, _LITTLE_DATA = 0.6, 20_000  # frames. With more, a prior counts for less.
 _FRAMES_A_BATCH = 1024
 _MOST_FRAMES, _FRAMES_CHECKED = 2**18, 8192
-_HELD_OUT_ONE_IN = 6
+_HELD_OUT_ONE_IN, _ENOUGH_HELD_OUT, _PARTS = 6, 16, 8
 _WARM_UP = 6
 _CHECK_EVERY, _PATIENCE = 2, 4  # log entries, of 50; and checks
 _LAST_SHARE = 0.3
@@ -89,7 +89,7 @@ class _Averaged:
     def loss(self, params: Any, key: Array, step: Array, data: Any) -> Array:
         (origin, each, count, frames), (pick_key, own_key) = data, jax.random.split(key)
         stretch = jax.tree.map(itemgetter(jax.random.randint(pick_key, (), 0, count)), each)
-        return self.misfit(jax.tree.map(add, origin, params[0]), own_key, stretch) / frames
+        return self.misfit(jax.tree.map(add, origin, params[0]), own_key, stretch).sum() / frames
 
 
 def _objective(misfit: Callable[..., Array], cuts: Stretches, steps: int, rate: float) -> _Averaged:
@@ -136,7 +136,8 @@ class Trial(NamedTuple):
     """The best that training on the kept stretches gave.
 
     Attributes:
-        gains: [held out] the nats by which each stretch is then better explained than at first.
+        gains: the nats by which each held-out stretch is then better explained than at first; or
+            each part of one, if they are few.
         finish: goes on from there on all stretches, or on new data for them. Returns the weights.
     """
 
@@ -162,7 +163,7 @@ def tried(
     fitted: Collection[str],
     rate: float = _RATE,
 ) -> Trial:
-    """Minimises the hashable `misfit`, the nats of one of `each` [B, T, ...], from `params`.
+    """Minimises the hashable `misfit`, the nats [T] of one of `each` [B, T, ...], from `params`.
 
     Weights decay towards zero, except those under the names `fitted`, which keep to their start.
     """
@@ -200,4 +201,9 @@ def tried(
         monitor=monitor,
         stop=lambda log: len(log) >= best["calls"] + patience,
     )
-    return Trial(best["gains"], finish)
+    parts = _PARTS if len(first) < _ENOUGH_HELD_OUT else 1
+    gains, counted = (
+        x.reshape(len(first) * parts, cuts.rows.shape[1] // parts).sum(axis=1)
+        for x in (best["gains"], cuts.counted[cuts.kept :])
+    )
+    return Trial(gains[counted > 0], finish)

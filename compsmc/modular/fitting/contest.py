@@ -26,7 +26,7 @@ from compsmc.modular.model.records import FARTHEST, Params, PyTree
 from compsmc.modular.posterior.decoders.merging import Merging
 from compsmc.training.devices import in_threads
 
-FEWEST_SEGMENTS = 100
+FEWEST_SEGMENTS, FEWEST_WITH_INPUTS = 100, 20
 _MOST_FRAMES, _LONGEST = 100_000, 1024
 _SEGMENTS_A_STRETCH = 48
 _PSEUDO_SWITCHES = 0.1
@@ -37,7 +37,7 @@ _FEWEST_TO_LEAD = 20
 
 @dataclasses.dataclass(frozen=True)
 class _Misfit:
-    """The negative log-probability of a stretch's path, which has at most `segments` runs."""
+    """Each step's negative log-probability, on a path of at most `segments` runs."""
 
     gate: Gate
     number: int
@@ -49,7 +49,7 @@ class _Misfit:
         choices = jax.nn.one_hot(jnp.append(-1, path[:-1]), self.number, dtype=xs.dtype)
         logits = self.gate.along(params, self.gate.view(xs, past), choices, self.segments)
         nats = optax.softmax_cross_entropy_with_integer_labels(logits, path)
-        return jnp.where(counted, nats, 0).sum()
+        return jnp.where(counted, nats, 0)
 
 
 def _sample(

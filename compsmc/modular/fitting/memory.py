@@ -23,7 +23,7 @@ _RATES = (1e-2, 4e-3)  # for logits, and for means that have to stay within thei
 
 @dataclasses.dataclass(frozen=True)
 class _Misfit:
-    """A stretch's negative log-likelihood. If all its modules are known, no filter is needed."""
+    """Each frame's negative log-likelihood. If all modules are known, no filter is needed."""
 
     config: Config
     labelled: bool
@@ -38,7 +38,7 @@ class _Misfit:
             cues = cues._replace(known=jnp.where(cues.live, known, -1))
             number = self.config.num_modules if self.method == "merge" else _HYPOTHESES
             nats = filtered(key, self.config, setup, cues, number, self.method).increments
-        return -jnp.where(counted, nats, 0).sum()
+        return -jnp.where(counted, nats, 0)
 
 
 def _cut(episodes: Episodes, known: np.ndarray, seed: int) -> tuple[Stretches, PyTree]:

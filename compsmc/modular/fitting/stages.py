@@ -190,7 +190,8 @@ def _from_chain(model: FittedModel, found: dict[str, Any], run: Run) -> FittedMo
     own = () if model.config.gate in (None, Markov()) else (model.config.gate,)
     gates = own or run.gates * (model.config.gate is not None)
     several = model.config.num_modules > 1
-    enough = several and found.get("segments", 0) >= contest.FEWEST_SEGMENTS
+    fewest = contest.FEWEST_WITH_INPUTS if model.config.input_size else contest.FEWEST_SEGMENTS
+    enough = several and found.get("segments", 0) >= fewest
     if len(gates) == 1 or (gates and enough):
         model = contest.with_best_gate(model, *data, gates, run.seed, steps, run.label)
     if guessed and several and not model.config.own_cells:
