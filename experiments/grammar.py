@@ -1,6 +1,6 @@
 """Learns the order of song, choices and gestures, beside n-grams, GLM-HMMs and a recurrent network.
 
-Every model trains on the rows marked `train`. docs/grammar.md says where the data come from.
+Every model trains on the rows marked `train`. docs/results.md says where the data come from.
 """
 
 import dataclasses

@@ -1,6 +1,7 @@
 """Paths as sequences of pieces: a segment each, or one for each copy of a motif in a segment."""
 
 import collections
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -75,6 +76,18 @@ def _root(text: Text) -> Text:
     return next(text[:size] for size in sizes if text[:size] * (len(text) // size) == text)
 
 
+def _motif(played: collections.Counter[Text]) -> Text:
+    """Returns the usual string, or else the usual one if repeats are left out, or else ()."""
+    for spelling in (tuple, lambda text: tuple(x for x, _ in itertools.groupby(text))):
+        roots: collections.Counter[Text] = collections.Counter()
+        for text, count in played.items():
+            roots[_root(spelling(text))] += count
+        # A state that draws its symbols at random has none.
+        if (usual := roots.most_common(1)[0])[1] > max(roots.total() / 5, 1):
+            return usual[0]
+    return ()
+
+
 def _copies(text: Text, motif: Text) -> list[int]:
     """Returns where the copies of `motif` begin. The first begins at 0."""
     starts, place = [], 0
@@ -125,12 +138,7 @@ def parsed(
     motifs: list[Text] = [()] * number
     segments = pieces_of(paths)
     for module in np.unique(segments.modules) if texts else ():
-        roots: collections.Counter[Text] = collections.Counter()
-        for text, count in strings(segments, texts, module).items():
-            roots[_root(text)] += count
-        # A state that draws its symbols at random has no motif.
-        if (usual := roots.most_common(1)[0])[1] > max(roots.total() / 5, 1):
-            motifs[module] = usual[0]
+        motifs[module] = _motif(strings(segments, texts, module))
     names = [*model.module_names, *map(joined, motifs[len(model.module_names) :])]
     names = [
         x if x and names.count(x) == 1 else f"{k}:{x}".rstrip(":") for k, x in enumerate(names)
