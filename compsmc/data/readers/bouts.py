@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from compsmc.data.readers.tables import Request, Table, check_size
+from compsmc.data.readers.tables import Request, Table, check_size, warn
 
 _BETWEEN = re.compile(r"[\s,;]+")
 _LONGEST_WORD = 16
@@ -17,7 +17,7 @@ _LONGEST_WORD = 16
 def _kept(lines: Iterable[str]) -> dict[int, str]:
     """Returns the lines by their numbers, without empty ones and comments."""
     bare = enumerate((line.replace('"', "").strip(" \t\r\n,;") for line in lines), 1)
-    return {number: line for number, line in bare if line and not line.startswith("#")}
+    return {number: line for number, line in bare if line and not line.startswith(("#", "```"))}
 
 
 def _apart(lines: list[str]) -> bool:
@@ -35,9 +35,10 @@ def holds_bouts(source: str, head: list[str], request: Request) -> bool:
         rows = [_BETWEEN.split(line) for line in lines]
         later = rows[len(rows) // 2 :]
         commonest = collections.Counter(map(len, later)).most_common(1)[0][1]
-        ragged = 2 * commonest <= len(later) and len(set(map(len, later))) > 4
+        ragged = 2 * commonest <= len(later) and len(set(map(len, rows))) > 4
         recurring = {*rows[0]} <= {symbol for row in rows[1:] for symbol in row}
-        return ragged or (recurring and (asked or len(set(map(len, rows))) > 2))
+        gaps = any(re.search("[,;\t]{2}", line) for line in lines)  # which make a table ragged
+        return not gaps and (ragged or (recurring and (asked or len(set(map(len, rows))) > 2)))
     usual, varied = statistics.median(map(len, lines)), 2 * len(set(lines)) > len(lines)
     if 2 < usual <= _LONGEST_WORD and varied and not asked and request.episode != ():
         raise ValueError(
@@ -56,7 +57,8 @@ def read_bouts(source: str, file: Iterable[str], request: Request) -> Table:
     (top, first), *others = bouts.items()
     rest = {symbol for _, bout in others for symbol in bout}
     if len(others) >= 5 and 3 * sum(symbol not in rest for symbol in first) > len(first):
-        del bouts[top]  # a title or a heading
+        warn(f"{source}, row {top}: {lines[top][:40]!r} is taken for a title, and left out.")
+        del bouts[top]
     for number in (n for n in bouts if not apart and _BETWEEN.search(lines[n])):
         raise ValueError(
             f"{source}, row {number}: {lines[number][:40]!r} has spaces or commas, which the other "

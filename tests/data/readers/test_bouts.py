@@ -24,13 +24,14 @@ def read(tmp_path, text, **options):
         "\ufeff" + "\r\n\r\n".join(BOUTS) + "\r\n",
         "Songs of bird 7\n# morning\n" + "\n".join(BOUTS),
         "bout\n" + "\n".join(f'"{x}"' for x in BOUTS),
-        "\n".join(map(" ".join, BOUTS)),
+        "```\n" + "\n".join(map(" ".join, BOUTS)) + "\n```",
         "\n".join(map("\t".join, BOUTS)),
         "\n".join(",".join(x) + "," * (LONGEST - len(x)) for x in BOUTS),
         "episode,syllable\n" + "".join(f"{i},{x}\n" for i, bout in enumerate(BOUTS) for x in bout),
     ],
     ids=["plain", "windows", "title", "heading", "spaces", "tabs", "padded", "table"],
 )
+@pytest.mark.filterwarnings("ignore:.*taken for a title")
 def test_bouts_read_alike_however_they_were_saved(tmp_path, text):
     found, data = read(tmp_path, text)
     assert found == BOUTS
