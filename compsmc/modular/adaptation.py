@@ -1,7 +1,5 @@
 """Infers a new group's offset and scale: those under which a trained model finds it likeliest."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,12 +13,13 @@ from compsmc.modular.model.likelihood import filtered
 from compsmc.modular.model.paths import run_freely
 from compsmc.modular.model.records import Params
 from compsmc.modular.scaling import Scaling
+from compsmc.training.compiling import compiled
 
 _WINDOWS, _WINDOW = 32, 64
 _EVALUATIONS = 60
 
 
-@functools.partial(jax.jit, static_argnames=("config", "complete"))
+@compiled("config", "complete")
 def _misfit(
     config: Config, complete: bool, params: Params, change: Array, ys: Array, inputs: Array
 ) -> tuple[Array, Array]:

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.sharding import PartitionSpec
 
 from compsmc.training import devices
+from compsmc.training.compiling import compiled
 
 PyTree: TypeAlias = Any
 
@@ -83,7 +84,7 @@ def loss_and_gradient(
     )(jnp.arange(mesh.size * rounds * width).reshape(-1, width), params, key, step, data)
 
 
-@functools.partial(jax.jit, static_argnames=("objective", "at_once"), donate_argnames="progress")
+@compiled("objective", "at_once", donate_argnames="progress")
 def advance(
     objective: Objective,
     progress: Progress,
@@ -126,8 +127,13 @@ def advance(
     )[0]
 
 
-def begin(objective: Objective, params: PyTree, key: Array) -> Progress:
-    """Returns the progress before the first update, for one `key` or for S."""
+@compiled("objective", brief=True)
+def _begin(objective: Objective, params: PyTree, key: Array) -> Progress:
     start = objective.optimizer().init
     state = jax.vmap(start)(params) if key.ndim else start(params)
-    return jax.device_get(Progress(jnp.int32(0), params, params, state, jnp.zeros(key.shape)))
+    return Progress(jnp.int32(0), params, params, state, jnp.zeros(key.shape))
+
+
+def begin(objective: Objective, params: PyTree, key: Array) -> Progress:
+    """Returns the progress before the first update, for one `key` or for S."""
+    return jax.device_get(_begin(objective, params, key))

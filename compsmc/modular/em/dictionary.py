@@ -13,6 +13,8 @@ import numpy as np
 from jax import Array, lax
 from numpy.lib.stride_tricks import sliding_window_view
 
+from compsmc.training.compiling import compiled
+
 LONGEST = 12
 MISSING, PADDING = -1, -2
 _CANDIDATES = 96
@@ -52,7 +54,7 @@ def candidates(symbols: np.ndarray) -> np.ndarray:
     return found
 
 
-@jax.jit
+@compiled()
 def _cost(motifs: Array, symbols: Array, tolls: Array | None = None) -> Array:
     """Returns [] the nats of the cheapest parse, with `tolls` [T, N, B] on each step's motif."""
     letters, real = motifs[..., None], (motifs >= 0)[..., None]
@@ -72,7 +74,7 @@ def _cost(motifs: Array, symbols: Array, tolls: Array | None = None) -> Array:
     return lax.scan(step, before, (symbols.T, tolls))[0].min(axis=(0, 1)).sum()
 
 
-@jax.jit
+@compiled()
 def labelled(motifs: Array, symbols: Array) -> Array:
     """Returns [B, T] the motif of each of `symbols` [B, T]: where a toll would be paid."""
     tolls = 1e-3 * jnp.arange(len(motifs))[:, None] + jnp.zeros((symbols.shape[1], 1, len(symbols)))

@@ -5,7 +5,6 @@ module is a change from the pooled fit, in units in which the prior is a multipl
 """
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +18,7 @@ from compsmc.modular.em.frames import Frames, design, whitening
 from compsmc.modular.em.sticky import Posed, Regression
 from compsmc.modular.model.outputs.columns import Columns
 from compsmc.modular.model.records import Chain, Params, PyTree
+from compsmc.training.compiling import compiled
 
 _STEPS_POOLED, _STEPS_FIRST, _STEPS_LATER = 200, 16, 2
 _STRIDE, _LEAST_STRIDE = 0.1, 2e-3
@@ -75,7 +75,7 @@ def _climb(
     return lax.fori_loop(0, steps, step, module)
 
 
-@functools.partial(jax.jit, static_argnames="outputs")
+@compiled("outputs")
 @jax.default_matmul_precision("highest")
 def _pool(outputs: Columns, features: Array, ys: Array) -> tuple[_Data, _Module, Array]:
     """Fits all frames. Also returns [S, F] the gradient of each one's log-density in its drive."""

@@ -18,6 +18,7 @@ from compsmc.modular.em.sticky import Posed, Regression, Solution
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.outputs import kalman, smoothing
 from compsmc.modular.model.records import Chain
+from compsmc.training.compiling import compiled
 
 _BLOCK = 512
 _REWEIGHTINGS = 30
@@ -50,7 +51,7 @@ class _Basis(NamedTuple):
     constant: Any
 
 
-@jax.jit
+@compiled()
 def _draw(linear: kalman.Dynamics, blocks: smoothing.Stretch) -> Array:
     def one(block: smoothing.Stretch) -> Array:
         return smoothing.backward(linear, block, smoothing.forward(linear, block)[1])[1][0]

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from compsmc.modular.em.forward_backward import side_by_side
 from compsmc.modular.em.steps import Solution, StepFamily, Steps
+from compsmc.training.compiling import compiled
 
 _ITERATIONS = 25
 _CURVES = 48
@@ -75,7 +76,7 @@ def _regress(problem: _Problem, posterior: Array) -> tuple[Array, Array]:
     return jnp.moveaxis(log_densities, 0, -1) * usable[..., None], log_variances
 
 
-@jax.jit
+@compiled()
 def _improve(problem: _Problem, posterior: Array) -> Solution:
     """Runs EM from `posterior` [T, B, N]."""
     number, known = posterior.shape[-1], problem.known[..., None]

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from compsmc.modular.em.forward_backward import side_by_side
 from compsmc.modular.em.steps import Solution, Steps
+from compsmc.training.compiling import compiled
 
 _ITERATIONS = 20
 _PSEUDO_STEPS = 0.1
@@ -95,7 +96,7 @@ def _maximise(steps: Steps, posterior: Array, ends: Array, leave: Array, late: A
     return Shapes(means, variances, hazards, starts / starts.sum())
 
 
-@jax.jit
+@compiled()
 def without_tails(shapes: Shapes, leave: Array) -> Shapes:
     """Forgets the ages that most segments do not reach.
 
@@ -109,7 +110,7 @@ def without_tails(shapes: Shapes, leave: Array) -> Shapes:
     )
 
 
-@jax.jit
+@compiled()
 def improve(steps: Steps, shapes: Shapes, leave: Array) -> Solution:
     """Runs EM from `shapes`."""
 

@@ -12,6 +12,7 @@ from jax import Array, lax
 from compsmc.modular.em.forward_backward import forward_backward
 from compsmc.modular.em.frames import Frames
 from compsmc.modular.model.records import Chain, PyTree
+from compsmc.training.compiling import compiled
 
 _PSEUDO_SWITCHES = 0.5  # for each pair of modules
 _RULED_OUT = 1e9
@@ -146,7 +147,7 @@ def _evidence(problem: Problem, log_densities: Array) -> Array:
     return jnp.where(others, -_RULED_OUT, problem.tempering * log_densities)
 
 
-@functools.partial(jax.jit, static_argnames="regression")
+@compiled("regression")
 @jax.default_matmul_precision("highest")
 def improve(
     regression: Regression, problem: Problem, posterior: Array, iterations: Array
@@ -175,7 +176,7 @@ def improve(
     return end._replace(transitions=end.transitions / end.transitions.sum(axis=1, keepdims=True))
 
 
-@jax.jit
+@compiled()
 def decode(problem: Problem, log_densities: Array, transitions: Array) -> Array:
     """Returns [S] the most probable path, by Viterbi's algorithm."""
 

@@ -20,6 +20,7 @@ from jax import Array
 
 from compsmc.data.episodes import Episodes, cut
 from compsmc.modular.model.records import Params, PyTree
+from compsmc.training.compiling import compiled
 from compsmc.training.loop import train
 
 _RATE, _AVERAGING = 1e-2, 0.015
@@ -127,7 +128,7 @@ def continued(
     return _changed(seed, objective, params, params, each, *data, label=label)
 
 
-@functools.partial(jax.jit, static_argnames="misfit")
+@compiled("misfit")
 def _misfits(misfit: Callable[..., Array], params: Params, each: PyTree) -> Array:
     return jax.vmap(functools.partial(misfit, params, jax.random.key(0)))(each)
 

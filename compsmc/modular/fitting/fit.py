@@ -10,7 +10,6 @@ import warnings
 from typing import Any
 
 import flax.linen as nn
-import jax
 import numpy as np
 
 from compsmc.data.annotations import anchor_rows
@@ -35,7 +34,7 @@ from compsmc.modular.model.emissions import EMISSIONS
 from compsmc.modular.model.emissions.categorical import Categorical
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.gates import GATES, Gate
-from compsmc.modular.model.network import init
+from compsmc.modular.model.network import seeded
 
 
 def with_choices(model: FittedModel) -> FittedModel:
@@ -119,9 +118,7 @@ def _search(rng: np.random.Generator, brief: Brief, options: Options) -> Beginni
         "training_tempering": factor,
         "unused_modules": sorted(set(range(config.num_modules)) - set(map(int, used))),
     }
-    model = FittedModel(
-        config, init(jax.random.key(brief.seed), config), tempering=factor, choices=choices
-    )
+    model = FittedModel(config, seeded(brief.seed, config), tempering=factor, choices=choices)
     into = functools.partial(embed, brief.seed, config)
     return handover.beginning(rng, model, brief, found, into, options.num_steps)
 

@@ -28,7 +28,7 @@ from compsmc.modular.fitting.successors import successors_matter
 from compsmc.modular.model.cells import Elman
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.embedding import embed, rearranged
-from compsmc.modular.model.network import init
+from compsmc.modular.model.network import seeded
 from compsmc.modular.model.records import FLOOR, Chain, Params
 from compsmc.modular.posterior.calibration import novelties
 from compsmc.modular.posterior.decoders.merging import Merging
@@ -149,7 +149,7 @@ def _search(
         )
         if old.transitions == "durations" and successors_matter(new, config.num_modules):
             config = dataclasses.replace(config, transitions="learned")
-    params = jax.tree.map(_overlaid, init(jax.random.key(run.seed), config), model.params)
+    params = jax.tree.map(_overlaid, seeded(run.seed, config), model.params)
     wider = dataclasses.replace(model, config=config, params=params, reference=None, baselines=None)
     into = functools.partial(_embedded, model, config, run.seed, numbers)
     begun = handover.beginning(
@@ -179,7 +179,7 @@ def _more_skills(
         return Beginning(model, {})
     labels = skills(rng, episodes, starts, new, None).repeat(sizes)
     config = dataclasses.replace(old, num_modules=old.num_modules + int(labels.max()) + 1)
-    params = jax.tree.map(_overlaid, init(jax.random.key(seed), config), model.params)
+    params = jax.tree.map(_overlaid, seeded(seed, config), model.params)
     wider = dataclasses.replace(model, config=config, params=params, reference=None, baselines=None)
     return Beginning(
         wider, {"path": np.int32(np.where(labels < 0, path, old.num_modules + labels))}

@@ -21,6 +21,7 @@ from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.cues import make_cues, prepared
 from compsmc.modular.model.likelihood import filtered
 from compsmc.modular.model.records import Params, PyTree
+from compsmc.training.compiling import compiled
 
 _FRAMES_A_BATCH = 512
 _HELD_OUT_ONE_IN = 5
@@ -96,7 +97,7 @@ def no_change(params: Params) -> Params:
     return jax.tree.map(np.zeros_like, change)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@compiled("config", brief=True)
 @jax.default_matmul_precision("highest")
 def changed(config: Config, origin: Origin, change: Params) -> Params:
     """Returns the parameters that lie at `change` from `origin`."""
@@ -183,7 +184,7 @@ def objective(
     return Refinement(config, length, complete, max(num_steps // 6, 1), method)
 
 
-@functools.partial(jax.jit, static_argnames="objective")
+@compiled("objective")
 def mean_loss(objective: Refinement, indices: Array, data: Windows, change: Params) -> Array:
     """Returns [] the mean loss of the pieces `indices`."""
     one = functools.partial(objective.window_loss, change, jax.random.key(0), data=data)

@@ -8,7 +8,7 @@ import numpy as np
 from compsmc.modular.model.cells import Elman, Linear
 from compsmc.modular.model.config import Config, gate_inputs, gate_of, outputs_of
 from compsmc.modular.model.gates.markov import Markov
-from compsmc.modular.model.network import init
+from compsmc.modular.model.network import seeded
 from compsmc.modular.model.records import Chain, Params
 
 _NEVER = 1e-12
@@ -31,7 +31,7 @@ def embed(seed: int, config: Config, chain: Chain) -> Params:
     outputs, modules = outputs_of(config), np.arange(config.num_modules)
     chain = rearranged(chain, np.where(modules < len(chain.weights), modules, -1))
     like, rng, size = (
-        jax.device_get(init(jax.random.key(seed), config)),
+        seeded(seed, config),
         np.random.default_rng(seed),
         outputs.size,
     )

@@ -9,6 +9,7 @@ from jax import Array
 from compsmc.modular.model.cells import networks, read_out
 from compsmc.modular.model.config import Config, gate_inputs, gate_of, outputs_of
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup, Steering
+from compsmc.training.compiling import compiled
 
 _RULED_OUT = 1e3  # nats
 
@@ -32,6 +33,14 @@ def init(key: Array, config: Config) -> Params:
         modules["readout"] = _copies(modules["readout"], number)
     gate = gate_of(config).init(gate_key, number, gate_inputs(config))
     return {"gate": gate, "modules": modules, "noise": outputs.init(number)}
+
+
+_init = compiled("config", brief=True)(init)
+
+
+def seeded(seed: int, config: Config) -> Params:
+    """`init`, as NumPy arrays, and quick to compile."""
+    return jax.device_get(_init(jax.random.key(seed), config))
 
 
 def before_start(config: Config, params: Params) -> Hidden:

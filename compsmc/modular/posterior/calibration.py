@@ -16,6 +16,7 @@ from compsmc.modular.model.cues import make_cues, prepared
 from compsmc.modular.model.likelihood import filtered
 from compsmc.modular.model.records import Params
 from compsmc.modular.posterior.novelty import yardstick
+from compsmc.training.compiling import compiled
 from compsmc.training.devices import spread
 
 MOST_EPISODES = 256
@@ -23,7 +24,7 @@ LONGEST_PIECE = 64
 _MOST_STEPS = 16_384
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@compiled("config")
 def _increments(config: Config, key: Array, params: Params, ys: Array, inputs: Array) -> Array:
     """Returns log p(y_t | earlier y) [B, T] as `infer` estimates it, for `ys` [B, T, D]."""
     method, particles, *_ = yardstick(config)

@@ -20,6 +20,7 @@ from compsmc.modular.model.config import Config, gate_of, outputs_of
 from compsmc.modular.model.cues import Elapsed, make_cues, prepared
 from compsmc.modular.model.likelihood import state_space_model
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup
+from compsmc.training.compiling import compiled
 from compsmc.training.devices import spread
 
 _LENGTHS = (16, 64, 512, 4096)
@@ -182,7 +183,7 @@ def cued(
     return prepared(config, params, make_cues(config, *chunk, elapsed), complete, elapsed.doubt)
 
 
-@functools.partial(jax.jit, static_argnames="kind")
+@compiled("kind")
 def advance(
     kind: Filter, params: Params, tempering: Array, keys: Array, memory: Memory | None, chunk: Chunk
 ) -> tuple[Memory, Report]:

@@ -16,12 +16,13 @@ from compsmc.modular.model.paths import follow
 from compsmc.modular.model.records import FARTHEST, Params, PyTree
 from compsmc.modular.posterior.chunks import Batch, Chunk, batches, cued, there_and_back
 from compsmc.modular.posterior.decoders.base import Decoded
+from compsmc.training.compiling import compiled
 from compsmc.training.devices import spread
 
 _SURPRISE = 12.0  # nats below an episode's usual frame, and one more for each column
 
 
-@functools.partial(jax.jit, static_argnames=("config", "complete", "filling"))
+@compiled("config", "complete", "filling")
 def _forward(
     config: Config, complete: bool, filling: bool, params: Params, *rows: PyTree
 ) -> PyTree:
@@ -42,7 +43,7 @@ def _forward(
     return spread(jax.vmap(one))(*rows)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@compiled("config")
 def _backward(config: Config, params: Params, later: PyTree, found: PyTree) -> PyTree:
     if (linear := outputs_of(config).dynamics(params)) is None:
         return None, found[:2]

@@ -1,7 +1,6 @@
 """Draws new episodes from a model."""
 
 import dataclasses
-import functools
 import operator
 import warnings
 from typing import Any
@@ -28,6 +27,7 @@ from compsmc.modular.posterior.chunks import batches, forward_only
 from compsmc.modular.posterior.decoders.merging import Merging
 from compsmc.modular.posterior.task import begun, several, usual_limit
 from compsmc.modular.scaling import group_names
+from compsmc.training.compiling import compiled
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Sample:
     path: np.ndarray
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@compiled("config")
 def draw(
     config: Config,
     params: Params,

@@ -27,6 +27,7 @@ from compsmc.modular.posterior.decoders.whole import MAX_PARTICLE_STEPS
 from compsmc.modular.posterior.inference import OVERFLOW
 from compsmc.modular.posterior.novelty import unexplained, yardstick
 from compsmc.modular.posterior.task import Task, digests
+from compsmc.training.compiling import compiled
 
 _PARTICLES, _ALTERNATIVES = 64, 15
 _LEAST_ENDING = -50.0  # nats; a gate may rule an end out
@@ -59,7 +60,7 @@ def _module(hidden: Hidden) -> Array:
     return hidden.choice.argmax().astype(jnp.int32)
 
 
-@functools.partial(jax.jit, static_argnames=("config", "num_particles"))
+@compiled("config", "num_particles")
 def _paths(
     config: Config, num_particles: int, key: Array, setup: Setup, power: Array, *episode: Array
 ) -> tuple[Array, ...]:

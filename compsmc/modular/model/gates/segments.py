@@ -13,6 +13,7 @@ from jax import Array, lax
 from compsmc.modular.model.cells import read_out, xavier
 from compsmc.modular.model.gates.base import Gate
 from compsmc.modular.model.records import Params, PyTree
+from compsmc.training.compiling import compiled
 
 # Repeats are counted one by one, and long durations to a quarter.
 _KNOTS = np.append(np.arange(1, 12), 12 * 1.25 ** np.arange(22))
@@ -36,6 +37,11 @@ def _ramps(age: Array) -> Array:
 def dense(key: Array, inputs: int, outputs: int, gain: float = 1.0) -> Params:
     """Returns the parameters of a linear layer."""
     return {"kernel": xavier(gain)(key, (inputs, outputs)), "bias": jnp.zeros(outputs)}
+
+
+@compiled("gate", "num_modules", "input_size", brief=True)
+def _init(gate: Gate, key: Array, num_modules: int, input_size: int) -> Params:
+    return gate.init(key, num_modules, input_size)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +81,7 @@ class BySegment(Gate):
         }
 
     def from_chain(self, seed: int, transitions: np.ndarray, input_size: int) -> Params:
-        params = self.init(jax.random.key(seed), transitions.shape[1], input_size)
+        params = _init(self, jax.random.key(seed), transitions.shape[1], input_size)
         return params | {"chain": np.log(transitions)}
 
     def undecayed(self, params: Params) -> Collection[str]:

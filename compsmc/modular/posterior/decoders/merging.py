@@ -26,6 +26,7 @@ from compsmc.modular.posterior.chunks import (
 )
 from compsmc.modular.posterior.decoders.base import ALTERNATIVES, Decoded, Decoder
 from compsmc.modular.posterior.filling import along
+from compsmc.training.compiling import compiled
 from compsmc.training.devices import in_threads
 
 _PARTICLES_IF_SHARED_NOISE = 64
@@ -50,7 +51,7 @@ def _parents(report: Report) -> Array:
     return both / jnp.maximum(both.sum(axis=0), 1e-30)
 
 
-@jax.jit
+@compiled()
 def _smooth(later: PyTree, found: PyTree) -> PyTree:
     """Goes back over a chunk, with the hypotheses' probabilities and with draws of them."""
 
@@ -73,7 +74,7 @@ def _smooth(later: PyTree, found: PyTree) -> PyTree:
     return jax.vmap(one, (0, 0, None, 0))(later, *found)
 
 
-@jax.jit
+@compiled()
 def _trace(later: Array | None, found: tuple[Array, Array]) -> tuple[Array, Array]:
     """Goes back over a chunk by the ancestors of the heaviest hypothesis."""
     last = found[0].argmax(axis=1).astype(jnp.int32) if later is None else later

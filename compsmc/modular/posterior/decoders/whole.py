@@ -18,6 +18,7 @@ from compsmc.modular.model.likelihood import filtered
 from compsmc.modular.model.paths import follow, log_joint
 from compsmc.modular.model.records import Cue, Hidden, Params
 from compsmc.modular.posterior.decoders.base import ALTERNATIVES, Decoded, Decoder
+from compsmc.training.compiling import compiled
 from compsmc.training.devices import on_accelerator, spread
 
 MAX_PARTICLE_STEPS = 2**26
@@ -47,7 +48,7 @@ def _tie_breakers(key: Array, cues: Cue, shape: tuple[int, ...]) -> Array:
     return _TIED_NATS * jax.random.uniform(jax.random.fold_in(key, pattern.sum()), shape)
 
 
-@functools.partial(jax.jit, static_argnames=("config", "method", "num_particles"))
+@compiled("config", "method", "num_particles")
 def _decode_batch(
     config: Config,
     method: str,
