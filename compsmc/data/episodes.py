@@ -27,6 +27,11 @@ class Episodes(NamedTuple):
     starts: Any
     lengths: Any
 
+    @property
+    def first(self) -> np.ndarray:
+        """[S] true where an episode begins."""
+        return np.isin(np.arange(len(self.ys)), self.starts)
+
 
 def _split(name: str, given: Any, lengths: Any) -> list[Any]:
     """Returns one item an episode, from a list, a padded array, or a plain vector."""

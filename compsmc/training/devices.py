@@ -59,13 +59,15 @@ def spread(function: Callable[..., Result]) -> Callable[..., Result]:
     return whole
 
 
-def in_threads(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+def in_threads(jobs: Sequence[Callable[[], Result]], spanning: bool = False) -> list[Result]:
     """Runs independent `jobs` side by side. Compiled code does not hold Python's lock.
 
+    Jobs `spanning` several devices take turns, since all must start them in the same order.
     A job must not batch `jnp.linalg` calls. On a CPU, jaxlib 0.10 shares a large batch out among
     XLA's threads and waits for them, so two such calls at once can hang. Use `lax.map`.
     """
-    if (number := min(len(jobs), len(cores()), _MOST_THREADS)) < 2:
+    number = min(len(jobs), len(cores()), _MOST_THREADS)
+    if number < 2 or (spanning and jax.device_count() > 1):
         return [job() for job in jobs]
     pool = ThreadPoolExecutor(number)
     try:

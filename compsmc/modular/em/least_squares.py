@@ -25,9 +25,9 @@ _REWEIGHTINGS = 30
 
 
 class _Data(NamedTuple):
-    """Features and residuals [S, P + D], zero unless `usable` [S]; the least covariance [D, D]."""
+    """Features and residuals [P + D, S], zero unless `usable` [S]; the least covariance [D, D]."""
 
-    rows: Any
+    columns: Any
     usable: Any
     floor: Any
 
@@ -89,9 +89,8 @@ class LeastSquares(Regression):
             inverse = np.linalg.inv(root := np.linalg.cholesky(spread + floor).T)
             if (trust := self.law.trust(np.sum((residuals @ inverse) ** 2, axis=1), size)) is None:
                 break
-        data = _Data(
-            np.column_stack([features, residuals @ inverse]), usable, inverse.T @ floor @ inverse
-        )
+        columns = np.vstack([features.T, (residuals @ inverse).T])
+        data = _Data(columns, usable, inverse.T @ floor @ inverse)
         arrays = data, _Module(0 * pooled, np.eye(size), trust)
         before = (ys.T @ ys + np.eye(size)) / (len(ys) + 1)
         basis = _Basis(pooled, root, before, ~filled.any(axis=0))
@@ -99,13 +98,12 @@ class LeastSquares(Regression):
         return Posed(data, module, white, basis, -np.log(np.diag(root)).sum())
 
     def regress(self, data: _Data, prior: Array, module: _Module, weights: Array) -> Any:
-        size, rows, count = len(data.floor), data.rows, weights @ data.usable
-        width, unit = rows.shape[1] - size, jnp.eye(size, dtype=rows.dtype)
-        moments = (
-            rows * (weights if module.trust is None else weights * module.trust)[:, None]
-        ).T @ rows
+        size, columns, count = len(data.floor), data.columns, weights @ data.usable
+        width, unit = len(columns) - size, jnp.eye(size, dtype=columns.dtype)
+        trusted = weights if module.trust is None else weights * module.trust
+        moments = (columns * trusted) @ columns.T
         gram = jnp.linalg.cholesky(
-            moments[:width, :width] / prior + jnp.eye(width, dtype=rows.dtype)
+            moments[:width, :width] / prior + jnp.eye(width, dtype=columns.dtype)
         )
         slopes = jax.scipy.linalg.cho_solve((gram, True), moments[:width, width:] / prior)
         # The floor counts as noise on every frame, so a column without any favours no module.
@@ -117,7 +115,9 @@ class LeastSquares(Regression):
         inverse = jax.scipy.linalg.solve_triangular(root, unit, lower=True).T
         log_scale = jnp.log(jnp.diag(root)).sum()
         white = jnp.concatenate([-slopes, unit]) @ inverse
-        squared = jnp.sum((rows @ white) ** 2, axis=1) + jnp.sum(inverse * (data.floor @ inverse))
+        squared = jnp.sum((white.T @ columns) ** 2, axis=0) + jnp.sum(
+            inverse * (data.floor @ inverse)
+        )
         log_prior = -prior * (log_scale + (jnp.sum(white**2) - size) / 2)
         occam = size * jnp.log(jnp.diag(gram)).sum()
         occam += (self._coupled(size).sum() + size) / 4 * jnp.log1p(count / prior)
@@ -125,7 +125,7 @@ class LeastSquares(Regression):
             self.law.radial(squared, size) - self.law.radial(unit[0, 0] * 0, size) - log_scale
         )
         module = _Module(slopes, covariance, self.law.trust(squared, size))
-        return log_densities.astype(rows.dtype) * data.usable, module, log_prior, occam
+        return log_densities.astype(columns.dtype) * data.usable, module, log_prior, occam
 
     def chain(self, posed: Posed, modules: _Module, transitions: np.ndarray) -> Chain:
         """A column that never varied gets unit noise, or it would outweigh all the others."""
@@ -135,7 +135,7 @@ class LeastSquares(Regression):
         return Chain(weights, covariance, transitions, before)
 
     def signs(self, posed: Posed, rows: np.ndarray, width: int) -> list[np.ndarray]:
-        residuals = np.asarray(posed.data.rows)[rows, -len(posed.data.floor) :]
+        residuals = np.asarray(posed.data.columns)[-len(posed.data.floor) :, rows].T
         if posed.pooled.trust is not None:
             residuals = residuals * np.sqrt(np.asarray(posed.pooled.trust))[rows, None]
         drifts, squares = (uniform_filter1d(x, width, axis=0) for x in (residuals, residuals**2))
@@ -149,7 +149,7 @@ class LeastSquares(Regression):
         """
         (weights, covariances, _), labels = solution.modules, solution.posterior.argmax(axis=1)
         features, residuals = np.split(
-            np.asarray(posed.data.rows, np.float64), [weights.shape[1]], 1
+            np.asarray(posed.data.columns, np.float64).T, [weights.shape[1]], 1
         )
         covariances, scores = (
             self.law.inflation * covariances.astype(np.float64),

@@ -165,7 +165,10 @@ def improve(
         )
         log_densities, moves = fits[0].T, now.transitions / now.transitions.sum(1, keepdims=True)
         evidence = _evidence(problem, log_densities)
-        found = forward_backward(lambda p: p @ moves, uniform, problem.first, evidence)
+        # Not `p @ moves`: XLA's CPU back end would not make one kernel of the loop around that.
+        found = forward_backward(
+            lambda p: (p[:, None] * moves).sum(axis=0), uniform, problem.first, evidence
+        )
         counts = prior + moves * (found.filtered[:-1].T @ found.ahead[1:])
         scores = found.log_likelihood / problem.tempering + fits[2].sum(), fits[3].sum()
         return Solution(found.posterior, log_densities, fits[1], counts, *scores)

@@ -88,12 +88,13 @@ def _pasts(config: Config, episodes: Episodes, cuts: Stretches) -> np.ndarray:
     return past.reshape(count, length, -1)
 
 
-def _chain(paths: np.ndarray, real: np.ndarray, number: int) -> np.ndarray:
-    """Returns [N + 1, N] the Markov chain of `paths` [B, T]."""
+def _chain(paths: np.ndarray, real: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """Returns [N + 1, N] the Markov chain of `paths` [B, T], among the modules `used` [N]."""
+    number = len(used)
     before = np.column_stack([np.full(len(paths), number), paths[:, :-1]])
     counts = np.zeros((number + 1, number))
     np.add.at(counts, (before[real], paths[real]), 1)
-    counts += _PSEUDO_SWITCHES * (counts.any(axis=0) + 1e-9)  # a spare module stays out of use
+    counts += _PSEUDO_SWITCHES * (used + 1e-9)  # a spare module stays out of use
     return counts / counts.sum(axis=1, keepdims=True)
 
 
@@ -116,18 +117,16 @@ def with_best_gate(
     """
     rng, number = np.random.default_rng(seed), model.config.num_modules
     episodes, known = _sample(rng, episodes, known)
-    path, first = (
-        _paths(model, episodes, known, seed),
-        np.isin(np.arange(len(known)), episodes.starts),
-    )
-    length = len(path) / count_segments(path, first)
+    path = _paths(model, episodes, known, seed)
+    length = len(path) / count_segments(path, episodes.first)
     cuts = stretches(rng, episodes, int(np.clip(_SEGMENTS_A_STRETCH * length, 128, _LONGEST)))
     seen, runs = (
         (episodes.inputs[cuts.rows], _pasts(model.config, episodes, cuts)),
         (np.diff(path[cuts.rows]) != 0).sum(axis=1),
     )
     segments = min(16 * (int(runs.max()) // 16 + 1), cuts.rows.shape[1])
-    chain = _chain(path[cuts.rows][: cuts.kept], cuts.counted[: cuts.kept], number)
+    used = ~np.isin(range(number), model.choices.get("unused_modules", ()))
+    chain = _chain(path[cuts.rows][: cuts.kept], cuts.counted[: cuts.kept], used)
 
     def trial(gate: Gate) -> Trial:
         params = gate.from_chain(seed, chain, len(gate.view(*(x[0, 0] for x in seen))))
@@ -146,9 +145,7 @@ def with_best_gate(
             gate.undecayed(params),
         )
 
-    jobs = [functools.partial(trial, gate) for gate in gates]
-    # Programs that span devices must start in the same order on all of them.
-    trials = in_threads(jobs) if jax.device_count() == 1 else [job() for job in jobs]
+    trials = in_threads([functools.partial(trial, gate) for gate in gates], spanning=True)
     gains = [float(x.gains.sum() / max(np.sum(runs[cuts.kept :] + 1), 1)) for x in trials]
     found = {name_of(gate, GATES): round(gain, 3) for gate, gain in zip(gates, gains, strict=True)}
     model, best = (

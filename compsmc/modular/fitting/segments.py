@@ -40,7 +40,7 @@ def _warn(path: np.ndarray, numbers: np.ndarray, wanted: float, longest: float) 
 def labelled_length(known: np.ndarray, episodes: Episodes) -> float | None:
     """Returns the mean segment of the episodes that are `known` [rows] whole, if there are many."""
     whole = np.repeat(np.minimum.reduceat(known, episodes.starts) >= 0, episodes.lengths)
-    first = np.isin(np.arange(len(known)), episodes.starts)[whole]
+    first = episodes.first[whole]
     if not whole.any() or not many_anchors(known[whole], first):
         return None
     return float(whole.sum() / count_segments(known[whole], first))
@@ -48,7 +48,7 @@ def labelled_length(known: np.ndarray, episodes: Episodes) -> float | None:
 
 def with_segments(model: FittedModel, path: np.ndarray, episodes: Episodes) -> FittedModel:
     """Returns `model` with the mean segment of `path` [rows] among its `choices`."""
-    count = count_segments(path, np.isin(np.arange(len(path)), episodes.starts))
+    count = count_segments(path, episodes.first)
     found = {"mean_segment_found": round(len(path) / count, 1)}
     return dataclasses.replace(model, choices=model.choices | found)
 
@@ -74,7 +74,7 @@ def paced(
         rng, unknown = np.random.default_rng(seed), np.full(len(episodes.ys), -1)
         frames, rows = sample_frames(rng, episodes, unknown, most, segment_length)
         episodes = frames.episodes._replace(ys=episodes.ys[rows])
-    first = np.isin(np.arange(len(episodes.ys)), episodes.starts)
+    first = episodes.first
     path_at = functools.cache(functools.partial(decoder.path, config, model.params, episodes))
     factor = model.tempering
     if not fixed:

@@ -187,12 +187,7 @@ class Merging(Decoder):
             paths = self._paths(config, params, batch, tempering)
             return paths, along(config, params, batch, paths, False)
 
-        # Programs that span devices must start in the same order on all of them.
-        both = (
-            in_threads([probabilities, best])
-            if jax.device_count() == 1
-            else [probabilities(), best()]
-        )
+        both = in_threads([probabilities, best], spanning=True)
         (found, increments), (paths, followed), results = *both, {}
         for index, (filtered, smoothed, drawn, _) in found.items():
             drawn = drawn[:, : _ALTERNATIVES_IF_LONG if len(drawn) > _LONG else None]
