@@ -91,6 +91,8 @@ def _only_at_the_start(problem: Problem) -> np.ndarray:
 def _signs(key: Array, size: int) -> Array:
     """Returns [size] fair draws of -1 or 1. They add up to a Gaussian walk, at a bit each."""
     words, places = jax.random.bits(key, (-(-size // 32),), jnp.uint32), np.arange(size)
+    # A division that changes nothing keeps XLA from drawing a word anew for each of its bits.
+    words //= 1 + (words == 0).astype(words.dtype)
     spread = jnp.repeat(words, 32)[:size] if size > 32 else words
     return ((spread >> (places % 32).astype(np.uint32)) & 1).astype(float) * 2 - 1
 

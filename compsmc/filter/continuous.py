@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from compsmc.filter import checks, keys
 from compsmc.filter.model import Model, PyTree
-from compsmc.filter.rewriting import call_rewritten
+from compsmc.filter.rewriting import call_rewritten, taken_apart
 
 
 class Moment(NamedTuple):
@@ -153,7 +153,7 @@ def euler_model(
     fast_substep = functools.partial(call_rewritten, substep)
 
     def step(key: Array, params: PyTree, state: PyTree, u: Interval) -> PyTree:
-        first, second = keys.seed_words(key)
+        (first, second), whole = keys.seed_words(key), taken_apart(params)
 
         def advance(state: PyTree, now: tuple[Array, Moment, Array | None]) -> tuple[PyTree, None]:
             index, moment, live = now
@@ -161,7 +161,7 @@ def euler_model(
             def moved() -> PyTree:
                 # Consecutive keys, as for particles: a split would cost more than the draw.
                 words = jnp.stack([first, second + index])
-                new = keys.with_key(fast_substep, words, params, state, moment)
+                new = keys.with_key(fast_substep, words, whole(), state, moment)
                 return checks.same_state("substep", state, new)
 
             return moved() if live is None else lax.cond(live, moved, lambda: state), None

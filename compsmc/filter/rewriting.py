@@ -1,10 +1,11 @@
 """Rewrites a traced function so that XLA's CPU code for it is fast, however it was written.
 
 XLA makes one loop for each output. It copies into every loop whatever it takes to be cheap, which
-includes the hundred operations of a random draw. And it calls the C library for each power, which
-keeps a loop from being vectorised.
+includes the hundred operations of a random draw. It calls the C library for each power, which keeps
+a loop from being vectorised. So does a short vector for each particle, unless it is taken apart.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from jax import Array, lax
 from jax.extend import core
 
 from compsmc.filter.model import PyTree
+
+_FEW_TERMS = 16
 
 
 def _computed_once(value: Array) -> Array:
@@ -27,6 +30,21 @@ def _power(base: Array, exponent: Array) -> Array:
     sign = jnp.where((base > 0) | (parity == 0), 1, jnp.where(parity == 1, -1, jnp.nan))
     at_zero = jnp.where(exponent > 0, jnp.where(exponent == 1, base, 0), jnp.inf)
     return jnp.where(base == 0, jnp.where(exponent == 0, 1, at_zero), sign * size)
+
+
+def _products(*factors: Array) -> list[Array]:
+    return [math.prod(entries) for entries in zip(*factors, strict=True)]
+
+
+_BY_ENTRY: dict[Any, Callable[..., Any]] = {
+    lax.mul_p: lambda *factors: jnp.stack(_products(*factors)),
+    lax.dot_general_p: lambda *factors: sum(_products(*factors)),
+    lax.reduce_sum_p: sum,
+}
+
+
+def _short(x: Any, like: Any) -> bool:
+    return x.ndim == 1 and 1 < x.size <= _FEW_TERMS and x.dtype == like.dtype
 
 
 def _equation(function: Callable[..., Array], *operands: Any) -> Any:
@@ -46,6 +64,10 @@ def _rewritten(equation: Any) -> list[Any]:
         if isinstance(operands[1], core.Literal) and float(operands[1].val) % 0.5 == 0:
             return [equation]  # XLA has exact forms for the usual ones
         return [_equation(_power, *operands).replace(invars=operands, outvars=results)]
+    if equation.primitive in _BY_ENTRY and all(_short(x.aval, results[0].aval) for x in operands):
+        function = _BY_ENTRY[equation.primitive]
+        if (new := _equation(function, *operands)).outvars[0].aval == results[0].aval:
+            return [new.replace(invars=operands, outvars=results)]
     after = []
     if any(_holds(x, jax.dtypes.prng_key) for x in operands):
         for place, result in enumerate(results):
@@ -54,6 +76,17 @@ def _rewritten(equation: Any) -> list[Any]:
                 results[place] = once.invars[0]
                 after.append(once.replace(outvars=[result]))
     return [equation.replace(outvars=results), *after]
+
+
+def taken_apart(tree: PyTree) -> Callable[[], PyTree]:
+    """Returns a function that joins `tree` again, inside a loop, from its short vectors' entries.
+
+    If each particle has its own, an entry is then one array [K] and not a column of another.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    short = [isinstance(x, Array) and _short(x, x) for x in leaves]
+    pairs = [(list(x) if apart else x, apart) for x, apart in zip(leaves, short, strict=True)]
+    return lambda: structure.unflatten(jnp.stack(x) if apart else x for x, apart in pairs)
 
 
 def call_rewritten(function: Callable[..., PyTree], *args: PyTree) -> PyTree:

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from compsmc import filter as smc
-from compsmc.filter.rewriting import call_rewritten
+from compsmc.filter.rewriting import call_rewritten, taken_apart
 from tests.filter.models import KEY, assert_mean, assert_unbiased, over_keys
 
 TIMES = np.array([1.0, 1.25, 1.25, 3.0])
@@ -86,6 +86,17 @@ def test_rewriting_keeps_powers_their_derivatives_and_draws():
         slopes = jax.grad(function, (0, 1))(0.7, 0.9)
         np.testing.assert_allclose(slopes, [0.9 * 0.7**-0.1, np.log(0.7) * 0.7**0.9], rtol=1e-5)
     assert call_rewritten(jax.random.normal, KEY) == jax.random.normal(KEY)
+
+
+def test_rewriting_keeps_sums_and_products_of_short_vectors():
+    def mixed(a, b):
+        counts = (a > 1).astype(jnp.int8)
+        return a * b, (a * b).sum(), a @ b, jnp.outer(a, b), a * b[:1], counts.sum(), counts @ a
+
+    given = {"a": jnp.array([1.0, 2.0, 3.0]), "b": jnp.array([4.0, 5.0, 7.0])}
+    found = call_rewritten(lambda x: mixed(**x), taken_apart(given)())
+    for ours, plain in zip(found, mixed(**given), strict=True):
+        np.testing.assert_array_equal(ours, plain, strict=True)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ Residuals of real recordings are correlated in time, so frames are weaker eviden
 takes them for, and its best path switches too often.
 """
 
+import copy
 import math
 from collections.abc import Callable
 
@@ -18,6 +19,7 @@ from compsmc.modular.em.sticky import Solution
 FEW_PSEUDO_FRAMES = 3.0
 _LADDER = tuple(round(2 ** (-rung / 2), 4) for rung in range(15))
 _LEAST_IN_SEARCH = 1 / 8
+_FAR_TOO_MANY = 2.0
 _PRICE = 0.1
 _NEAR_TIE = 0.02
 _LONGEST_MEMORY = 32
@@ -59,16 +61,19 @@ def for_search(rng: Rng, family: Chains, best: Solution, fixed: bool, number: in
         found = {factor: finds(factor) for factor in (_LADDER[:7] if free else [family.tempering])}
         family.tempering = min(x for x in found if found[x] >= max(found.values()) - _NEAR_TIE)
         return
+    least, waived = max(0.3 / family.redundancy, _LEAST_IN_SEARCH), False
     for factor in _LADDER if free else ():
         family.tempering = factor
-        if factor <= max(0.3 / family.redundancy, _LEAST_IN_SEARCH):
+        if factor <= least / 2:
             break
-        tries = family.run(best.posterior), begin(rng, family, len(best.merit))
-        if (
-            max(count_segments(family.path(x), family.frames.first) for x in tries)
-            <= len(best.posterior) / length
-        ):
+        # The last look has draws of its own, so that it changes nothing unless it is heeded.
+        last = factor <= least and not waived
+        fresh = begin(copy.deepcopy(rng) if last else rng, family, len(best.merit))
+        paths = map(family.path, (family.run(best.posterior), fresh))
+        excess = max(count_segments(x, family.frames.first) for x in paths) * length / len(known)
+        if excess <= (_FAR_TOO_MANY if last else 1):
             break
+        waived |= last
     family.pseudo_frames = FIRST_PSEUDO_FRAMES
 
 
