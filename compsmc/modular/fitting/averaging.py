@@ -13,7 +13,6 @@ from operator import add, itemgetter, sub
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -99,6 +98,13 @@ def _objective(misfit: Callable[..., Array], cuts: Stretches, steps: int, rate: 
     return _Averaged(misfit, steps, size, rate, _WEIGHT_DECAY / 2 ** int(halvings))
 
 
+def _origin(params: Params, fitted: Collection[str]) -> Params:
+    """Returns what weights decay towards: zero, except under the names `fitted`."""
+    return jax.tree.map_with_path(
+        lambda path, x: x * any(getattr(name, "key", None) in fitted for name in path), params
+    )
+
+
 def _changed(
     seed: int, objective: _Averaged, origin: Params, start: Params, *data: Any, **options: Any
 ) -> Params:
@@ -119,13 +125,12 @@ def continued(
     cuts: Stretches,
     num_steps: int,
     label: str | None,
+    fitted: Collection[str],
 ) -> Params:
     """As `tried`, for trained `params`: gentler steps, and no stretch held out."""
-    objective, data = (
-        _objective(misfit, cuts, num_steps, _RATE / 2),
-        (np.int32(len(cuts.rows)), cuts.frames),
-    )
-    return _changed(seed, objective, params, params, each, *data, label=label)
+    objective, count = _objective(misfit, cuts, num_steps, _RATE / 2), np.int32(len(cuts.rows))
+    origin = _origin(params, fitted)
+    return _changed(seed, objective, origin, params, each, count, cuts.frames, label=label)
 
 
 @compiled("misfit")
@@ -164,15 +169,9 @@ def tried(
     fitted: Collection[str],
     rate: float = _RATE,
 ) -> Trial:
-    """Minimises the hashable `misfit`, the nats [T] of one of `each` [B, T, ...], from `params`.
-
-    Weights decay towards zero, except those under the names `fitted`, which keep to their start.
-    """
-    count, params = len(cuts.rows), jax.device_get(jax.tree.map(jnp.asarray, params))
-    origin = jax.tree.map_with_path(
-        lambda path, x: x * any(getattr(name, "key", None) in fitted for name in path), params
-    )
-    objective = _objective(misfit, cuts, num_steps, rate)
+    """Minimises the hashable `misfit`, the nats [T] of one of `each` [B, T, ...], from `params`."""
+    count, params = len(cuts.rows), jax.device_get(jax.device_put(params))
+    origin, objective = _origin(params, fitted), _objective(misfit, cuts, num_steps, rate)
     held_out = jax.tree.map(lambda x: x[cuts.kept :], each)
     first, calls = np.asarray(_misfits(misfit, params, held_out)), itertools.count(1)
     best: dict[str, Any] = {"gains": 0 * first, "params": params, "calls": 0}

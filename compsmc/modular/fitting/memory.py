@@ -9,7 +9,7 @@ from jax import Array
 from compsmc.data.episodes import Episodes
 from compsmc.modular.fitted import FittedModel
 from compsmc.modular.fitting.averaging import Stretches, continued, stretches, tried
-from compsmc.modular.model.config import Config
+from compsmc.modular.model.config import Config, gate_of
 from compsmc.modular.model.cues import make_cues, prepared
 from compsmc.modular.model.likelihood import filtered
 from compsmc.modular.model.paths import follow
@@ -77,6 +77,6 @@ def released(
     """
     cuts, each = _cut(episodes, np.full(len(episodes.ys), -1, np.int32), seed)
     misfit = _Misfit(model.config, False, "expand")
-    return dataclasses.replace(
-        model, params=continued(seed, misfit, model.params, each, cuts, num_steps, label)
-    )
+    fitted = "noise", *gate_of(model.config).undecayed(model.params["gate"])
+    params = continued(seed, misfit, model.params, each, cuts, num_steps, label, fitted)
+    return dataclasses.replace(model, params=params)
