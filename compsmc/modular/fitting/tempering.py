@@ -19,7 +19,7 @@ from compsmc.modular.em.sticky import Solution
 FEW_PSEUDO_FRAMES = 3.0
 _LADDER = tuple(round(2 ** (-rung / 2), 4) for rung in range(15))
 _LEAST_IN_SEARCH = 1 / 8
-_FAR_TOO_MANY = 2.0
+_FAR_TOO_MANY = 1.5
 _PRICE = 0.1
 _NEAR_TIE = 0.02
 _LONGEST_MEMORY = 32
@@ -40,7 +40,8 @@ def redundancy(scores: np.ndarray | None, segment_length: float) -> float:
 def for_search(rng: Rng, family: Chains, best: Solution, fixed: bool, number: int | None) -> None:
     """Sets the frames' redundancy, and tempers as far as that and the segments allow.
 
-    More would merge modules, since the fewer there are, the fewer switches the path pays for.
+    More would merge modules, since the fewer there are, the fewer switches the path pays for. That
+    risk is taken only if there are still far too many segments: they then get modules of their own.
     A `fixed` tempering stays. `number` is that of the modules, if the user gave it.
     """
 
@@ -64,7 +65,7 @@ def for_search(rng: Rng, family: Chains, best: Solution, fixed: bool, number: in
     least, waived = max(0.3 / family.redundancy, _LEAST_IN_SEARCH), False
     for factor in _LADDER if free else ():
         family.tempering = factor
-        if factor <= least / 2:
+        if factor <= _LEAST_IN_SEARCH / 2:
             break
         # The last look has draws of its own, so that it changes nothing unless it is heeded.
         last = factor <= least and not waived

@@ -25,8 +25,8 @@ from compsmc.training.devices import in_threads
 MOST_COVARIANCES = 2**17
 _FRAMES_SEARCHED = (4_000, 16_000)
 _FRAMES_FINISHED = (10_000, 100_000)
-_PRODUCTS_AN_ITERATION = 2e8
-_PRODUCTS_IN_ALL = 5e9  # of one iteration, summed over restarts and modules
+_PRODUCTS_AN_ITERATION = 1e8
+_PRODUCTS_IN_ALL = 8e9  # of one iteration, summed over restarts and modules
 _RESTARTS = (3, 16)
 _GUESSED_NUMBER = 8
 
@@ -114,7 +114,7 @@ class FromChain(Start):
         products = regression.expense(guess * width * (width + size), guess)
         affordable = _PRODUCTS_AN_ITERATION / products
         searched = int(np.clip(affordable, *_FRAMES_SEARCHED))
-        finished = int(np.clip(10 * affordable, *_FRAMES_FINISHED))
+        finished = int(np.clip(20 * affordable, *_FRAMES_FINISHED))
         frames, rows = sample_frames(
             rng, brief.episodes, brief.known, finished, brief.segment_length
         )

@@ -131,9 +131,8 @@ class Whole(Decoder):
             # One batch size for each power of 2 in length, so that ragged data compile few times.
             for length, places in by_padded_length(lengths[wanted]):
                 room = _CHILD_STEPS_AT_ONCE // (width * config.num_modules * length)
-                size = (
-                    int(np.clip(room, 1, 32)) * jax.device_count() * (8 if on_accelerator() else 1)
-                )
+                size = int(np.clip(room, 1, 32)) * (8 if on_accelerator() else 1)
+                size = (size if len(lengths) > 1 else 1) * jax.device_count()
                 for first in range(0, len(places), size):
                     chosen = np.resize(batch := wanted[places[first : first + size]], size)
                     given = key, params, np.float32(tempering), *padded(episodes, chosen, length)
