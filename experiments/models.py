@@ -132,6 +132,7 @@ def _trained(
             monitor=(lambda params: monitor(apart(params))) if monitor else None,
             checkpoint_dir=checkpoints and checkpoints / name,
             label=name,
+            small=True,
         )
     except compsmc.TrainingDiverged as error:
         saved(error.last_good)

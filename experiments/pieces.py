@@ -82,5 +82,6 @@ def learn(
         with_spare_rows(take(model, steps[..., :2].cumsum(axis=1)).episodes),
         checkpoint_dir=checkpoint_dir,
         label="pieces",
+        small=True,
     )
     return dataclasses.replace(model, params=params)

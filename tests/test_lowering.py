@@ -49,7 +49,9 @@ from compsmc.modular.posterior import calibration, chunks, filling, sampling
 from compsmc.modular.posterior.decoders import merging, whole
 from compsmc.modular.tasks import inferring
 from compsmc.recomp import drawing, fitting, generator, ink, learning, targets
-from compsmc.training.steps import Progress, advance
+from compsmc.training import steps
+from compsmc.training.compiling import Compiled
+from compsmc.training.steps import advance
 from tests.modular.tasks import rail
 from tests.modular.tiny import CONFIG, INPUTS, KEY, YS, random_params
 
@@ -112,8 +114,7 @@ def likelihood(config, **options):
 
 
 def trained(objective, params, data):
-    progress = Progress(COUNT, params, params, objective.optimizer().init(params), ONE)
-    return advance(objective, progress, KEY, data, COUNT)
+    return advance(objective, steps._begin(objective, params, KEY), KEY, data, COUNT)
 
 
 def rule_training(recipe):
@@ -283,8 +284,8 @@ def lowered(name):
         for module, attribute, function in jitted_functions():
 
             def noting(*arguments, _function=function, **options):
-                traced.add(_function)
-                return _function(*arguments, **options)
+                traced.add(inspect.unwrap(_function))
+                return getattr(_function, "plain", _function)(*arguments, **options)
 
             patch.setattr(module, attribute, noting)
         patch.setitem(globals(), "advance", importlib.import_module(advance.__module__).advance)
@@ -301,7 +302,7 @@ def jitted_functions():
         (module, name, value)
         for module in modules
         for name, value in inspect.getmembers(module)
-        if isinstance(value, JITTED) and value.__module__.startswith("compsmc")
+        if isinstance(value, JITTED | Compiled) and value.__module__.startswith("compsmc")
     ]
 
 
@@ -316,9 +317,8 @@ def test_a_program_has_no_callback_no_float64_and_no_rounded_product(name):
 def test_those_programs_hold_every_jitted_function():
     traced = set().union(*(lowered(name)[1] for name in PROGRAMS))
     assert len(traced) > 30
-    assert {
-        f"{x.__module__}.{x.__name__}" for *_, x in jitted_functions() if x not in traced
-    } == set()
+    missed = {inspect.unwrap(x) for *_, x in jitted_functions()} - traced
+    assert {f"{x.__module__}.{x.__name__}" for x in missed} == set()
 
 
 def test_the_checks_can_see_what_they_look_for():

@@ -6,14 +6,19 @@ from typing import Any
 
 import jax
 
+_OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
+
 
 @functools.cache
 def _options(level: int) -> dict[str, Any] | None:
-    """On a CPU, XLA's older emitters at level 1 compile in a third of the time, and run as fast."""
+    """On a CPU, XLA's older emitters at level 1 compile in a third of the time.
+
+    Small operations run as fast, and batches of dense layers up to 40% slower.
+    """
     if jax.default_backend() != "cpu":
         return None
     options = {"xla_backend_optimization_level": level}
-    older = options | {"xla_cpu_use_fusion_emitters": False}
+    older = options | _OLDER_EMITTERS
     try:
         jax.jit(lambda: None).lower().compile(older)
     except jax.errors.JaxRuntimeError:  # newer versions have dropped them
@@ -21,23 +26,24 @@ def _options(level: int) -> dict[str, Any] | None:
     return older
 
 
-def compiled(*static: str, brief: bool = False, **options: Any) -> Callable[..., Any]:
+class Compiled:
+    """A function from `compiled`. `plain` is the same under `jax.jit`, with no compiler options."""
+
+    def __init__(self, function: Callable[..., Any], level: int, **options: Any) -> None:
+        functools.update_wrapper(self, function, updated=())
+        jit = functools.partial(jax.jit, function, **options)
+        self.plain = jit()
+        self._quick = functools.cache(lambda: jit(compiler_options=_options(level)))
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((args, named)))
+        return (self.plain if traced else self._quick())(*args, **named)
+
+
+def compiled(*static: str, brief: bool = False, **options: Any) -> Callable[..., Compiled]:
     """Returns a decorator like `jax.jit`, whose arguments `static` are named.
 
     Code that is `brief`, and runs only a few times, is not optimised at all. Inside another
     transformation, where JAX allows no compiler options, some argument must be traced.
     """
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        jit = functools.partial(jax.jit, function, static_argnames=static, **options)
-        inner, outer = jit(), functools.cache(lambda: jit(compiler_options=_options(1 - brief)))
-
-        @functools.wraps(function)
-        def call(*args: Any, **named: Any) -> Any:
-            traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((args, named)))
-            return (inner if traced else outer())(*args, **named)
-
-        call.lower = inner.lower  # type: ignore[attr-defined]
-        return call
-
-    return decorate
+    return functools.partial(Compiled, level=1 - brief, static_argnames=static, **options)

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 from compsmc.training.checkpoints import Checkpoints, Log, described, fingerprint
 from compsmc.training.devices import leaders_arrays, leads
-from compsmc.training.steps import Objective, PyTree, advance, begin
+from compsmc.training.steps import Objective, PyTree, advance, advance_quickly, begin
 
 _LOG_ENTRIES = 50
 _SECONDS_A_CALL = 1.0
@@ -43,6 +43,7 @@ def train(
     checkpoint_dir: Path | None = None,
     label: str | None = None,
     known_by: PyTree = None,
+    small: bool = False,
 ) -> tuple[PyTree, Log]:
     """Minimises `objective`. A run that resumes from `checkpoint_dir` ends as an unbroken one does.
 
@@ -57,6 +58,7 @@ def train(
         checkpoint_dir: where to keep the latest checkpoint, or None.
         label: the progress bar's text, or None for no bar.
         known_by: what tells a checkpoint's data from another run's, if not `data` itself.
+        small: whether the loss is of many small operations, and so is to be `compiled`.
 
     Returns:
         The parameters, and up to 50 log entries: `step`, the mean `loss` since the entry before,
@@ -81,6 +83,7 @@ def train(
     total, step = objective.num_steps, int(progress.step)
     interval = math.ceil(total / _LOG_ENTRIES)
     stride, saved_at = 1, time.monotonic()
+    move = advance_quickly if small else advance
     hidden = label is None or not leads()
     with tqdm(total=total, initial=step, desc=label, disable=hidden, mininterval=1) as bar:
         while True:
@@ -92,7 +95,7 @@ def train(
             began = time.monotonic()
             try:
                 # Through the host, so that a fresh, a resumed and a running state compile alike.
-                after = jax.device_get(advance(objective, progress, key, data, np.int32(until)))
+                after = jax.device_get(move(objective, progress, key, data, np.int32(until)))
                 entries = []
                 if after.step == next_entry:
                     loss = after.loss_total.astype(np.float64) / ((next_entry - 1) % interval + 1)

@@ -1,6 +1,7 @@
 """Compiled optimiser steps, with the batch spread over all devices."""
 
 import functools
+import inspect
 import math
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -84,7 +85,7 @@ def loss_and_gradient(
     )(jnp.arange(mesh.size * rounds * width).reshape(-1, width), params, key, step, data)
 
 
-@compiled("objective", "at_once", donate_argnames="progress")
+@functools.partial(jax.jit, static_argnames=("objective", "at_once"), donate_argnames="progress")
 def advance(
     objective: Objective,
     progress: Progress,
@@ -125,6 +126,9 @@ def advance(
     return lax.while_loop(
         lambda carry: carry[1] & (carry[0].step < until), one_step, (progress, jnp.array(True))
     )[0]
+
+
+advance_quickly = compiled("objective", donate_argnames="progress")(inspect.unwrap(advance))
 
 
 @compiled("objective", brief=True)

@@ -33,7 +33,7 @@ def test_a_folder_of_version_1_gives_its_model_without_searching_or_training(
 ):
     folder = shutil.copytree(STORED / noise, tmp_path / "run")
     monkeypatch.setattr(parts, "choose", lambda *_: pytest.fail("It searched again."))
-    monkeypatch.setattr(loop, "advance", lambda *_: pytest.fail("It trained again."))
+    monkeypatch.setattr(loop, "advance_quickly", lambda *_: pytest.fail("It trained again."))
     wanted = json.loads((STORED / "expected.json").read_text())[noise]
     np.testing.assert_allclose(summary(fit(noise, folder)), wanted, rtol=1e-4, atol=1e-5)
     with pytest.raises(ValueError, match="checkpoint of another run"):

@@ -32,13 +32,13 @@ def test_a_model_gives_the_results_that_it_gave(route):
 def test_an_interrupted_run_goes_on_to_the_model_that_it_would_have_given(
     route, tmp_path, monkeypatch
 ):
-    steps, advance = [], loop.advance
+    steps, advance = [], loop.advance_quickly
 
     def noting(objective, progress, *rest):
         steps.append(int(progress.step))
         return advance(objective, progress, *rest)
 
-    monkeypatch.setattr(loop, "advance", noting)
+    monkeypatch.setattr(loop, "advance_quickly", noting)
     model = routes.run(route, STORED, shutil.copytree(STORED / route, tmp_path / "run"))
     assert 0 not in steps
     wanted = compsmc.load(STORED / f"{route}.safetensors")

@@ -113,7 +113,7 @@ def _changed(
         jax.tree.map(sub, start, origin),
         jax.random.fold_in(jax.random.key(seed), data[1]),
     )
-    both = train(key, objective, (change, change), (origin, *data), **options)[0]
+    both = train(key, objective, (change, change), (origin, *data), small=True, **options)[0]
     return jax.tree.map(add, origin, both[1])
 
 

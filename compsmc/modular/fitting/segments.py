@@ -68,7 +68,7 @@ def paced(
         seed: picks the sample, if `episodes` are long.
     """
     config, decoder = model.config, Merging()
-    products = decoder.kind(config, False).num_particles * config.output_size**2
+    products = decoder.kind(config, None).num_particles * config.output_size**2
     most = np.clip(0 if fixed else _PRODUCTS_A_PATH / products, *_FRAMES)
     if len(episodes.ys) > (most := int(max(most, _FEWEST_SEGMENTS * segment_length))):
         rng, unknown = np.random.default_rng(seed), np.full(len(episodes.ys), -1)

@@ -73,7 +73,7 @@ def _stage(
     folder = None if run.checkpoint_dir is None else Path(run.checkpoint_dir, name)
     options |= {"checkpoint_dir": folder, "label": run.label and f"{run.label} ({name})"}
     try:
-        last, log = train(key, objective, first, data, **options)
+        last, log = train(key, objective, first, data, small=True, **options)
     except TrainingDiverged as error:
         error.last_good = dataclasses.replace(model, params=params_at(error.last_good))
         raise

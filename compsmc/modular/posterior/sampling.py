@@ -97,7 +97,7 @@ def _pasts(model: FittedModel, keys: Array, starts: Episodes) -> dict[int, PyTre
     """Draws a hypothesis at the end of each of `starts`, with `keys` [B]."""
     found, keys = {}, jax.vmap(lambda key: jax.random.split(jax.random.fold_in(key, 1)))(keys)
     for batch in batches(model.config, starts):
-        kind, own = Merging().kind(model.config, batch.complete), keys[batch.members]
+        kind, own = Merging().kind(model.config, batch), keys[batch.members]
         state, elapsed = forward_only(kind, model.params, own[:, 0], batch)[0]
         chosen = np.asarray(jax.vmap(jax.random.categorical)(own[:, 1], state.log_weights))
         particles, elapsed = jax.device_get((state.particles, elapsed._replace(doubt=None)))

@@ -68,7 +68,7 @@ def totals(
     ) as bar:
         for batch in batches(config, copies):
             kind, own = (
-                decoder.kind(config, batch.complete),
+                decoder.kind(config, batch),
                 keys[jnp.asarray(batch.members // count)],
             )
             tick = lambda frames: bar.update(min(frames, bar.total - bar.n))  # noqa: E731

@@ -63,7 +63,7 @@ def stream(
     groups_for(model, None, group)
     tempering = checked_tempering(model.tempering if tempering is None else tempering)
     kind, keys = (
-        Merging(num_particles).kind(model.config, False),
+        Merging(num_particles).kind(model.config, None),
         jax.random.key(checked_seed(seed))[None],
     )
     step = functools.partial(

@@ -31,6 +31,7 @@ from compsmc.training.devices import in_threads
 
 _PARTICLES_IF_SHARED_NOISE = 64
 _MOST_PARTICLES = 1024
+_LONGEST_WITH_HISTORIES = 2**17
 _LONG, _ALTERNATIVES_IF_LONG = 16_384, 4
 
 
@@ -88,25 +89,27 @@ class Merging(Decoder):
 
     Attributes:
         num_particles: rounded up to a multiple of N. None is N times the gate's `histories`, up to
-            256, and at least 64 under shared noise.
+            256, and at least 64 under shared noise. An episode of over 131,072 steps gets one
+            history, which is four times as quick.
     """
 
     num_particles: int | None = None
 
-    def kind(self, config: Config, complete: bool, method: str = "merge") -> Filter:
-        """Returns the filter that it runs."""
-        own = min(config.num_modules * gate_of(config).histories, _MOST_PARTICLES // 4)
+    def kind(self, config: Config, batch: Batch | None, method: str = "merge") -> Filter:
+        """Returns the filter that it runs on `batch`, or on any short episode."""
+        long = batch is not None and batch.count * batch.length > _LONGEST_WITH_HISTORIES
+        histories = 1 if long else gate_of(config).histories
+        own = min(config.num_modules * histories, _MOST_PARTICLES // 4)
         usual = max(own, _PARTICLES_IF_SHARED_NOISE * (not config.module_noise))
         wanted = usual if self.num_particles is None else self.num_particles
         wanted = whole_number("num_particles", wanted, most=_MOST_PARTICLES)
-        return Filter(
-            config, method, -(-wanted // config.num_modules) * config.num_modules, complete
-        )
+        number = -(-wanted // config.num_modules) * config.num_modules
+        return Filter(config, method, number, batch is not None and batch.complete)
 
     def _paths(
         self, config: Config, params: Params, batch: Batch, tempering: float
     ) -> dict[int, Any]:
-        kind = self.kind(config, batch.complete, "viterbi")
+        kind = self.kind(config, batch, "viterbi")
         given = (
             kind,
             params,
@@ -139,7 +142,7 @@ class Merging(Decoder):
         tempering: float,
         tick: Callable[[int], Any] = int,
     ) -> dict[int, Any]:
-        kind, keys = self.kind(config, batch.complete), jnp.stack([key] * len(batch.members))
+        kind, keys = self.kind(config, batch), jnp.stack([key] * len(batch.members))
         seed = int.from_bytes(np.asarray(jax.random.key_data(key)).tobytes(), "little")
 
         def forward(memory: PyTree, number: int) -> PyTree:
@@ -175,7 +178,7 @@ class Merging(Decoder):
         tempering: float,
         tick: Callable[[int], Any],
     ) -> dict[int, Decoded]:
-        kind, keys = self.kind(config, batch.complete), jnp.stack([key] * len(batch.members))
+        kind, keys = self.kind(config, batch), jnp.stack([key] * len(batch.members))
 
         def probabilities() -> Any:
             found = self._smoothed(key, config, params, batch, tempering, tick)
