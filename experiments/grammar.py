@@ -21,7 +21,7 @@ from compsmc.modular import EMISSIONS
 
 from . import songs
 from .baselines import ngrams
-from .harness import Record, by_figure, by_seed, worst_seeds
+from .harness import Record, by_figure, by_seed, claim, worst_seeds
 from .tables import episodes_of, halves, values_of
 from .workers import side_by_side
 
@@ -240,19 +240,23 @@ def recording(config: Config, seed: int, name: str) -> Job:
 
 
 def _quietly(job: Callable[[], Job]) -> Job:
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        found = job()
+    try:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            found = job()
+    except OSError as error:  # most sets have no licence, and have to be brought
+        print(f"Skipped. {error}", flush=True)
+        return {}, {}
     print(found[0], flush=True)
     return found
 
 
 def _flat(row: Record) -> Record:
     """Returns one seed's figures by the names of the bars."""
-    birds = pd.DataFrame([row[bird] for bird in _BIRDS])
-    row["finches"] = birds.mean(numeric_only=True).to_dict() | {
-        "least lead over the 5-gram": float((birds["5-gram"] - birds.nats).min()),
-        "seconds of the slowest fit": float(birds.seconds.max()),
-    }
+    if len(birds := pd.DataFrame([row[bird] for bird in _BIRDS if bird in row])):
+        row["finches"] = birds.mean(numeric_only=True).to_dict() | {
+            "least lead over the 5-gram": float((birds["5-gram"] - birds.nats).min()),
+            "seconds of the slowest fit": float(birds.seconds.max()),
+        }
     return {
         f"{data}: {name}": x
         for data, some in row.items()
@@ -271,12 +275,16 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     jobs = [partial(_quietly, partial(job, config, seed)) for job in tries for seed in config.seeds]
     rows, pictures = by_seed(config.seeds, side_by_side(jobs))
     flat = [{"seed": row["seed"]} | _flat(row) for row in rows]
-    return {"seeds": flat, "claims": worst_seeds(flat, _BARS)}, pictures
+    bars = {name: bar for name, bar in _BARS.items() if all(name in row for row in flat)}
+    skipped = claim("figures that lack their data", len(_BARS) - len(bars), "<=", 0)
+    return {"seeds": flat, "claims": [*worst_seeds(flat, bars), skipped]}, pictures
 
 
 def draw(metrics: Record, data: Record) -> dict[str, Figure]:
     """Each bird's held-out loss, and the transitions that the lesion changed."""
     figure, row = Figure(figsize=(10, 3.2), layout="constrained"), metrics["seeds"][0]
+    if "lesion" not in data or "finches: nats" not in row:
+        return {}
     left, right = figure.subplots(1, 2, width_ratios=(3, 2))
     for name, mark in (("Markov", "x"), ("5-gram", "+"), ("GRU", "_"), ("nats", ".")):
         values = [row[f"{bird}: {name}"] for bird in _BIRDS]

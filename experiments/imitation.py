@@ -46,7 +46,7 @@ _BARS = {
     "step_ms": ("<=", 1.0),
 }
 # The attention policy's learning rate, noise and weight on jumps: the best tried on the seed 100.
-_ATTENTION = 1e-2, 0.0, 10.0
+_ATTENTION = {"point_mass": (1e-2, 0.0, 10.0), "arm": (1e-2, 0.0, 10.0)}
 
 draw = imitation_figures.draw
 
@@ -226,7 +226,7 @@ def _rivals(config: Config, out: Path, name: str, seed: int) -> tuple[Record, Re
     def misses(*settings: float) -> float:  # on training tasks, in worlds of their own
         return -float(_trial(seed + 1000, body, tasks[:100], cloning(*settings)).reached.mean())
 
-    objective = imitators.Pairing(data.actions[0].shape[1], config.steps, *_ATTENTION)
+    objective = imitators.Pairing(data.actions[0].shape[1], config.steps, *_ATTENTION[name])
     rivals = {
         "replay": imitators.replay,
         "clone": cloning(*tune(misses, (3.0, 0.01))),
@@ -253,15 +253,15 @@ def _job(
 
 
 def run(config: Config, out: Path) -> tuple[Record, Record]:
-    """Fits, grows and tests on each body, beside three rivals."""
+    """Fits, grows and tests on each body, beside three rivals on those that they were tuned for."""
     for name in config.bodies:  # so that a missing package is told of at once
         demonstrate(np.random.default_rng(0), BODIES[name], np.array([[0]]))
-    kinds = (_skills, _curve, _growth, _rivals)
     jobs = [
-        partial(_job, x, config, out, y, z)
-        for x in kinds
-        for y in config.bodies
-        for z in config.seeds
+        partial(_job, kind, config, out, name, seed)
+        for kind in (_skills, _growth, _curve, _rivals)
+        for name in config.bodies
+        if name in _ATTENTION or kind in (_skills, _growth)
+        for seed in config.seeds
     ]
     (seeds, pictures), claims = by_seed(config.seeds, side_by_side(jobs)), []
     for name in config.bodies:

@@ -6,10 +6,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from compsmc.data.downloads import fetch
+
+from . import gestures
+
 
 def episodes_of(name: str) -> list[pd.DataFrame]:
-    """Returns a table for each episode of the file `name`."""
+    """Returns a table for each episode of the file `name`. The gestures can be downloaded."""
     path = Path(os.environ.get("COMPSMC_DATA", ""), name)
+    if not path.is_file() and name == "sequences/gestures.csv.gz":
+        return gestures.rounds(*fetch([gestures.ORIGIN]))
     if not path.is_file():
         raise FileNotFoundError(
             f"This experiment needs {name} in the folder that COMPSMC_DATA names. "

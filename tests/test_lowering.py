@@ -43,6 +43,7 @@ from compsmc.modular.em.frames import Frames
 from compsmc.modular.em.steps import Steps
 from compsmc.modular.fitting import averaging, cloning, contest, memory, pieces, recipes, refining
 from compsmc.modular.model.config import gate_inputs
+from compsmc.modular.model.gates import segments
 from compsmc.modular.model.outputs.columns import Columns
 from compsmc.modular.model.records import Setup
 from compsmc.modular.posterior import calibration, chunks, filling, sampling
@@ -219,6 +220,7 @@ def grammars():
             memory._Misfit(config, True), params, (YS[None], INPUTS[None], known, known == 0)
         ),
         dictionary.labelled(jnp.zeros((2, dictionary.LONGEST), int), known),
+        segments._init(config.gate, KEY, 2, 1),
     )
 
 

@@ -9,7 +9,6 @@ import jax
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
 
 
-@functools.cache
 def _options(level: int) -> dict[str, Any] | None:
     """On a CPU, XLA's older emitters at level 1 compile in a third of the time.
 
@@ -17,13 +16,13 @@ def _options(level: int) -> dict[str, Any] | None:
     """
     if jax.default_backend() != "cpu":
         return None
-    options = {"xla_backend_optimization_level": level}
-    older = options | _OLDER_EMITTERS
+    settled = jax.config.values.get("jax_disable_most_optimizations")
+    options = {} if settled else {"xla_backend_optimization_level": level}
     try:
-        jax.jit(lambda: None).lower().compile(older)
+        jax.jit(lambda: None).lower().compile(options | _OLDER_EMITTERS)
     except jax.errors.JaxRuntimeError:  # newer versions have dropped them
         return options
-    return older
+    return options | _OLDER_EMITTERS
 
 
 class Compiled:

@@ -13,7 +13,8 @@ def test_a_compiled_function_works_alone_and_inside_other_transformations(brief)
     assert jax.vmap(lambda x: power(x, 2))(jnp.arange(3)).tolist() == [0, 1, 4]
 
 
+@pytest.mark.optimised
 def test_an_option_that_the_compiler_has_dropped_is_left_out(monkeypatch):
     monkeypatch.setattr(compiling, "_OLDER_EMITTERS", {"xla_cpu_no_such_option": False})
     usual = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
-    assert compiling._options.__wrapped__(1) == usual
+    assert compiling._options(1) == usual
