@@ -37,6 +37,11 @@ def redundancy(scores: np.ndarray | None, segment_length: float) -> float:
     return float(time) if time > 1 + 3 * math.sqrt(4 * width / (3 * len(scores))) else 1.0
 
 
+def balanced(known: np.ndarray) -> float:
+    """Returns the weight, under 1, at which the other frames weigh as the anchors `known` [S]."""
+    return min(int(np.sum(known >= 0)) / max(int(np.sum(known < 0)), 1), 1 - 1e-6)
+
+
 def for_search(rng: Rng, family: Chains, best: Solution, fixed: bool, number: int | None) -> None:
     """Sets the frames' redundancy, and tempers as far as that and the segments allow.
 
@@ -56,7 +61,7 @@ def for_search(rng: Rng, family: Chains, best: Solution, fixed: bool, number: in
     known, free = family.frames.known, not fixed and family.redundancy > 1
     if family.redundancy > 1 and family.kept == number and many_anchors(known, family.frames.first):
         # The model is wrong, so other frames would pull the modules from what the anchors mean.
-        family.unanchored = min(int(np.sum(known >= 0)) / max(int(np.sum(known < 0)), 1), 1 - 1e-6)
+        family.unanchored = balanced(known)
         family.pseudo_frames = FIRST_PSEUDO_FRAMES
         # Anchors resemble each other more than they do the rest, so near-ties go to more tempering.
         found = {factor: finds(factor) for factor in (_LADDER[:7] if free else [family.tempering])}

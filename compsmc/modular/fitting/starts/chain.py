@@ -119,11 +119,12 @@ class FromChain(Start):
             rng, brief.episodes, brief.known, finished, brief.segment_length
         )
         edges = np.append(np.flatnonzero(frames.first), len(rows))
+        # If every module starts from its anchors, all starts are the same, and one can be large.
+        anchors = np.bincount(frames.known[: _FRAMES_SEARCHED[1]] + 1, minlength=guess + 1)[1:]
+        taught = bool(brief.num_modules and anchors.min() >= ENOUGH_ANCHORS)
+        searched = _FRAMES_SEARCHED[1] if taught else searched
         needed = max(searched, np.unique(frames.known, return_index=True)[1].max() + 1)
         some = edges[min(np.searchsorted(edges, needed), len(edges) - 1)]
-        # If every module starts from its anchors, all starts are the same.
-        anchors = np.bincount(frames.known[:some] + 1, minlength=guess + 1)[1:]
-        taught = bool(brief.num_modules and anchors.min() >= ENOUGH_ANCHORS)
         restarts = (
             brief.restarts
             or int(taught)
@@ -143,8 +144,8 @@ class FromChain(Start):
             family = family_of(Frames(*(part[:some] for part in frames)), brief.tempering)
             best = _search(rng, family, brief, restarts)
             if some < len(rows):
-                weight, family = family.unanchored, family_of(frames, family.tempering)
-                family.unanchored = weight
+                led, family = family.unanchored < 1, family_of(frames, family.tempering)
+                family.unanchored = tempering.balanced(frames.known) if led else 1.0
                 best = family.run(np.pad(best.posterior, ((0, len(rows) - some), (0, 0))))
             best = family.refilled(rng, family.reshrunk(best), 6)
             free = brief.full is None and isinstance(regression, LeastSquares)
