@@ -5,7 +5,8 @@ includes the hundred operations of a random draw. It calls the C library for eac
 a loop from being vectorised. So does a short vector for each particle, unless it is taken apart.
 """
 
-import math
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -33,7 +34,7 @@ def _power(base: Array, exponent: Array) -> Array:
 
 
 def _products(*factors: Array) -> list[Array]:
-    return [math.prod(entries) for entries in zip(*factors, strict=True)]
+    return [functools.reduce(operator.mul, entries) for entries in zip(*factors, strict=True)]
 
 
 _BY_ENTRY: dict[Any, Callable[..., Any]] = {
@@ -86,7 +87,7 @@ def taken_apart(tree: PyTree) -> Callable[[], PyTree]:
     leaves, structure = jax.tree.flatten(tree)
     short = [isinstance(x, Array) and _short(x, x) for x in leaves]
     pairs = [(list(x) if apart else x, apart) for x, apart in zip(leaves, short, strict=True)]
-    return lambda: structure.unflatten(jnp.stack(x) if apart else x for x, apart in pairs)
+    return lambda: jax.tree.unflatten(structure, [jnp.stack(x) if cut else x for x, cut in pairs])
 
 
 def call_rewritten(function: Callable[..., PyTree], *args: PyTree) -> PyTree:

@@ -17,7 +17,7 @@ def _options(level: int) -> dict[str, Any] | None:
     if jax.default_backend() != "cpu":
         return None
     settled = jax.config.values.get("jax_disable_most_optimizations")
-    options = {} if settled else {"xla_backend_optimization_level": level}
+    options: dict[str, Any] = {} if settled else {"xla_backend_optimization_level": level}
     try:
         jax.jit(lambda: None).lower().compile(options | _OLDER_EMITTERS)
     except jax.errors.JaxRuntimeError:  # newer versions have dropped them
