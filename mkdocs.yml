@@ -25,17 +25,9 @@ plugins:
             docstring_options: { warn_unknown_params: false, warn_missing_types: false }
 nav:
   - Start: index.md
-  - filter.md
-  - estimation.md
-  - modular.md
-  - recordings.md
-  - grammar.md
-  - parts.md
-  - demonstrations.md
-  - recomp.md
-  - method.md
-  - devices.md
-  - results.md
-  - formats.md
-  - reference.md
-  - development.md
+  - Filter and estimate: [filter.md, estimation.md]
+  - Segment recordings: [recordings.md, parts.md]
+  - Find a grammar: grammar.md
+  - Learn from demonstrations: demonstrations.md
+  - Reproduce the papers: [modular.md, recomp.md]
+  - Look up: [results.md, method.md, formats.md, devices.md, reference.md, development.md]
