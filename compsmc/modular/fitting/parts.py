@@ -139,13 +139,8 @@ def _like_recordings(brief: Brief) -> bool:
     )
 
 
-def _each(brief: Brief) -> tuple[Emission, ...]:
-    emission, size = brief.emission, brief.episodes.ys.shape[1]
-    return (emission,) * size if isinstance(emission, Emission) else emission
-
-
 def _discrete(brief: Brief) -> bool:
-    return not any(emission.standardised for emission in _each(brief))
+    return not any(emission.standardised for emission in brief.emissions)
 
 
 def choose(rng: np.random.Generator, brief: Brief, options: Options) -> tuple[Brief, Start, bool]:
@@ -202,7 +197,7 @@ def architecture(brief: Brief, options: Options, found: Found, own: bool) -> Con
         # The likelihood of real values would let one memory blur modules that no label holds.
         held = _discrete(brief) or (brief.known.min() >= 0 and len(brief.known) >= _FEWEST_TO_SHARE)
         if found.chain and sees and held and not (found.reset or options.module_cell):
-            small = _discrete(brief) and sum(emission.size for emission in _each(brief)) == 1
+            small = _discrete(brief) and sum(emission.size for emission in brief.emissions) == 1
             cell, fields["own_cells"] = nn.GRUCell(_FEW_UNITS if small else _SHARED_UNITS), False
             if brief.feedback is None:  # the memory learns most from the modules' errors
                 found = found._replace(feedback=max(found.feedback, 1))

@@ -39,6 +39,12 @@ class Brief(NamedTuple):
     seed: int = 0
     label: str | None = None
 
+    @property
+    def emissions(self) -> tuple[Emission, ...]:
+        """One for each column."""
+        size = self.episodes.ys.shape[1]
+        return (self.emission,) * size if isinstance(self.emission, Emission) else self.emission
+
 
 class FittedChain(NamedTuple):
     """An AR-HMM: its `family`, the `best` solution, and its frames' `rows` [S] if known."""

@@ -17,7 +17,6 @@ from compsmc.modular.em.sticky import Regression, Solution
 from compsmc.modular.fitting import tempering
 from compsmc.modular.fitting.feedback import choose_feedback
 from compsmc.modular.fitting.starts.base import Brief, FittedChain, Found, Start
-from compsmc.modular.model.emissions import Emission
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.outputs.columns import Columns
 from compsmc.training.devices import in_threads
@@ -35,8 +34,7 @@ def regression_for(brief: Brief, lags: int) -> Regression:
     """Returns how EM fits a module that sees `lags` past outputs."""
     emission, columns = brief.emission, brief.episodes.ys.shape[1]
     if not isinstance(emission, Gaussian):
-        each = (emission,) * columns if isinstance(emission, Emission) else emission
-        return GradientSteps(Columns(each, lags))
+        return GradientSteps(Columns(brief.emissions, lags))
     affordable = (brief.num_modules or MOST_MODULES) * columns**2 <= MOST_COVARIANCES
     return LeastSquares(emission, lags, affordable if brief.full is None else brief.full)
 
