@@ -20,8 +20,13 @@ def _values(metrics: Record, name: str) -> list[float]:
     return [row[name] for row in metrics["seeds"]]
 
 
+def _compared(metrics: Record) -> list[str]:
+    """Returns the bodies that have rivals, and a curve."""
+    return [x for x in metrics["config"]["bodies"] if f"{x}.replay_long" in metrics["seeds"][0]]
+
+
 def _success(metrics: Record, panel: FigureBase) -> None:
-    bodies = metrics["config"]["bodies"]
+    bodies = _compared(metrics)
     for axes, body in zip(
         np.ravel(panel.subplots(1, len(bodies), sharey=True)), bodies, strict=True
     ):
@@ -40,7 +45,7 @@ def _success(metrics: Record, panel: FigureBase) -> None:
 def _curve(metrics: Record, panel: FigureBase) -> None:
     axes, config = panel.subplots(), metrics["config"]
     counts = [*config["fewer"], config["demonstrations"]]
-    for number, body in enumerate(config["bodies"], start=4):
+    for number, body in enumerate(_compared(metrics), start=4):
         names = [*(f"from_{count}" for count in counts[:-1]), "held_out"]
         values = np.array([_values(metrics, f"{body}.{name}") for name in names])
         axes.plot(counts, values.mean(axis=1), color=f"C{number}", label=body.replace("_", " "))
@@ -94,4 +99,5 @@ def draw(metrics: Record, data: Record) -> dict[str, Any]:
         figures.Panel("Success from one demonstration", 8.5, partial(_success, metrics)),
         figures.Panel("With less training", 3.5, partial(_curve, metrics)),
     )
-    return figures.compose("imitation", (3.0, *panels)) | {"runs": _runs(data)}
+    still = figures.compose("imitation", (3.0, *panels)) if _compared(metrics) else {}
+    return still | {"runs": _runs(data)}

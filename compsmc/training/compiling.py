@@ -2,11 +2,23 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
 
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
+_MAPS, _MOST_MAPS = Path("/proc/self/maps"), 30_000
+
+
+def make_room() -> None:
+    """Drops all compiled code, if it holds nearly half the memory maps that Linux allows.
+
+    That is 65,530 by default. A fit on data of a new shape takes about 4,000, and past the limit
+    the compiler crashes the process.
+    """
+    if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > _MOST_MAPS:
+        jax.clear_caches()
 
 
 def _options(level: int) -> dict[str, Any] | None:

@@ -18,3 +18,16 @@ def test_an_option_that_the_compiler_has_dropped_is_left_out(monkeypatch):
     monkeypatch.setattr(compiling, "_OLDER_EMITTERS", {"xla_cpu_no_such_option": False})
     usual = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
     assert compiling._options(1) == usual
+
+
+@pytest.mark.parametrize(("maps", "dropped"), [(29_000, False), (31_000, True), (None, False)])
+def test_compiled_code_is_dropped_before_the_process_runs_out_of_maps(
+    monkeypatch, tmp_path, maps, dropped
+):
+    calls = []
+    monkeypatch.setattr(compiling, "_MAPS", tmp_path / "maps")
+    monkeypatch.setattr(jax, "clear_caches", lambda: calls.append(1))
+    if maps:
+        (tmp_path / "maps").write_text("a map\n" * maps)
+    compiling.make_room()
+    assert bool(calls) == dropped

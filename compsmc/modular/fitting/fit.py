@@ -35,6 +35,7 @@ from compsmc.modular.model.emissions.categorical import Categorical
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.gates import GATES, Gate
 from compsmc.modular.model.network import seeded
+from compsmc.training.compiling import make_room
 
 
 def with_choices(model: FittedModel) -> FittedModel:
@@ -226,6 +227,7 @@ def fit(
         part("start", start, Start, STARTS),
     )
     one_of("demonstrations", demonstrations, (True, False))
+    make_room()
     emission = "student_t" if demonstrations and emission is None else emission
     blank, (given, episodes, _, known_groups), _ = blank_model(
         ys, inputs, lengths, groups, emission

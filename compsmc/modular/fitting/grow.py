@@ -36,6 +36,7 @@ from compsmc.modular.posterior.novelty import NOVEL, unexplained
 from compsmc.modular.posterior.sampling import draw
 from compsmc.modular.storage import own_parts
 from compsmc.training.checkpoints import described
+from compsmc.training.compiling import make_room
 
 _LEVELS = np.array([NOVEL, 0.999])
 _MOST_SCORED = 1024
@@ -216,6 +217,7 @@ def grow(
     """
     seed, num_steps = checked_seed(seed), whole_number("num_steps", num_steps, least=2)
     _, episodes, _, known_groups = take(model, ys, inputs, lengths, groups)
+    make_room()
     old = model.config
     if old.cumulative or (old.module_noise and not old.own_readouts):
         raise ValueError(
