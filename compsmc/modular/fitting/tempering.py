@@ -19,7 +19,7 @@ from compsmc.modular.em.sticky import Solution
 FEW_PSEUDO_FRAMES = 3.0
 _LADDER = tuple(round(2 ** (-rung / 2), 4) for rung in range(15))
 _LEAST_IN_SEARCH = 1 / 8
-_FAR_TOO_MANY = 1.5
+_FAR_TOO_MANY = 1.8
 _PRICE = 0.1
 _NEAR_TIE = 0.02
 _LONGEST_MEMORY = 32
