@@ -35,12 +35,12 @@ class _Set(NamedTuple):
     accuracy_bar: float
 
 
-_SETS = {
+SETS = {
     "mocap6": _Set(12, 50, ("13_30", "14_14"), 0.80),
     "bees": _Set(3, 30, ("seq6",), 0.87),
     "peeling": _Set(5, 30, ("demo4",), 0.62),
 }
-_PEERS = {"hmmlearn": "0.3.3", "dynamax": "1.0.3"}
+PEERS = {"hmmlearn": "0.3.3", "dynamax": "1.0.3"}
 _REMOVED = 0.2
 _OURS, _HOLES, _START = "compsmc", "compsmc, 20% removed", "its start"
 
@@ -54,7 +54,8 @@ class Config:
     environments: str = ".venv-peers"
 
 
-def _read(name: str) -> compsmc.Recordings:
+def read_set(name: str) -> compsmc.Recordings:
+    """Returns one of `SETS`, with its labels."""
     path = Path(os.environ.get("COMPSMC_DATA", ""), "recordings", f"{name}.csv")
     if not path.is_file():
         raise FileNotFoundError(
@@ -65,13 +66,13 @@ def _read(name: str) -> compsmc.Recordings:
 
 
 def _split(name: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    data = _read(name)
-    pairs = [(key in _SETS[name].held_out, y) for key, y in zip(data.names, data.ys, strict=True)]
+    data = read_set(name)
+    pairs = [(key in SETS[name].held_out, y) for key, y in zip(data.names, data.ys, strict=True)]
     return [y for out, y in pairs if not out], [y for out, y in pairs if out]
 
 
 def _truth(name: str) -> list[np.ndarray]:
-    data = _read(name)
+    data = read_set(name)
     lengths = np.array(list(map(len, data.ys)))
     return np.split(numbered("labels", data.labels, lengths)[0], lengths.cumsum()[:-1])
 
@@ -97,11 +98,11 @@ def _variants(model: compsmc.FittedModel) -> dict[str, compsmc.FittedModel]:
 
 def _ours(config: Config, out: Path, name: str, part: str) -> list[Record]:
     """Fits `part`: "all" the episodes, those with "holes", or the "training" ones."""
-    rows, wanted = [], _SETS[name]
+    rows, wanted = [], SETS[name]
     jax.clear_caches()  # so that the first fit pays for its compilation
     for seed in config.seeds:
         rng, (training, held_out) = np.random.default_rng(seed), _split(name)
-        ys = training if part == "training" else _read(name).ys
+        ys = training if part == "training" else read_set(name).ys
         if part == "holes":
             ys = [np.where(rng.random(y.shape) < _REMOVED, np.nan, y) for y in ys]
         began, key = time.monotonic(), {"set": name, "seed": seed}
@@ -134,12 +135,12 @@ def _ours(config: Config, out: Path, name: str, part: str) -> list[Record]:
 
 
 def _theirs(config: Config, python: str, library: str, name: str, part: str) -> list[Record]:
-    parts = _split(name) if part == "training" else (_read(name).ys, [])
-    job = _SETS[name]._asdict() | {"library": library, "seeds": config.seeds}
+    parts = _split(name) if part == "training" else (read_set(name).ys, [])
+    job = SETS[name]._asdict() | {"library": library, "seeds": config.seeds}
     job["training"], job["held_out"] = ([y.tolist() for y in episodes] for episodes in parts)
     rows = []
     for found in peers.ask(python, hmms, job):
-        method = f"{library}, {'sticky' if found['stickiness'] else 'plain'}"
+        method = f"{library}, {found['kind']}"
         figures = {"held_out": found["held_out"]} if parts[1] else _judged(name, found["paths"])
         rows.append(
             {
@@ -156,7 +157,7 @@ def _theirs(config: Config, python: str, library: str, name: str, part: str) -> 
 def _medians(rows: list[Record]) -> list[Record]:
     """One row for each set and method."""
     groups: dict[tuple[str, str], list[Record]] = {}
-    for row in sorted(rows, key=lambda row: list(_SETS).index(row["set"])):
+    for row in sorted(rows, key=lambda row: list(SETS).index(row["set"])):
         groups.setdefault((row["set"], row["method"]), []).append(row)
 
     def median(group: list[Record], figure: str) -> float | None:
@@ -172,7 +173,7 @@ def _medians(rows: list[Record]) -> list[Record]:
 
 def _claims(rows: list[Record]) -> list[Record]:
     claims = []
-    for name, wanted in _SETS.items():
+    for name, wanted in SETS.items():
         medians = {row["method"]: row for row in _medians(rows) if row["set"] == name}
         ours, ratio = medians[_OURS], medians[_OURS]["segments"] / _count(_truth(name))
         claims += [
@@ -198,17 +199,17 @@ def _claims(rows: list[Record]) -> list[Record]:
 
 def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Fits each set whole, with cells removed, and without its held-out episodes."""
-    truths = {name: _truth(name) for name in _SETS}
-    pythons = peers.install(Path(config.environments), _PEERS)
+    truths = {name: _truth(name) for name in SETS}
+    pythons = peers.install(Path(config.environments), PEERS)
     jobs: list[Callable[[], list[Record]]] = [
         partial(_ours, config, out, name, part)
         for part in ("holes", "all", "training")
-        for name in _SETS
+        for name in SETS
     ]
     jobs += [
         partial(_theirs, config, python, library, name, part)
         for library, python in pythons.items()
-        for name in _SETS
+        for name in SETS
         for part in ("all", "training")
     ]
     rows = [row for found in side_by_side(jobs) for row in found]
@@ -223,10 +224,10 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
             drawn[row["set"]][row["method"]] = path
     claims = [
         *_claims(rows),
-        claim("peers that did not install", len(_PEERS) - len(pythons), "<=", 0),
+        claim("peers that did not install", len(PEERS) - len(pythons), "<=", 0),
     ]
     edges = {name: np.cumsum(list(map(len, truth)))[:-1].tolist() for name, truth in truths.items()}
-    metrics = {"config": {"peers": _PEERS}, "seeds": rows, "claims": claims}
+    metrics = {"config": {"peers": PEERS}, "seeds": rows, "claims": claims}
     return metrics, {"paths": drawn, "edges": edges}
 
 
@@ -238,9 +239,9 @@ def table(metrics: Record) -> str:
 def draw(metrics: Record, data: Record) -> dict[str, Figure]:
     """The first seed's segments, each module in the colour of the label that it is matched with."""
     figure = Figure(figsize=(10, 5), layout="constrained")
-    rows = figure.subplots(len(_SETS), squeeze=False)[:, 0]
+    rows = figure.subplots(len(SETS), squeeze=False)[:, 0]
     for axes, (name, paths) in zip(rows, data["paths"].items(), strict=True):
-        number, strips = _SETS[name].modules, []
+        number, strips = SETS[name].modules, []
         for path in paths.values():
             agreement = np.zeros((number, number))
             np.add.at(agreement, (path, paths["labels"]), 1)

@@ -1,7 +1,8 @@
-"""hmmlearn's Gaussian HMM and dynamax's AR-HMM, plain and with their stickiness tuned.
+"""hmmlearn's Gaussian HMM and dynamax's AR-HMM: plain, sticky, and the latter also regularised.
 
 This file runs as a script in each peer's own environment. It reads a job as JSON on standard input:
-`library`, `modules`, `segment_length`, `seeds`, and the episodes `training` and `held_out`.
+`library`, `modules`, `segment_length`, `seeds`, and the episodes `training` and `held_out`. With
+`restarts` too, it makes only a plain fit, from that many starts.
 """
 
 import json
@@ -14,7 +15,8 @@ import numpy as np
 from scipy.stats import multivariate_normal
 
 _STICKINESS = (0.0, 1e2, 1e4, 1e7, 1e12)
-_RESTARTS = 3
+_PSEUDO_FRAMES = (3.0, 10.0, 30.0, 100.0)
+_RESTARTS = 16  # the most that `compsmc.fit` takes
 _ITERATIONS = 40
 
 
@@ -24,7 +26,7 @@ class _Fit(NamedTuple):
     paths: list[list[int]]
 
 
-_Fitter = Callable[[float, int], _Fit]
+_Fitter = Callable[..., _Fit]
 
 
 def _hmmlearn(number: int, training: list[np.ndarray], held_out: list[np.ndarray]) -> _Fitter:
@@ -57,20 +59,23 @@ def _dynamax(number: int, training: list[np.ndarray], held_out: list[np.ndarray]
     log_likelihood = jax.jit(plain.marginal_log_prob)
 
     @jax.jit
-    def improve(params: Any, stickiness: Any) -> Any:
+    def improve(params: Any, stickiness: Any, pseudo_frames: Any) -> Any:
         model = LinearAutoregressiveHMM(number, size, transition_matrix_stickiness=stickiness)
         state = model.initialize_m_step_state(params, properties)
 
         def step(_: Any, params: Any) -> Any:
-            statistics = jax.tree.map(lambda x: x[None], model.e_step(params, ys, before)[0])
+            *chain, own = model.e_step(params, ys, before)[0]
+            # A conjugate prior: each state also sees some frames that are like those of all states.
+            own = jax.tree.map(lambda x: x + pseudo_frames * x.sum(axis=0) / len(ys), own)
+            statistics = jax.tree.map(lambda x: x[None], (*chain, own))
             return model.m_step(params, properties, statistics, state)[0]
 
         params = jax.lax.fori_loop(0, _ITERATIONS, step, params)
         return params, model.most_likely_states(params, ys, before)
 
-    def fit(stickiness: float, seed: int) -> _Fit:
+    def fit(stickiness: float, seed: int, pseudo_frames: float = 0.0) -> _Fit:
         start = plain.initialize(jax.random.key(seed), method="kmeans", emissions=ys)[0]
-        params, path = improve(start, stickiness)
+        params, path = improve(start, stickiness, pseudo_frames)
         unseen = sum(log_likelihood(params, y[1:], y[:-1]) + opening.logpdf(y[0]) for y in held_out)
         paths = [[int(x[0]), *x.tolist()] for x in np.split(np.asarray(path), edges)]
         return _Fit(float(log_likelihood(params, ys, before)), float(unseen), paths)
@@ -78,20 +83,28 @@ def _dynamax(number: int, training: list[np.ndarray], held_out: list[np.ndarray]
     return fit
 
 
+def _best_prior(number: int, training: list[np.ndarray], seed: int) -> float:
+    """Returns the pseudo-frames under which the episodes' last fifths are best predicted."""
+    cuts = [np.split(y, [len(y) * 4 // 5]) for y in training]
+    fit = _dynamax(number, *map(list, zip(*cuts, strict=True)))
+    scores = [fit(_STICKINESS[1], seed, x).held_out for x in _PSEUDO_FRAMES]
+    return _PSEUDO_FRAMES[int(np.nanargmax(scores))]
+
+
 def measure(job: dict[str, Any]) -> list[dict[str, Any]]:
-    """Returns a plain and a sticky fit for each seed: the best of a few restarts, by likelihood."""
+    """Returns a fit of each kind for each seed: the best of the restarts, by likelihood."""
     training, held_out = ([np.array(y) for y in job[part]] for part in ("training", "held_out"))
     joined = np.concatenate(training)
     mean, scale = joined.mean(axis=0), joined.std(axis=0)
-    scaled = ([(y - mean) / scale for y in part] for part in (training, held_out))
-    fitter = {"hmmlearn": _hmmlearn, "dynamax": _dynamax}[job["library"]](job["modules"], *scaled)
-    frames = sum(map(len, held_out))
+    training, held_out = ([(y - mean) / scale for y in part] for part in (training, held_out))
+    library = {"hmmlearn": _hmmlearn, "dynamax": _dynamax}[job["library"]]
+    fitter, frames = library(job["modules"], training, held_out), sum(map(len, held_out))
 
-    def fits(stickiness: float, seeds: range) -> list[_Fit]:
+    def fits(stickiness: float, seeds: range, *prior: float) -> list[_Fit]:
         found = []
         for seed in seeds:
             try:
-                found.append(fitter(stickiness, seed % 2**32))
+                found.append(fitter(stickiness, seed % 2**32, *prior))
             except ValueError:  # a covariance collapsed
                 continue
         return [fit for fit in found if np.isfinite(fit.training)]
@@ -102,16 +115,21 @@ def measure(job: dict[str, Any]) -> list[dict[str, Any]]:
 
     rows = []
     for seed in job["seeds"]:
-        seeds = range(_RESTARTS * seed, _RESTARTS * (seed + 1))
-        ladder = {stickiness: fits(stickiness, seeds[:1]) for stickiness in _STICKINESS}
-        tuned = min(_STICKINESS[1:], key=lambda stickiness: miss(ladder[stickiness]))
-        for stickiness in (0.0, tuned):
-            if found := ladder[stickiness] + fits(stickiness, seeds[1:]):
+        seeds = range(_RESTARTS * seed, _RESTARTS * seed + job.get("restarts", _RESTARTS))
+        kinds: dict[str, tuple[float, ...]] = {"plain": (), "sticky": ()}
+        if "restarts" in job:
+            del kinds["sticky"]
+        elif library is _dynamax:
+            kinds["regularised"] = (_best_prior(job["modules"], training, seeds[0] % 2**32),)
+        for kind, prior in kinds.items():
+            tried = _STICKINESS[:1] if kind == "plain" else _STICKINESS[1:]
+            ladder = {x: fits(x, seeds[:1], *prior) for x in tried}
+            stickiness = min(tried, key=lambda x: miss(ladder[x]))
+            if found := ladder[stickiness] + fits(stickiness, seeds[1:], *prior):
                 best = max(found, key=lambda fit: fit.training)
                 held = best.held_out / frames - np.log(scale).sum() if frames else None
-                rows.append(
-                    {"seed": seed, "stickiness": stickiness, "held_out": held, "paths": best.paths}
-                )
+                settings = {"seed": seed, "kind": kind, "stickiness": stickiness}
+                rows.append(settings | {"held_out": held, "paths": best.paths})
     return rows
 
 

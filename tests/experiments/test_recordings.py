@@ -35,7 +35,7 @@ def test_the_claims_follow_from_the_models_and_fit_sees_no_label(monkeypatch, tm
     monkeypatch.setattr(compsmc, "fit", fit, raising=False)
     monkeypatch.setattr(peers, "install", lambda *_: {})
     monkeypatch.setattr(recordings.jax, "clear_caches", lambda: None)
-    monkeypatch.setattr(recordings, "_SETS", {"toy": recordings._Set(3, 10, ("unseen",), 0.9)})
+    monkeypatch.setattr(recordings, "SETS", {"toy": recordings._Set(3, 10, ("unseen",), 0.9)})
     claims = run(recordings)["claims"]
     assert [x["name"] for x in claims if not x["holds"]] == ["peers that did not install"]
     assert seen == [(2, 60, 2), (2, 60, 2), (1, 60, 2)]
