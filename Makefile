@@ -14,6 +14,7 @@ OPTIONS = $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") \
 	recordings-experiment parts-experiment recomp-experiment omniglot-experiment comparison-experiment \
 	grammar-experiment estimation-experiment imitation-experiment benchmark-dhaka \
 	benchmark benchmark-gradients benchmark-fit benchmark-scale benchmark-device benchmark-reading \
+	gumbel-experiment recomp-authors-experiment benchmark-latency \
 	notebooks docs wheel test test-quick test-all test-versions lint format
 
 help: ## List the targets
@@ -51,6 +52,9 @@ growth-experiment: $(READY) ## Grow a model, and let fit count the modules
 recipes-experiment: $(READY) ## Ablate the default recipe, and time the paper's
 	$(BIN)/compsmc experiment recipes $(OPTIONS)
 
+gumbel-experiment: $(READY) ## Train by Gumbel-softmax on rule tasks of 2 to 6 shifts
+	$(BIN)/compsmc experiment gumbel $(OPTIONS)
+
 recordings-experiment: $(READY) ## Segment real recordings, beside hmmlearn and dynamax
 	$(BIN)/compsmc experiment recordings $(OPTIONS)
 
@@ -62,6 +66,9 @@ grammar-experiment: $(READY) ## Learn the order of song, choices and gestures, b
 
 recomp-experiment: $(READY) ## Reproduce the recomp paper: letters n-z from one drawing each
 	$(BIN)/compsmc experiment recomp $(OPTIONS)
+
+recomp-authors-experiment: $(READY) ## Test the recomp paper's claims with its authors' settings
+	$(BIN)/compsmc experiment recomp-authors $(OPTIONS)
 
 omniglot-experiment: $(READY) ## Reproduce its appendix, and classify Omniglot from one drawing
 	$(BIN)/compsmc experiment omniglot $(OPTIONS)
@@ -94,6 +101,9 @@ benchmark-device: $(READY) ## Time the filter, training and recomp on the device
 
 benchmark-scale: $(READY) ## Time the fit and infer commands on a million frames
 	$(BIN)/compsmc experiment scale-benchmark $(OPTIONS)
+
+benchmark-latency: $(READY) ## Time the commands on small recordings beside dynamax, and one-shot inference
+	$(BIN)/compsmc experiment latency-benchmark $(OPTIONS)
 
 benchmark-reading: $(READY) ## Time compsmc.read on a million rows, beside pandas
 	$(BIN)/compsmc experiment reading-benchmark $(OPTIONS)

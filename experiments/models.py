@@ -260,20 +260,24 @@ class Recovery(NamedTuple):
     transitions: np.ndarray
 
 
+def matched(patterns: np.ndarray, truths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns `Recovery.matching` and `agreement`, for `patterns` [N, ...] and the `truths`."""
+    table = np.array([[scoring.correlation(found, true) for found in patterns] for true in truths])
+    matching = scoring.best_matching(table)
+    return matching, np.where(matching >= 0, table[np.arange(len(truths)), matching], np.nan)
+
+
 def recovery(model: compsmc.FittedModel, skills: np.ndarray | None = None) -> Recovery:
     """Matches modules to the shifts, or to motor `skills` [6, 5, 2]."""
     outputs, transitions = probe(model)
     # The first input sets y_1 to a unit vector, so the second output is the operation's alone.
     patterns = outputs[:, :-1, 1] if skills is None else outputs[:, -1, :-1]
-    truths = rules.shifts() if skills is None else skills
-    table = np.array([[scoring.correlation(found, true) for found in patterns] for true in truths])
-    matching = scoring.best_matching(table)
+    matching, agreement = matched(patterns, rules.shifts() if skills is None else skills)
     found = np.flatnonzero(matching >= 0)
     gating = scoring.correlation(
         transitions[:, matching[found]][..., matching[found]],
         rules.transitions()[:, found][..., found],
     )
-    agreement = np.where(matching >= 0, table[np.arange(SIZE), matching], np.nan)
     return Recovery(matching, agreement, gating, patterns, transitions)
 
 

@@ -29,9 +29,9 @@ class Labelled(NamedTuple):
     lengths: np.ndarray
 
 
-def shifts() -> np.ndarray:
-    """Returns [6, 6, 6]: row i of matrix s is what operation s makes of unit vector i."""
-    return np.stack([np.roll(np.eye(NUM_OPERATIONS), s, axis=1) for s in range(NUM_OPERATIONS)])
+def shifts(size: int = NUM_OPERATIONS) -> np.ndarray:
+    """Returns [size, size, size]: row i of matrix s is what operation s makes of unit vector i."""
+    return np.stack([np.roll(np.eye(size), s, axis=1) for s in range(size)])
 
 
 def split_tasks(

@@ -31,9 +31,10 @@ class Config:
     missing: float = 0.0
 
 
-def _timed(*arguments: object) -> Record:
-    began = time.monotonic()
-    with subprocess.Popen([sys.executable, "-m", "compsmc", *map(str, arguments)]) as process:
+def timed(*arguments: object, **environment: str) -> Record:
+    """Runs a command of compsmc in a new process. Returns its seconds and peak gigabytes."""
+    began, command = time.monotonic(), [sys.executable, "-m", "compsmc", *map(str, arguments)]
+    with subprocess.Popen(command, env=os.environ | environment) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise ChildProcessError(f"`compsmc {arguments[0]}` failed.")
@@ -57,8 +58,8 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
         np.savetxt(data, ys, "%.6g", ",", header=header, comments="")
         wanted = "--modules", config.modules, "--segment-length", config.segment_length
         rows = [
-            _timed("fit", data, *wanted, *seed, "--out", model),
-            _timed("infer", model, data, *seed, "--out", labels),
+            timed("fit", data, *wanted, *seed, "--out", model),
+            timed("infer", model, data, *seed, "--out", labels),
         ]
         path = np.loadtxt(labels, int, delimiter=",", skiprows=1, usecols=2)
     claims = [

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from compsmc import recomp
-from compsmc.experiments import comparison, handwriting, omniglot
+from compsmc.experiments import comparison, handwriting, omniglot, recomp_authors
 from compsmc.experiments import recomp as letters
 from compsmc.experiments.baselines.neighbours import modified_hausdorff
 
@@ -14,6 +14,27 @@ def digilets(data_file):
 
 def test_modified_hausdorff_is_the_larger_mean():
     assert modified_hausdorff(np.array([[0, 0]]), np.array([[3, 4], [0, 1]])) == 3
+
+
+def test_the_authors_dtw_is_ours_in_one_dimension_and_adds_the_axes_in_two():
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(size=(9, 1)), rng.normal(size=(14, 1))
+    expected = float(recomp.dtw(first, second))
+    assert recomp_authors.l1_dtw(first, second) == pytest.approx(expected, rel=1e-5)
+    doubled = recomp_authors.l1_dtw(first.repeat(2, axis=1), second.repeat(2, axis=1))
+    assert doubled == pytest.approx(2 * expected, rel=1e-5)
+
+
+def test_raw_steps_start_at_rest_and_cross_pen_lifts():
+    steps = recomp_authors.raw_steps([np.array([[1, 1], [2, 1]]), np.array([[2, -3]])])
+    assert steps.tolist() == [[0, 0], [0.25, 0], [0, -1]]
+
+
+@pytest.mark.long
+def test_with_the_authors_settings_recomp_brings_a_drawing_nearer(digilets, run):
+    sizes = {"shown_writers": 1, "recomp_steps": 30, "classifying_steps": 2}
+    (row,) = run(recomp_authors, steps=100, **sizes)["seeds"]
+    assert row["trained_dtw"] < 0.9 * row["unadapted_dtw"]
 
 
 def test_the_split_shares_no_letter_and_no_writer_and_ndtw_has_its_known_scale(digilets):

@@ -1,0 +1,10 @@
+import pytest
+
+from compsmc.experiments import gumbel
+
+
+@pytest.mark.long
+@pytest.mark.optimised
+def test_gumbel_softmax_recovers_two_shifts(run):
+    (row,) = run(gumbel, sizes=(2,))["seeds"]
+    assert row["modules"] > 0.99
