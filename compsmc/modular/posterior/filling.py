@@ -1,5 +1,6 @@
 """Predicts along a path, and fills gaps, with error bars that allow for doubt about the path."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ from jax import Array
 
 from compsmc.data.episodes import Episodes, joined
 from compsmc.modular.model.config import Config, outputs_of
+from compsmc.modular.model.gates.markov import Markov
 from compsmc.modular.model.outputs import smoothing
 from compsmc.modular.model.paths import follow
 from compsmc.modular.model.records import FARTHEST, Params, PyTree
@@ -58,6 +60,10 @@ def along(
     Returns its means and variances [T, D], which are those of the missing cells if `filling`.
     Otherwise they are one step ahead, and the log-densities [T] come third.
     """
+    # Given the path, the gate has no effect, so the cheapest one stands in.
+    config, number = dataclasses.replace(config, gate=Markov()), config.num_modules
+    uniform = np.ones((number + 1, number), np.float32) / number
+    params = params | {"gate": Markov().from_chain(0, uniform, 0)}
     rows = np.zeros((len(batch.members), batch.count * batch.length), np.int32)
     for row, index in zip(rows, batch.members.tolist(), strict=True):
         row[: len(paths[index])] = paths[index]
