@@ -26,6 +26,8 @@ from .dhaka_model import MODEL
 
 _PEER = {"pypomp": "1.1.0"}
 _JUDGING_PARTICLES = 5000
+_POLISHING = estimate.GradientAscent(steps=60, num_particles=1000, learning_rate=0.05)
+_MARGIN = 1.3  # a round starts only if this many times the last one's seconds are left
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,11 +104,29 @@ def _speeds(config: Config, problem: Problem, python: str, job: Record) -> list[
     ]
 
 
+def _searched(
+    key: jax.Array, problem: Problem, starts: list[Any], seconds: float
+) -> list[tuple[estimate.Fit, Record]]:
+    """Makes one call with the defaults, and then small steps on from its end while time lasts."""
+    (ys, inputs, _), wall, cpu = problem.series(0), time.monotonic(), time.process_time()
+    options: Record = {"params": starts[0], "starts": starts[1:], "method": ["if2", "gradient"]}
+    given: Record = {"ys": ys, "inputs": inputs, "constraints": CONSTRAINTS}
+    rounds: list[tuple[estimate.Fit, Record]] = []
+    used = last = 0.0
+    while used + _MARGIN * last < seconds:
+        fit = estimate.maximum_likelihood(key, MODEL, **given, **options, standard_errors=False)
+        last, used = time.monotonic() - wall - used, time.monotonic() - wall
+        rounds.append((fit, {"seconds": used, "cpu_seconds": time.process_time() - cpu}))
+        key = jax.random.fold_in(key, len(rounds))
+        options = {"params": fit.params, "starts": 1, "method": _POLISHING}
+    return rounds
+
+
 def _race(
     config: Config, problem: Problem, python: str, job: Record
 ) -> tuple[list[Record], Record]:
-    """Ours is one call with its defaults. pypomp uses all the time, and may overrun by a round."""
-    starts, (ys, inputs, _) = poor_starts(config, problem), problem.series(0)
+    """Ours stops in time, and pypomp may overrun by a round."""
+    starts = poor_starts(config, problem)
     key, judge_key = jax.random.split(jax.random.key(config.seeds[0]))
     job = job | {
         "starts": [*map(_listed, starts)],
@@ -116,30 +136,23 @@ def _race(
     jax.clear_caches()  # both sides compile on the clock
     with ThreadPoolExecutor(1) as pool:
         asked = pool.submit(peers.ask, python, dhaka_peer, job)
-        wall, cpu = time.monotonic(), time.process_time()
-        fit = estimate.maximum_likelihood(
-            key,
-            MODEL,
-            starts[0],
-            ys,
-            inputs,
-            method=["if2", "gradient"],
-            constraints=CONSTRAINTS,
-            starts=starts[1:],
-            standard_errors=False,
-        )
-        costs = {"seconds": time.monotonic() - wall, "cpu_seconds": time.process_time() - cpu}
+        rounds = _searched(key, problem, starts, config.seconds)
         theirs = asked.result()
     judged = functools.partial(_judged, judge_key, problem)
     rows = [{"who": "start", **judged(start, 2)} for start in starts]
-    rows.append({"who": "compsmc", "stage": "gradient", **judged(fit.params), **costs})
+    for stage, (fit, costs) in {"first call": rounds[0], "last call": rounds[-1]}.items():
+        rows.append({"who": "compsmc", "stage": stage, **judged(fit.params), **costs})
     # pypomp is credited with the best of all its searches, at the end of either stage.
     for last in {one["stage"]: one for one in theirs["rounds"]}.values():
         about = {"who": "pypomp", "stage": last["stage"], "seconds": last["seconds"]}
         rows += [
             about | judged(end) | {"cpu_seconds": theirs["cpu_seconds"]} for end in last["ends"]
         ]
-    pictures = {"traces": fit.trace_log_likelihoods.tolist(), "fitted": _listed(fit.params)}
+    pictures = {
+        "traces": rounds[0][0].trace_log_likelihoods.tolist(),
+        "later": [x for later, _ in rounds[1:] for x in later.trace_log_likelihoods[0].tolist()],
+        "fitted": _listed(fit.params),
+    }
     return rows, pictures | {"pypomp_iterations": theirs["iterations"]}
 
 
@@ -166,7 +179,7 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
             name = f"{ours['work']}: speed over pypomp, by {word} time"
             claims.append(claim(name, theirs[cost] / ours[cost], ">=", 2))
     race, pictures = _race(config, problem, python, job)
-    (ours,) = (row for row in race if row["who"] == "compsmc")
+    *_, ours = (row for row in race if row["who"] == "compsmc")
     best = max(row["log_likelihood"] for row in race if row["who"] == "pypomp")
     claims.append(claim("search: nats above pypomp", ours["log_likelihood"] - best, ">=", 0))
     claims.append(claim("search: seconds", ours["seconds"], "<=", config.seconds))
@@ -203,8 +216,11 @@ def draw(metrics: Record, data: Record) -> dict[str, Figure]:
     left.margins(x=0.12)
     left.set(xlabel=f"CPU seconds at {metrics['config']['num_particles']:,} particles")
     right.plot(np.transpose(data["traces"]), linewidth=0.7, color="tab:blue", alpha=0.4)
+    later = data.get("later", [])
+    right.plot(len(data["traces"][0]) + np.arange(len(later)), later, linewidth=0.7, alpha=0.4)
     for who, colour in (("compsmc", "tab:blue"), ("pypomp", "0.3")):
-        best = max(row["log_likelihood"] for row in metrics["race"] if row["who"] == who)
+        ends = [row["log_likelihood"] for row in metrics["race"] if row["who"] == who]
+        best = ends[-1] if who == "compsmc" else max(ends)
         right.axhline(best, color=colour, linestyle="--", label=f"{who} ends at {best:.1f}")
     limits = PUBLISHED_LOG_LIKELIHOOD - 100, PUBLISHED_LOG_LIKELIHOOD + 20
     right.set(xlabel="our iterations: IF2, then gradient", ylabel="log-likelihood", ylim=limits)
