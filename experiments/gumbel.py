@@ -79,5 +79,5 @@ def draw(metrics: Record, data: Record) -> dict[str, Figure]:
         (line,) = axes.plot(*np.transpose(curve), color=f"C{row['size']}", linewidth=1)
         lines[f"{row['size']} shifts"] = line
     axes.set(xlabel="training steps", ylabel="module accuracy")
-    axes.legend(lines.values(), lines, frameon=False)
+    axes.legend(lines.values(), lines, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return {"gumbel": figure}
