@@ -49,9 +49,9 @@ def run(route, stored, checkpoints):
     return compsmc.fit(**FITS[route], num_modules=2, segment_length=10, **options)
 
 
-def results(route, model):
+def results(route, model, seed=0):
     first = {name: None if x is None else x[:1] for name, x in data(route).items()}
-    (found,), score = compsmc.infer(model, **first), compsmc.score(model, **first)
+    (found,), score = compsmc.infer(model, **first, seed=seed), compsmc.score(model, **first)
     drive = {"lengths": [5]} if first["inputs"] is None else {"inputs": first["inputs"][:, :5]}
     return {
         "path": found.path.tolist(),

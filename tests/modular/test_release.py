@@ -16,15 +16,22 @@ STORED = Path(__file__).parent / "stored/46f3908"
 RESULTS = json.loads((STORED / "results.json").read_text())
 LONG = {"templates", "full", "grown_regressions", "grown_full"}
 ROUTES = [pytest.param(x, marks=[pytest.mark.long] * (x in LONG)) for x in RESULTS]
+# On this route rounding changes which particles survive: the release itself gives log-likelihoods
+# 14 nats apart on two processors. So its estimates must lie within the range over seeds.
+UNSTEADY, ESTIMATES = "grown_regressions", {"log_likelihood", "novelty", "smoothed"}
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_model_gives_the_results_that_it_gave(route):
-    found = routes.results(route, compsmc.load(STORED / f"{route}.safetensors"))
+    model = compsmc.load(STORED / f"{route}.safetensors")
+    found = routes.results(route, model)
     assert found["path"] == RESULTS[route]["path"]
     for name, wanted in RESULTS[route].items():
         atol = 0.01 if name == "smoothed" else 2e-3  # rounding can move one particle of 256
+        if route == UNSTEADY and name in ESTIMATES:
+            drawn = [routes.results(route, model, seed)[name] for seed in range(12)]
+            found[name] = np.clip(wanted, np.min(drawn, axis=0), np.max(drawn, axis=0))
         np.testing.assert_allclose(found[name], wanted, rtol=1e-3, atol=atol, err_msg=name)
 
 
