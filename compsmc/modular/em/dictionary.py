@@ -6,6 +6,7 @@ break off. Greedy additions, removals and swaps then choose among the candidates
 """
 
 import functools
+from collections import Counter
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from compsmc.training.compiling import compiled
 LONGEST = 12
 MISSING, PADDING = -1, -2
 _CANDIDATES = 96
+_NONE = np.zeros((0, LONGEST), np.int32)
 _SPARE = 2
 _SWEEPS = 3
 _ROOM = 4  # dictionaries are padded to a multiple of it, since each size compiles
@@ -81,15 +83,33 @@ def labelled(motifs: Array, symbols: Array) -> Array:
     return jax.grad(_cost, 2)(motifs, symbols, tolls).argmax(axis=1).T
 
 
-def motifs_of(symbols: np.ndarray, most: int) -> np.ndarray:
-    """Returns [N, LONGEST] as many motifs of `symbols` [B, T] as pay, up to `most`; -1 pads."""
+def commonest(symbols: np.ndarray, labels: np.ndarray, number: int) -> np.ndarray:
+    """Returns [number, LONGEST] the commonest string of `symbols` [S] under each of the `labels`."""
+    edges = np.flatnonzero(np.diff(labels, prepend=-2))
+    strings = np.split(symbols, edges[1:])
+    found = np.full((number, LONGEST), -1, np.int32)
+    for label, row in enumerate(found):
+        counts = Counter(
+            tuple(strings[i][:LONGEST]) for i in np.flatnonzero(labels[edges] == label)
+        )
+        string = counts.most_common(1)[0][0]
+        row[: len(string)] = string
+    return found
+
+
+def motifs_of(symbols: np.ndarray, most: int, given: np.ndarray = _NONE) -> np.ndarray:
+    """Returns [N, LONGEST] those `given`, and up to `most` motifs of `symbols` [B, T] that pay.
+
+    -1 pads a motif.
+    """
     pool = np.vstack([candidates(symbols), np.full(LONGEST, -1)])
     count = np.sum(symbols != PADDING)
 
     @functools.cache
     def price(chosen: frozenset[int]) -> float:
-        motifs = pool[[*chosen] + [-1] * (-len(chosen) % _ROOM)]
-        alike = len(chosen) - len(set(motifs[: len(chosen), 0]))
+        size = len(given) + len(chosen)
+        motifs = np.vstack([given, pool[[*chosen] + [-1] * (-size % _ROOM)]])
+        alike = size - len(set(motifs[:size, 0]))
         spelling = _LETTER * np.sum(motifs >= 0) + _ALIKE * alike
         return float(_cost(motifs, symbols)) / count + spelling
 
@@ -99,15 +119,17 @@ def motifs_of(symbols: np.ndarray, most: int) -> np.ndarray:
     def removed(chosen: frozenset[int]) -> frozenset[int]:
         return min((chosen - {gone} for gone in chosen), key=price)
 
-    chosen = added(frozenset())
+    chosen, fewest = added(frozenset()), int(not len(given))
     for _ in range(_SWEEPS):
         before = chosen
         while len(chosen) < most + _SPARE and (more := added(chosen)) != chosen:
             chosen = more
-        while len(chosen) > most or (len(chosen) > 1 and price(removed(chosen)) < price(chosen)):
+        while len(chosen) > most or (
+            len(chosen) > fewest and price(removed(chosen)) < price(chosen)
+        ):
             chosen = removed(chosen)
         for gone in sorted(chosen):
             chosen = added(chosen - {gone})
         if chosen == before:
             break
-    return pool[sorted(chosen)]
+    return np.vstack([given, pool[sorted(chosen)]])

@@ -38,9 +38,17 @@ class Frames(NamedTuple):
 
 
 def sample_frames(
-    rng: np.random.Generator, episodes: Episodes, known: np.ndarray, most: int, length: float
+    rng: np.random.Generator,
+    episodes: Episodes,
+    known: np.ndarray,
+    most: int,
+    length: float,
+    by_turns: bool = False,
 ) -> tuple[Frames, np.ndarray]:
-    """Returns about `most` frames, in stretches of random order, anchored first; and their rows."""
+    """Returns about `most` frames, in stretches of random order, and their rows.
+
+    Anchored stretches come first, or else `by_turns` with others, lest they fill the sample.
+    """
     long = episodes.lengths.sum() > _FEW
     pieces = cut(episodes, int(min(max(_STRETCH, 4 * length), most / 4))) if long else episodes
     order = rng.permutation(len(pieces.lengths))
@@ -50,9 +58,9 @@ def sample_frames(
         np.searchsorted(pieces.starts, rows, side="right") - 1
         for rows in (places[modules >= 0], np.flatnonzero(known >= 0))
     )
-    order = order[
-        np.lexsort((~np.isin(order, anchored) * (known >= 0).any(), ~np.isin(order, leading)))
-    ]
+    free = ~np.isin(order, anchored)
+    turns = np.where(free, np.cumsum(free), np.cumsum(~free)) * by_turns
+    order = order[np.lexsort((free, turns, ~np.isin(order, leading)))]
     count = max(np.searchsorted(np.cumsum(pieces.lengths[order]), most) + 1, len(set(leading)))
     starts, lengths = pieces.starts[order[:count]], pieces.lengths[order[:count]]
     steps = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)

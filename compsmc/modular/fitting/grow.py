@@ -128,8 +128,10 @@ def _search(
         tempering=model.choices.get("training_tempering", 1.0 if model.tempering == 1 else None),
         restarts=1 if own else None,
         label=run.label and f"{run.label} (start)",
+        frozen=len(used),
     )
-    found: Found = STARTS["ar_hmm" if own else "labels"]().find(rng, brief)
+    start = "motifs" if "motifs" in model.choices else "ar_hmm"
+    found: Found = STARTS[start if own else "labels"]().find(rng, brief)
     added = found.number - len(used)
     numbers = np.append(used, old.num_modules + np.arange(added))
     config = dataclasses.replace(old, num_modules=old.num_modules + added)
@@ -156,7 +158,8 @@ def _search(
     begun = handover.beginning(
         rng, wider, brief, handover.completed(rng, brief, found, own), into, run.num_steps
     )
-    known = np.append(run.known, np.where(kept, replay.known, -1))
+    parsed = run.known if found.known is None else numbers[found.known[: len(run.known)]]
+    known = np.append(parsed, np.where(kept, replay.known, -1)).astype(np.int32)
     return begun._replace(found=begun.found | {"replay": replay._asdict(), "known": known})
 
 

@@ -22,6 +22,7 @@ class Brief(NamedTuple):
         emission: as in `Config`.
         full: whether covariances are to be full.
         label: names the progress bar, if there is one.
+        frozen: how many modules, from the first, will not be trained. Their anchors define them.
         num_modules, segment_length, feedback, reset, tempering, restarts, seed: as for `fit`.
     """
 
@@ -38,6 +39,7 @@ class Brief(NamedTuple):
     restarts: int | None = None
     seed: int = 0
     label: str | None = None
+    frozen: int = 0
 
     @property
     def emissions(self) -> tuple[Emission, ...]:

@@ -114,7 +114,7 @@ class FromChain(Start):
         searched = int(np.clip(affordable, *_FRAMES_SEARCHED))
         finished = int(np.clip(20 * affordable, *_FRAMES_FINISHED))
         frames, rows = sample_frames(
-            rng, brief.episodes, brief.known, finished, brief.segment_length
+            rng, brief.episodes, brief.known, finished, brief.segment_length, brief.frozen > 0
         )
         edges = np.append(np.flatnonzero(frames.first), len(rows))
         # If every module starts from its anchors, all starts are the same, and one can be large.

@@ -61,13 +61,14 @@ class FromMotifs(Start):
     """Each module takes one string, and the parse labels every step."""
 
     def find(self, rng: Rng, brief: Brief) -> Found:
-        emission, columns = brief.emission, brief.episodes.ys.shape[1]
-        if not isinstance(emission, Categorical) or columns > 1 or brief.known.max() >= 0:
+        emission, columns, frozen = brief.emission, brief.episodes.ys.shape[1], brief.frozen
+        if not isinstance(emission, Categorical) or columns > 1 or brief.known.max() >= frozen:
             raise ValueError("start='motifs' needs one categorical column, and takes no `anchors`.")
         episodes = _coded(emission, brief.episodes)
         pieces = cut(episodes, _PIECE)
         sample = _rows(pieces, np.resize(rng.permutation(len(pieces.lengths)), _PIECES), _PIECE)
-        motifs = dictionary.motifs_of(sample, brief.num_modules or MOST_MODULES)
+        given = dictionary.commonest(episodes.ys[:, 0], brief.known, frozen)
+        motifs = dictionary.motifs_of(sample, brief.num_modules or MOST_MODULES, given)
 
         known, pieces = np.zeros(len(episodes.ys), np.int32), cut(episodes, _LONGEST_PARSED)
         for length, members in by_padded_length(pieces.lengths.clip(min=256)):
@@ -75,7 +76,9 @@ class FromMotifs(Start):
             places = pieces.starts[members, None] + np.arange(length)
             real = rows != dictionary.PADDING
             known[places[real]] = np.asarray(dictionary.labelled(motifs, rows))[real]
+        known = np.where(brief.known < 0, known, brief.known)
         uses = np.bincount(known)
+        uses[:frozen] = len(known)  # so they keep their numbers
         order = np.argsort(-uses, kind="stable")[: np.count_nonzero(uses)]
         known = np.argsort(-uses, kind="stable").argsort().astype(np.int32)[known]
 
