@@ -58,7 +58,7 @@ def test_select_finds_three_states(tmp_path):
     sizes, out = ("--modules", "2,3", "--segment-length", 10, "--folds", 2), tmp_path / "sizes.csv"
     run("select", write(tmp_path / "data.csv"), "--ignore", "label", *sizes, *plain, "--out", out)
     table = pd.read_csv(out).set_index("modules")
-    assert table.log_likelihood[3] > table.log_likelihood[2] + 0.05
+    assert table.log_likelihood[3] > table.log_likelihood[2] + 4 * table.standard_error[2]
     assert table.agreement[3] > 0.9
     assert (tmp_path / "sizes.png").stat().st_size
 
@@ -73,6 +73,8 @@ def test_a_model_of_song_grows_and_keeps_its_kind_of_gate():
     new = [x.replace(SONG.motifs[5], "xyzxyz") for x in old]
     grown = compsmc.grow(model, new[:120], **options)
     assert grown.config.num_modules > 6
+    assert grown.choices["motifs"][:6] == model.choices["motifs"]
+    assert set(" ".join(grown.choices["motifs"][6:]).split()) == set("xyz")
     assert grown.config.gate == model.config.gate
     before, after = (compsmc.score(x, new[120:]).log_likelihood for x in (model, grown))
     assert after > before + 0.5

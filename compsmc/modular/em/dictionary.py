@@ -84,7 +84,7 @@ def labelled(motifs: Array, symbols: Array) -> Array:
 
 
 def commonest(symbols: np.ndarray, labels: np.ndarray, number: int) -> np.ndarray:
-    """Returns [number, LONGEST] the commonest string of `symbols` [S] under each of the `labels`."""
+    """Returns [number, LONGEST] the commonest string of `symbols` [S] under each label."""
     edges = np.flatnonzero(np.diff(labels, prepend=-2))
     strings = np.split(symbols, edges[1:])
     found = np.full((number, LONGEST), -1, np.int32)

@@ -130,8 +130,8 @@ def _search(
         label=run.label and f"{run.label} (start)",
         frozen=len(used),
     )
-    start = "motifs" if "motifs" in model.choices else "ar_hmm"
-    found: Found = STARTS[start if own else "labels"]().find(rng, brief)
+    start = "labels" if not own else "motifs" if "motifs" in model.choices else "ar_hmm"
+    found: Found = STARTS[start]().find(rng, brief)
     added = found.number - len(used)
     numbers = np.append(used, old.num_modules + np.arange(added))
     config = dataclasses.replace(old, num_modules=old.num_modules + added)
@@ -152,6 +152,9 @@ def _search(
         )
         if old.transitions == "durations" and successors_matter(new, config.num_modules):
             config = dataclasses.replace(config, transitions="learned")
+    if start == "motifs" and found.notes:
+        motifs = [*model.choices["motifs"], *found.notes["motifs"][len(used) :]]
+        model = dataclasses.replace(model, choices={**model.choices, "motifs": motifs})
     params = jax.tree.map(_overlaid, seeded(run.seed, config), model.params)
     wider = dataclasses.replace(model, config=config, params=params, reference=None, baselines=None)
     into = functools.partial(_embedded, model, config, run.seed, numbers)
