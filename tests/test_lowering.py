@@ -25,7 +25,7 @@ from compsmc.estimate import likelihood as estimates
 from compsmc.estimate import sampling as draws
 from compsmc.estimate.chains import BLOCK, Target
 from compsmc.estimate.problem import pose
-from compsmc.experiments import comparison, models, motor
+from compsmc.experiments import comparison, models, motor, recomp_authors
 from compsmc.experiments.baselines import adaptation, annealing, gru
 from compsmc.experiments.benchmarks.device import training_step
 from compsmc.modular import adaptation as adaptation_of_groups
@@ -233,6 +233,7 @@ def handwriting():
         learning.encode_batch(encoder, data),
         learning.descend(PEN, params, None, COUNT, ONE, (codes, data)),
         learning.descend(PEN, params, codes, COUNT, ONE, (jnp.eye(2), data)),
+        recomp_authors._adapted(PEN, params, codes, data, COUNT),
         drawing.run(PEN, 4, True, params, codes),
         ink.maps(data.steps),
         jax.grad(recomp.dtw)(YS, YS),
