@@ -27,11 +27,13 @@ def test_a_model_gives_the_results_that_it_gave(route):
     model = compsmc.load(STORED / f"{route}.safetensors")
     found = routes.results(route, model)
     assert found["path"] == RESULTS[route]["path"]
+    if route == UNSTEADY:
+        runs = [routes.results(route, model, seed) for seed in range(12)]
+        for name in ESTIMATES:
+            drawn = np.array([x[name] for x in runs])
+            found[name] = np.clip(RESULTS[route][name], drawn.min(axis=0), drawn.max(axis=0))
     for name, wanted in RESULTS[route].items():
         atol = 0.01 if name == "smoothed" else 2e-3  # rounding can move one particle of 256
-        if route == UNSTEADY and name in ESTIMATES:
-            drawn = [routes.results(route, model, seed)[name] for seed in range(12)]
-            found[name] = np.clip(wanted, np.min(drawn, axis=0), np.max(drawn, axis=0))
         np.testing.assert_allclose(found[name], wanted, rtol=1e-3, atol=atol, err_msg=name)
 
 
