@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 
 def numbered(name: str, labels: Any, lengths: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -66,4 +66,6 @@ def matched_accuracy(found: np.ndarray, truth: np.ndarray) -> float:
     classes = np.unique(truth[labelled], return_inverse=True)[1]
     counts = np.zeros((classes.max() + 1, found.max() + 1))
     np.add.at(counts, (classes, found[labelled]), 1)
-    return float(counts[linear_sum_assignment(counts, maximize=True)].sum() / labelled.sum())
+    return float(
+        counts[scipy.optimize.linear_sum_assignment(counts, maximize=True)].sum() / labelled.sum()
+    )

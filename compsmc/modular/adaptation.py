@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy.optimize import minimize
 
 from compsmc.data.episodes import Episodes, cut, padded
 from compsmc.modular.model.config import Config
@@ -65,7 +65,10 @@ def inferred(config: Config, params: Params, episodes: Episodes, guess: Scaling)
     levels = [np.append(-np.nan_to_num(run.means).mean(axis=0) * free, 0.0 * free) for run in runs]
     starts = np.zeros(2 * len(free)), *sorted(levels, key=lambda x: misfit(x)[0])[:2]
     options = {"maxfun": _EVALUATIONS, "ftol": 1e-5}
-    tries = [minimize(misfit, x, jac=True, method="L-BFGS-B", options=options) for x in starts]
+    tries = [
+        scipy.optimize.minimize(misfit, x, jac=True, method="L-BFGS-B", options=options)
+        for x in starts
+    ]
     found = min(tries, key=lambda x: np.nan_to_num(x.fun, nan=np.inf))
     shift, stretch = np.nan_to_num(found.x).reshape(2, -1)
     return Scaling(guess.offset + shift * guess.scale, guess.scale * np.exp(stretch))

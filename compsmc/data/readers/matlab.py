@@ -8,7 +8,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-import scipy.io
+import scipy
 
 from compsmc.data.readers.arrays import from_arrays
 from compsmc.data.readers.tables import Request, Table, check_size, check_unpacked

@@ -8,10 +8,7 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from scipy.cluster.vq import kmeans2
-from scipy.ndimage import uniform_filter1d
-from scipy.optimize import linear_sum_assignment
-from scipy.special import rel_entr
+import scipy
 
 from compsmc.modular.em import sticky
 from compsmc.modular.em.frames import Frames, interpolated, segment_numbers
@@ -103,7 +100,7 @@ class Chains(Family[Solution]):
         edges = np.flatnonzero(self.frames.first)
         np.add.at(counts, self.frames.owner[edges], np.add.reduceat(solution.posterior, edges))
         expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-        charge = _CHARGE * (self.redundancy - 1) * rel_entr(counts, expected).sum()
+        charge = _CHARGE * (self.redundancy - 1) * scipy.special.rel_entr(counts, expected).sum()
         return float(np.nan_to_num(solution.fit - charge, nan=-np.inf))
 
     def effort(self, free: int) -> tuple[int, int]:
@@ -124,7 +121,7 @@ class Chains(Family[Solution]):
     def _clusters(self, rng: Rng, rows: np.ndarray, number: int) -> np.ndarray:
         """Groups the frames `rows` by k-means on a random mix of their local statistics."""
         width = max(int(self.segment_length * rng.uniform(0.4, 1)), 1)
-        means = uniform_filter1d(self.filled[rows], width, axis=0)
+        means = scipy.ndimage.uniform_filter1d(self.filled[rows], width, axis=0)
         views = means, *self.regression.signs(self.posed, rows, width)
         features = np.hstack([(x - x.mean(0)) / (x.std(0) + 1e-3) * rng.random() for x in views])
         features = features + rng.normal(0, 1e-3, (len(rows), 1))
@@ -133,14 +130,14 @@ class Chains(Family[Solution]):
         # It warns of an empty cluster, which EM survives.
         with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
             some = features[:: len(rows) // _MOST_CLUSTERED + 1]
-            centres = kmeans2(some, number, minit="++", seed=rng)[0]
+            centres = scipy.cluster.vq.kmeans2(some, number, minit="++", seed=rng)[0]
         return np.argmax(features @ centres.T - (centres**2).sum(axis=1) / 2, axis=1)
 
     def fresh(self, rng: Rng, number: int) -> Callable[[], Solution]:
         known, agreement = self.frames.known, np.zeros((number, number))
         labels = self._clusters(rng, np.arange(len(known)), number)
         np.add.at(agreement, (labels[known >= 0], known[known >= 0]), 1)
-        labels = linear_sum_assignment(agreement, maximize=True)[1][labels]
+        labels = scipy.optimize.linear_sum_assignment(agreement, maximize=True)[1][labels]
         # A module with enough anchors starts from those alone, or it would drift from them.
         taught = np.bincount(known[known >= 0], minlength=number) >= ENOUGH_ANCHORS
         posterior = np.eye(number)[labels] * ((known >= 0) | ~taught[labels])[:, None]

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
-from scipy.ndimage import uniform_filter1d
 
 from compsmc.modular.em.frames import Frames, design, whitening
 from compsmc.modular.em.sticky import Posed, Regression
@@ -134,4 +134,4 @@ class GradientSteps(Regression):
         scores, inputs = (x[rows] for x in posed.basis)
         some = scores[:, None, : _MOST_SIGNS // max(inputs.shape[1], 1) + 1]
         slopes = (inputs[..., None] * some).reshape(len(rows), -1)
-        return [uniform_filter1d(x, width, axis=0) for x in (scores, slopes)]
+        return [scipy.ndimage.uniform_filter1d(x, width, axis=0) for x in (scores, slopes)]

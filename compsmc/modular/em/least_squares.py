@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array, lax
-from scipy.ndimage import uniform_filter1d
 
 from compsmc.modular.em.frames import Frames, design, whitening
 from compsmc.modular.em.sticky import Posed, Regression, Solution
@@ -138,7 +138,9 @@ class LeastSquares(Regression):
         residuals = np.asarray(posed.data.columns)[-len(posed.data.floor) :, rows].T
         if posed.pooled.trust is not None:
             residuals = residuals * np.sqrt(np.asarray(posed.pooled.trust))[rows, None]
-        drifts, squares = (uniform_filter1d(x, width, axis=0) for x in (residuals, residuals**2))
+        drifts, squares = (
+            scipy.ndimage.uniform_filter1d(x, width, axis=0) for x in (residuals, residuals**2)
+        )
         return [drifts, np.log(np.abs(squares) + 1e-2)]
 
     def surprises(self, posed: Posed, solution: Solution) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy.stats import binom
+import scipy
 
 from compsmc.data.arguments import checked_seed, whole_number
 from compsmc.data.episodes import Episodes, padded
@@ -251,7 +251,7 @@ def grow(
     shown = Steps(*(part[:_MOST_SCORED] for part in pieces.as_steps(cut.training)))
     scores = novelties(model, shown.ys, shown.inputs, shown.lengths, seed)
     # Twice the nominal rate, because the reference is itself a small sample.
-    by_chance = binom.ppf(0.99, len(scores), 2 * (1 - _LEVELS))
+    by_chance = scipy.stats.binom.ppf(0.99, len(scores), 2 * (1 - _LEVELS))
     if np.all(np.sum(scores[:, None] > _LEVELS, axis=0) <= by_chance):
         return model
 

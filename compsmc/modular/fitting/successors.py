@@ -5,7 +5,7 @@ import itertools
 import math
 
 import numpy as np
-from scipy.stats import chi2
+import scipy
 
 from compsmc.modular.em.steps import Steps
 
@@ -55,7 +55,9 @@ def _inputs_matter(steps: Steps, number: int) -> bool:
     targets = (targets - targets.mean(axis=0)) / np.sqrt(targets.mean(axis=0))
     weights, _, rank, _ = np.linalg.lstsq(features, targets)
     # Pillai's trace, which is chi-squared if the two are independent.
-    return bool(np.sum((features @ weights) ** 2) > chi2.isf(_CHANCE, rank * (number - 1)))
+    return bool(
+        np.sum((features @ weights) ** 2) > scipy.stats.chi2.isf(_CHANCE, rank * (number - 1))
+    )
 
 
 def successors_matter(steps: Steps, number: int) -> bool:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+import scipy
 
 from compsmc.modular.em.chains import FIRST_PSEUDO_FRAMES, Chains
 from compsmc.modular.em.frames import count_segments, many_anchors
@@ -33,7 +33,8 @@ def redundancy(scores: np.ndarray | None, segment_length: float) -> float:
     if scores is None:
         return 1.0
     width = int(min(segment_length, _LONGEST_MEMORY))
-    time = width * np.sum(uniform_filter1d(scores, width) ** 2) / (np.sum(scores**2) + 1e-9)
+    means = scipy.ndimage.uniform_filter1d(scores, width)
+    time = width * np.sum(means**2) / (np.sum(scores**2) + 1e-9)
     return float(time) if time > 1 + 3 * math.sqrt(4 * width / (3 * len(scores))) else 1.0
 
 

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import t
+import scipy
 
 from compsmc.modular.model.config import Config
 
@@ -84,7 +84,9 @@ def unexplained(config: Config, errors: np.ndarray, variances: np.ndarray) -> np
     """
     seen = ~np.isnan(errors) & [x.standardised for x in config.emissions]
     errors, variances = errors.astype(float), variances.astype(float)
-    other, own = (t.logpdf(errors, _FREEDOM, scale=np.sqrt(variances + x)) for x in (1, 0))
+    other, own = (
+        scipy.stats.t.logpdf(errors, _FREEDOM, scale=np.sqrt(variances + x)) for x in (1, 0)
+    )
     gains = np.where(seen, other - own, 0).sum(axis=1).clip(-_MOST_A_STEP, _MOST_A_STEP)
     found, first, total, peak, stop = [], 0, 0.0, 0.0, 0
     for step, gain in enumerate([*gains.tolist(), -np.inf], start=1):  # Page's cumulative sums

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 from tqdm.auto import tqdm
 
 from compsmc.modular.em.chains import ENOUGH_ANCHORS, Chains
@@ -65,7 +65,7 @@ def _voted(solutions: list[Solution]) -> np.ndarray:
     """
 
     def matched(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return other[:, linear_sum_assignment(one.T @ other, maximize=True)[1]]
+        return other[:, scipy.optimize.linear_sum_assignment(one.T @ other, maximize=True)[1]]
 
     posteriors = [solution.posterior for solution in solutions]
     votes = max(posteriors, key=lambda x: sum(np.sum(x * matched(x, y)) for y in posteriors))

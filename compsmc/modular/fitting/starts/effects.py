@@ -9,8 +9,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.special import logsumexp
+import scipy
 
 from compsmc.data.episodes import Episodes
 from compsmc.modular.em.search import MOST_MODULES, Rng
@@ -38,7 +37,7 @@ class _Search:
         Without it, weak policies do as well if one has all left turns, and another all right turns.
         """
         counts = np.bincount(labels := scores.argmax(axis=0), minlength=len(scores))
-        total = logsumexp(scores, axis=0, b=counts[:, None] / len(labels)).sum()
+        total = scipy.special.logsumexp(scores, axis=0, b=counts[:, None] / len(labels)).sum()
         for contrast, members in self.clumps:
             shared = np.bincount(labels[members], minlength=len(scores))
             overlap = np.max(shared / (counts + len(members) - shared))
@@ -143,6 +142,7 @@ class FromEffects(Start):
         if both.any():
             agreement = np.zeros((number, number))
             np.add.at(agreement, (path[both], known[both]), 1)
-            path = np.append(linear_sum_assignment(agreement, maximize=True)[1], -1)[path]
+            matching = scipy.optimize.linear_sum_assignment(agreement, maximize=True)[1]
+            path = np.append(matching, -1)[path]
         path = np.where(known < 0, path, known).astype(np.int32)
         return Found(number, brief.feedback or 0, bool(brief.reset), path=path)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from compsmc.modular.em.search import Rng
 

@@ -5,7 +5,7 @@ does not.
 """
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
+import scipy
 
 from compsmc.data.episodes import Episodes
 
@@ -62,5 +62,5 @@ def segment_starts(
     radius = max(round(segment_length / 3), 1)
     marked = surprise.copy()
     marked[episodes.starts] = np.inf
-    peaks = marked == maximum_filter1d(marked, 2 * radius + 1)
+    peaks = marked == scipy.ndimage.maximum_filter1d(marked, 2 * radius + 1)
     return np.flatnonzero(peaks & (marked > _threshold(surprise[surprise > 0])))
