@@ -1,4 +1,9 @@
-"""The two papers head to head: inference over modules against recomp's gradient descent."""
+"""The two papers head to head: inference over modules against recomp's gradient descent.
+
+On the motor task every model trains on the same 2,000 episodes, and only the paper's generator is
+told which of them show the same task. `infer` is slower than the filter's single pass because it
+also smooths, and keeps more hypotheses. pieces.py has the modular model of handwriting.
+"""
 
 import dataclasses
 import time

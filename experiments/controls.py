@@ -1,4 +1,10 @@
-"""The control models: Figure 3a to d of the task-inference paper."""
+"""The control models: Figure 3a to d of the task-inference paper.
+
+The GRUs have 224 units, and train for 2,500 steps of 64 episodes by Adam, with a warm-up and cosine
+decay. Their rate, 0.005, beat 0.0025, 0.01 and Muon on fresh episodes of another seed's training
+tasks. A test task gets the mean of the training tasks' identity weights. The model without a gate
+gets the same search as the full one, up to 4,096 hypotheses.
+"""
 
 import dataclasses
 from functools import partial

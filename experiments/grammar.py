@@ -1,6 +1,10 @@
 """Learns the order of song, choices and gestures, beside n-grams, GLM-HMMs and a recurrent network.
 
 Every model trains on the rows marked `train`. docs/results.md says where the data come from.
+
+Every fifth episode is `test`. The mice's origin states no licence, so they are never downloaded.
+The HMM that the manual quotes as told the gestures' order has 8 phases a gesture, and was scored on
+the unlabelled training rounds.
 """
 
 import dataclasses

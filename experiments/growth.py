@@ -1,4 +1,8 @@
-"""A model that grows, and one that finds its own size. The paper leaves both as future work."""
+"""A model that grows, and one that finds its own size. The paper leaves both as future work.
+
+New tasks are held out, and use a shift that the first model lacks. Old tasks are held out too, and
+are scored by the first model's module numbers. `recipe="paper"` applies to the first model.
+"""
 
 import dataclasses
 from functools import partial

@@ -1,4 +1,7 @@
-"""On how small a rule task does the paper's Gumbel-softmax recipe recover the modules?"""
+"""On how small a rule task does the paper's Gumbel-softmax recipe recover the modules?
+
+A task has the N shifts of N entries. The test is on fresh episodes of the training tasks.
+"""
 
 import dataclasses
 from functools import partial

@@ -1,4 +1,11 @@
-"""Watches one demonstration, then carries out the task: on a point mass, an arm and a cart."""
+"""Watches one demonstration, then carries out the task: on a point mass, an arm and a cart.
+
+The arm is MuJoCo's Reacher, from the extra `robots`. The cart sees the landmarks in its own turning
+frame. Jobs are timed while they run side by side. `runs.gif` shows some runs.
+
+The attention policy gets as many optimiser steps as `fit`. Its settings are the best of four on the
+point mass and of six on the arm, on another seed's training tasks.
+"""
 
 import dataclasses
 import sys

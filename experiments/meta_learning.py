@@ -1,4 +1,22 @@
-"""One-shot inference against learning a test task: Figure 3e and f of the task-inference paper."""
+"""One-shot inference against learning a test task: Figure 3e and f of the task-inference paper.
+
+Each seed has 110 training tasks, 10 validation tasks and 30 test tasks. A double-length task joins
+two. All methods meet the same episodes, but annealing and inference stop after 14. The error on an
+episode is taken before learning from it, and an error is reached when the next five episodes
+average that or less. Episodes are medians over tasks, and seconds are those times the time of one.
+
+Each method's rates, or its temperature, are tuned for each seed and length on 3 validation tasks,
+by half-decades, for the least mean log error. Gradient methods take one Adam step an episode, at a
+falling rate, from the mean training identity. The task embedding takes four.
+
+MAML and MLDG go on for 300 steps from the pretrained GRU. Their inner rate, 0.03, beat or matched
+0.1 (and, for MAML, 0.01) on another seed's validation tasks. Annealing makes 1,000 proposals an
+episode, each of which gives up to five steps to one of our trained modules. More proposals would
+trade seconds for episodes.
+
+Under `recipe="paper"` pretraining has the paper's rate of 0.001, batches of 128 and 5,000 steps,
+and the modular model its initial scale of 1.
+"""
 
 import dataclasses
 import time

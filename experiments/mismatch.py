@@ -1,4 +1,8 @@
-"""Too many modules, too few, and tasks from elsewhere: Figure A1 of the task-inference paper."""
+"""Too many modules, too few, and tasks from elsewhere: Figure A1 of the task-inference paper.
+
+Panels a, b and e show `fit`'s models. A random permutation is drawn anew for each episode. Random
+switching has a probability of 0.25 a step, which is as often as real tasks switch.
+"""
 
 import dataclasses
 import itertools

@@ -1,4 +1,14 @@
-"""Motor skills: Figure 4 of the task-inference paper, for fixed and for random skills."""
+"""Motor skills: Figure 4 of the task-inference paper, for fixed and for random skills.
+
+The model comes from `compsmc.fit(ys, num_modules=6, segment_length=4, method="guided")`, which
+chose the reset, the readouts and `transitions="durations"` by itself on every measured seed. A
+skill's correlation is between its translations and its module's when run alone. Exact inference
+takes the most probable of all 150 tasks, and averages over ties. Sparse figures are from 1,500
+held-out episodes.
+
+In panel e the middle skill passes unobserved. Two skills last as long, so even exact inference
+would take the wrong one half the time.
+"""
 
 import dataclasses
 from functools import partial

@@ -1,4 +1,12 @@
-"""The recomp paper's appendix, and 20-way one-shot classification, on Omniglot's strokes."""
+"""The recomp paper's appendix, and 20-way one-shot classification, on Omniglot's strokes.
+
+Training is 3,000 steps, or 500 epochs under `recipe="paper"`. Recomp takes 2,000 steps at a rate of
+0.03. Korean stands in for Burmese unless the full archives are present.
+
+The classifier is trained on Balinese, Greek, Korean and Latin. A seed has 30 runs from Early
+Aramaic, Katakana and Sanskrit, each with one writer's drawings as examples and another's as
+questions. Omniglot's 20 official runs are not in the stroke archives.
+"""
 
 import dataclasses
 import itertools

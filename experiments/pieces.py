@@ -1,4 +1,9 @@
-"""The modular model on handwriting: modules that play out pieces of a stroke."""
+"""The modular model on handwriting: modules that play out pieces of a stroke.
+
+They are trained through the filter. They reset at a switch, and their moves add up to the observed
+position (`cumulative=True`). The pieces come out mostly near straight, and differ in heading and
+speed.
+"""
 
 import dataclasses
 from pathlib import Path

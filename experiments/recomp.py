@@ -1,4 +1,9 @@
-"""The recomp paper's Figures 2 to 4: train on a-m, and learn n-z from one drawing each."""
+"""The recomp paper's Figures 2 to 4: train on a-m, and learn n-z from one drawing each.
+
+The paper's generator trains for 3,000 steps, or 10 epochs under `recipe="paper"`. A one-shot
+episode shows one test writer's n-z. The improved model is asked about all 585 drawings by the other
+nine, and the paper's about 10 of them.
+"""
 
 import dataclasses
 from functools import partial

@@ -1,4 +1,9 @@
-"""The recomp paper's three disputed claims, under the settings of its authors' published code."""
+"""The recomp paper's three disputed claims, under the settings of its authors' published code.
+
+That code has no biases, trains for 200 epochs on the tablet's own samples scaled by the largest
+step, takes 2,000 rounds of recomp at a rate of 0.001, and scores the steps by an L1 DTW. Here
+letters of over 64 samples are left out, and classification has our rate of 0.01.
+"""
 
 import dataclasses
 from functools import partial

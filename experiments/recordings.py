@@ -1,6 +1,12 @@
 """Segments three labelled sets of real recordings, beside hmmlearn and dynamax.
 
 The labels are read for scoring alone. docs/results.md says where the sets come from.
+
+The peers have full covariances, and take the best of 16 starts by likelihood, after 40 steps of EM.
+Their stickiness is the one of 1e2, 1e4, 1e7 and 1e12 whose mean segment is nearest the length that
+`fit` is given. On mocap6 none makes it long enough. The regularised AR-HMM shrinks each state
+towards the pooled fit by 3 to 100 pseudo-frames, whichever best predicts each episode's last fifth.
+It varies much with the seed.
 """
 
 import dataclasses

@@ -206,6 +206,10 @@ def maximum_likelihood(
 ) -> Fit:
     """Fits a model's parameters. It adapts as it goes, so call it outside `jit`.
 
+    A parameter without a constraint is free on the whole line. Of a list of methods, a later one
+    takes smaller steps from where the one before ended. A likelihood that is reported as flat in
+    some parameter often has its maximum on a bound.
+
     Args:
         key: a random key.
         model: the state-space model.

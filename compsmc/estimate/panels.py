@@ -16,6 +16,9 @@ _GRIDS = " If the inputs come from `time_grid`, give it the same `max_substeps` 
 class Panel:
     """Independent series of any lengths, to pass as `ys`. The devices share them out.
 
+    Series are padded to the longest. Devices share out the series and starts for gradients and
+    likelihoods, the starts for IF2, and the chains for posteriors.
+
     Attributes:
         ys: U series, each [T_i, ...].
         inputs: their inputs, each [T_i, ...], or None.

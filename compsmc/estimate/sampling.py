@@ -163,6 +163,8 @@ def posterior(
 ) -> Draws:
     """Draws a model's parameters from their posterior. It adapts, so call it outside `jit`.
 
+    In warm-up, a chain far below the best is moved to it, so a distant mode can be missed.
+
     Args:
         key: a random key.
         model: the state-space model.

@@ -41,6 +41,18 @@ def run(
 ) -> Result:
     """Filters a series. It composes with jit, vmap and grad, and compiles once without them.
 
+    A step's randomness depends only on the key and the step's number, so appending steps changes no
+    earlier result. At an unobserved step, neither the value nor the gradient of `log_obs` reaches
+    the result, and "guided" moves by `step`. pandas' NA and masked entries count as NaN. A series
+    that fails leaves the others of a vmapped batch alone.
+
+    Under "merge" and "viterbi", particle k always took child k mod N. "expand" and "merge" are
+    unbiased, whatever else the state remembers, and "expand" is exact while all paths fit.
+
+    Under "stop_gradient" second derivatives are consistent too, but noisy. That estimator,
+    "discounted" and "soft" differentiate `log_init` and `log_step` where the model has them. The
+    others' gradients through the draws stay pathwise.
+
     Args:
         key: a random key, typed or old-style.
         model: the state-space model.
@@ -102,7 +114,11 @@ def start(
 def update(
     state: State, params: PyTree, y: PyTree, *, u: PyTree = None, observed: ArrayLike | None = None
 ) -> tuple[State, Report]:
-    """Takes the next step of `run`. The state remembers the model, the settings and the key."""
+    """Takes the next step of `run`. The state remembers the model, the settings and the key.
+
+    `start` and `update` together give `run`'s numbers, up to rounding. The `state` of a `Result`
+    can be taken further too.
+    """
     data = _checked_data("y", y, u, observed, 0)
     return _update(state, watch_gradient(state._settings, params, data[1]), data)
 

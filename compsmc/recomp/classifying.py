@@ -45,6 +45,11 @@ def classify(
 ) -> np.ndarray:
     """Returns [B] the name of the concept that each drawing shows.
 
+    "gradient" suits mixtures of the concepts, such as variants. The improved model starts it from a
+    ridge regression in its encoder's space. "prior" suits other people's writing. It whitens the
+    ink maps by how drawings of one training character vary, and takes the largest cosine. The maps
+    do nearly all the work, and the whitening adds little.
+
     Args:
         model: from `fit`, `learn` or `compsmc.load`.
         drawings: `Drawings`, or B arrays of steps: [T, 2] or [T, 3].

@@ -106,6 +106,15 @@ def fit(
 ) -> Model:
     """Trains a generator on drawings of some characters.
 
+    The paper's model learns the steps' squared error. The paper gives no optimiser, batch size or
+    initial weights, so here it has Adam, batches of 32 and weights uniform within 0.1 of zero.
+
+    The improved model takes each drawing's code from a linear encoder that is trained with the
+    LSTM, with noise of 0.03 on the code. Its loss adds the position's error and the two signals'
+    cross-entropy, and its rate warms up and decays. It draws a known character as its most typical
+    drawing. Its codes are centred after training, because noise on the one-hot would otherwise
+    scale what they all share.
+
     Args:
         drawings: `Drawings`, or B arrays of steps: [T, 2], or [T, 3] with the pen's lifts.
         labels: [B] each drawing's character, if `drawings` are arrays.

@@ -91,6 +91,9 @@ def learn(
 ) -> Model:
     """Learns one new concept from each drawing. Only the first layer changes: it gains rows.
 
+    The paper's model starts from a code of zero. The improved one starts from its encoder's guess,
+    or from the encoder's bias if the drawing has a gap.
+
     Args:
         model: from `fit`, `learn` or `compsmc.load`.
         drawings: `Drawings`, or B arrays of steps: [T, 2] or [T, 3], NaN where unobserved.

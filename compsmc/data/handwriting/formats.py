@@ -114,6 +114,11 @@ def read_strokes(files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]
 
     A CSV file has a row for each point, in the order drawn, and the columns `x` and `y`. It may
     have `drawing`, `stroke`, `label` and `writer`.
+
+    Without `label`, a drawing is named by `drawing`, or else by its file. Other columns are passed
+    over, but one such as `pen_down` or `letter`, which may stand for an absent column, is an error.
+    A DigiLeTs writer is the number that starts the file's name. In an Omniglot archive a label is
+    `alphabet/character`, and a writer `alphabet/writer`.
     """
     paths = [Path(x) for x in ([files] if isinstance(files, str | os.PathLike) else files)]
     if not paths:

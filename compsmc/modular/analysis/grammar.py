@@ -131,6 +131,10 @@ def grammar(
 
     The contexts and the memory are counted from the parse, whatever the model's gate.
 
+    A context of 2 to 5 pieces is listed if it makes some module likelier, by over 0.05, than both
+    the Markov chain and the context's own shorter end do. The memory predicts each episode from the
+    others, by smoothed counts.
+
     Args:
         model, ys, inputs, lengths, groups, seed: as for `infer`.
         results: what `infer` gave for these episodes, to save it the work.
