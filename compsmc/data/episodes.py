@@ -32,6 +32,12 @@ class Episodes(NamedTuple):
         """[S] true where an episode begins."""
         return np.isin(np.arange(len(self.ys)), self.starts)
 
+    @property
+    def complete(self) -> np.ndarray:
+        """[B] true where no cell is missing."""
+        missing = np.append(0, np.isnan(self.ys).any(axis=1).cumsum())
+        return missing[self.starts + self.lengths] == missing[self.starts]
+
 
 def _split(name: str, given: Any, lengths: Any) -> list[Any]:
     """Returns one item an episode, from a list, a padded array, or a plain vector."""

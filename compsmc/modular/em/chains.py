@@ -15,8 +15,10 @@ from compsmc.modular.em.frames import Frames, interpolated, segment_numbers
 from compsmc.modular.em.search import Family, Rng
 from compsmc.modular.em.sticky import Regression, Solution
 from compsmc.modular.model.records import Chain
+from compsmc.training.devices import on_accelerator
 
 FIRST_PSEUDO_FRAMES = 30.0
+MOST_MOVES = 6
 _CHARGE = 3.0
 _PSEUDO_FRAMES = (1.0, 3.0, 10.0, 30.0, 100.0)
 _FOLDS = 4
@@ -34,6 +36,7 @@ class Chains(Family[Solution]):
         redundancy: how many frames are worth one independent frame.
         pseudo_frames: how many frames of the pooled fit each module is given.
         unanchored: the weight of a frame that is no anchor.
+        moves: the most that a repair tries for each module.
         tick: called at each run of EM.
     """
 
@@ -43,7 +46,7 @@ class Chains(Family[Solution]):
         self.frames, self.segment_length = frames, segment_length
         self.tempering, self.redundancy, self.pseudo_frames = 1.0, 1.0, FIRST_PSEUDO_FRAMES
         self.kept, self.holes = int(frames.known.max()) + 1, bool(np.isnan(frames.ys).any())
-        self.unanchored = 1.0
+        self.unanchored, self.moves = 1.0, MOST_MOVES
         self.tick: Callable[[], object] = lambda: None
         self.pose(regression, interpolated(regression.fed_back(frames.ys), frames.first))
 
@@ -72,7 +75,8 @@ class Chains(Family[Solution]):
         start = np.float32(np.where(anchored, known == np.arange(posterior.shape[1]), posterior))
         self.tick()
         count = np.int32(iterations or self.regression.iterations)
-        return jax.device_get(sticky.improve(self.regression, self._problem, start, count))
+        kind = self.regression, on_accelerator()
+        return jax.device_get(sticky.improve(*kind, self._problem, start, count))
 
     def path(self, solution: Solution) -> np.ndarray:
         """Returns [S] the most probable path, under the current tempering."""
@@ -104,7 +108,7 @@ class Chains(Family[Solution]):
         return float(np.nan_to_num(solution.fit - charge, nan=-np.inf))
 
     def effort(self, free: int) -> tuple[int, int]:
-        return 6 * free, 3 * free
+        return self.moves * free, 3 * free
 
     def needs(self, larger: Solution, smaller: Solution) -> bool:
         return larger.fit - smaller.fit > 1 + max(larger.occam - smaller.occam, 0) / 2

@@ -55,6 +55,37 @@ def forward_backward(
     return Passes(jnp.log(totals).sum() + peaks.sum(), filtered, filtered * messages, ahead)
 
 
+def _running_products(matrices: Array) -> Array:
+    """Returns [T, N, N] the products of `matrices` up to each step, each scaled to a peak of 1."""
+    steps = jnp.arange(len(matrices))[:, None, None]
+
+    def doubled(level: Array, products: Array) -> Array:
+        longer = jnp.roll(products, 2**level, axis=0) @ products
+        longer = jnp.where(steps >= 2**level, longer, products)
+        return longer / longer.max(axis=(1, 2), keepdims=True)
+
+    return lax.fori_loop(0, len(matrices).bit_length(), doubled, matrices)
+
+
+def by_doubling(moves: Array, initial: Array, first: Array, log_densities: Array) -> Passes:
+    """`forward_backward` for the transitions `moves` [N, N], in 2 log2(T) sequential steps.
+
+    It is a parallel scan (Hillis and Steele 1986), and does N log2(T) times the work. No move may
+    be impossible: the rows of a product then differ little in size, and one scale serves them all.
+    """
+    peaks = log_densities.max(axis=1, keepdims=True)
+    densities = jnp.exp(log_densities - peaks)
+    matrices = jnp.where(first[:, None, None], initial, moves) * densities[:, None]
+    filtered = _running_products(matrices)[:, 0]
+    filtered /= filtered.sum(axis=1, keepdims=True)
+    totals = jnp.einsum("ti,tij->t", jnp.roll(filtered, 1, axis=0), matrices)[:, None]
+    later = _running_products(matrices[::-1].mT)[::-1].sum(axis=1)
+    messages = jnp.vstack([later[1:], jnp.ones_like(initial)])
+    messages /= (filtered * messages).sum(axis=1, keepdims=True)
+    ahead = messages * densities / totals * ~first[:, None]
+    return Passes(jnp.log(totals).sum() + peaks.sum(), filtered, filtered * messages, ahead)
+
+
 def side_by_side(move: Callable[[Array], Array], initial: Array, log_densities: Array) -> Passes:
     """`forward_backward` on B episodes [T, B, ...], whose log-likelihoods it sums."""
     first = jnp.arange(len(log_densities)) == 0

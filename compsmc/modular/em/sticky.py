@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from compsmc.modular.em.forward_backward import forward_backward
+from compsmc.modular.em.forward_backward import Passes, by_doubling, forward_backward
 from compsmc.modular.em.frames import Frames
 from compsmc.modular.model.records import Chain, PyTree
 from compsmc.training.compiling import compiled
 
 _PSEUDO_SWITCHES = 0.5  # for each pair of modules
 _RULED_OUT = 1e9
+_MOST_AT_ONCE = 2**27  # entries of the parallel scan's matrices
 
 
 class Posed(NamedTuple):
@@ -147,33 +148,41 @@ def _evidence(problem: Problem, log_densities: Array) -> Array:
     return jnp.where(others, -_RULED_OUT, problem.tempering * log_densities)
 
 
-@compiled("regression")
+@compiled("regression", "parallel")
 @jax.default_matmul_precision("highest")
 def improve(
-    regression: Regression, problem: Problem, posterior: Array, iterations: Array
+    regression: Regression, parallel: bool, problem: Problem, posterior: Array, iterations: Array
 ) -> Solution:
-    """Runs EM from `posterior` [S, N], in which a frame's row may be all zeros."""
+    """Runs EM from `posterior` [S, N], in which a frame's row may be all zeros.
+
+    The `parallel` form gives the same from more work in far fewer steps, for an accelerator.
+    """
     number, given = posterior.shape[1], (problem.data, problem.pseudo_frames)
     stay, uniform = jnp.eye(number, dtype=posterior.dtype), jnp.full_like(posterior[0], 1 / number)
     prior = _PSEUDO_SWITCHES * (1 - stay + stay * max(number - 1, 1) * (1 / problem.leave - 1))
 
     weights = jnp.where(problem.known < 0, problem.unanchored, 1)
+    each = functools.partial(lax.map, batch_size=number if parallel else None)
+
+    def passes(moves: Array, evidence: Array) -> Passes:
+        if parallel and evidence.size * number <= _MOST_AT_ONCE:
+            return by_doubling(moves, uniform, problem.first, evidence)
+        # Not `p @ moves`: XLA's CPU back end would not make one kernel of the loop around that.
+        return forward_backward(
+            lambda p: (p[:, None] * moves).sum(axis=0), uniform, problem.first, evidence
+        )
 
     def iterate(_: Array, now: Solution) -> Solution:
-        fits = lax.map(
+        fits = each(
             lambda x: regression.regress(*given, *x), (now.modules, now.posterior.T * weights)
         )
         log_densities, moves = fits[0].T, now.transitions / now.transitions.sum(1, keepdims=True)
-        evidence = _evidence(problem, log_densities)
-        # Not `p @ moves`: XLA's CPU back end would not make one kernel of the loop around that.
-        found = forward_backward(
-            lambda p: (p[:, None] * moves).sum(axis=0), uniform, problem.first, evidence
-        )
+        found = passes(moves, _evidence(problem, log_densities))
         counts = prior + moves * (found.filtered[:-1].T @ found.ahead[1:])
         scores = found.log_likelihood / problem.tempering + fits[2].sum(), fits[3].sum()
         return Solution(found.posterior, log_densities, fits[1], counts, *scores)
 
-    modules = lax.map(functools.partial(regression.begin, *given, problem.pooled), posterior.T)
+    modules = each(functools.partial(regression.begin, *given, problem.pooled), posterior.T)
     start = Solution(posterior, posterior, modules, prior, stay[0, 0], stay[0, 0])
     end = lax.fori_loop(0, iterations, iterate, start)
     return end._replace(transitions=end.transitions / end.transitions.sum(axis=1, keepdims=True))

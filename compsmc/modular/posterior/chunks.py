@@ -79,9 +79,7 @@ class Batch(NamedTuple):
 
 def batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
     """Yields batches of few shapes, because each compiles."""
-    missing = np.append(0, np.isnan(episodes.ys).any(axis=1).cumsum())
-    complete = missing[episodes.starts + episodes.lengths] == missing[episodes.starts]
-    state = outputs_of(config).size * max(config.feedback, 1)
+    complete, state = episodes.complete, outputs_of(config).size * max(config.feedback, 1)
     values = (
         config.num_modules**2 * gate_of(config).histories
         + 8 * state

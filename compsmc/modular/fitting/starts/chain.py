@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 from tqdm.auto import tqdm
 
-from compsmc.modular.em.chains import ENOUGH_ANCHORS, Chains
+from compsmc.modular.em.chains import ENOUGH_ANCHORS, MOST_MOVES, Chains
 from compsmc.modular.em.frames import Frames, sample_frames
 from compsmc.modular.em.gradient_steps import GradientSteps
 from compsmc.modular.em.least_squares import LeastSquares
@@ -27,6 +27,7 @@ _FRAMES_FINISHED = (10_000, 100_000)
 _PRODUCTS_AN_ITERATION = 1e8
 _PRODUCTS_IN_ALL = 8e9  # of one iteration, summed over restarts and modules
 _RESTARTS = (3, 16)
+_MOVES_IN_A_VOTE = 32  # for each module, summed over restarts
 _GUESSED_NUMBER = 8
 
 
@@ -43,7 +44,8 @@ def _restarted(rng: Rng, family: Chains, number: int, restarts: int) -> list[Sol
     """Returns the results of independent searches, which run side by side.
 
     Where the score has a charge, they shrink the modules only a little. Otherwise a rare behaviour
-    would gain too little to pay it.
+    would gain too little to pay it. They also vote, and the more voters there are, the less each
+    needs to be repaired.
     """
 
     def one(rng: Rng) -> Solution:
@@ -52,6 +54,7 @@ def _restarted(rng: Rng, family: Chains, number: int, restarts: int) -> list[Sol
             if own.holes:  # one draw of the gaps would be a quirk that all restarts share
                 own.refilled(rng, begin(rng, own, number), 2)
             own.pseudo_frames = tempering.FEW_PSEUDO_FRAMES
+            own.moves = int(np.clip(_MOVES_IN_A_VOTE // restarts, 2, MOST_MOVES))
         return restart(rng, own, number)
 
     return in_threads([functools.partial(one, rng) for rng in rng.spawn(restarts)])

@@ -1,4 +1,4 @@
-"""Searches each episode whole, and again with more hypotheses while it seems lost."""
+"""Searches each episode whole, and again with more hypotheses while there is doubt."""
 
 import dataclasses
 import functools
@@ -23,6 +23,7 @@ from compsmc.training.devices import on_accelerator, spread
 
 MAX_PARTICLE_STEPS = 2**26
 WIDTHS = (256, 1024, 4096)
+_GLANCE, _NEGLIGIBLE = 16, 1e-5
 _LAG = 32
 _LOST_DEVIATIONS = 5.0
 _LOST_NATS = 10.0
@@ -69,6 +70,8 @@ def _decode_batch(
         if method == "expand":
             lines = smc.genealogy(searched := run("beam"))
             ranks = lines.log_weights[-1]
+        elif method == "beam":
+            searched, lines, ranks = out, drawn, drawn.log_weights[-1]
         else:
             searched, lines = out, drawn
             ranks = jax.vmap(lambda path: log_joint(config, setup, path, cues), 1)(lines.particles)
@@ -76,10 +79,14 @@ def _decode_batch(
             ranks += _tie_breakers(key, cues, ranks.shape)
         path = lines.particles[:, jnp.nanargmax(ranks)]
         along = follow(config, plain, path, cues)[1]
-        # Just after a gap, the best path misses, or the filter does far worse than the beam.
-        lost = searched.increments - out.increments > _LOST_NATS
-        if not config.module_noise:  # whose variances alone allow for the gap
-            lost |= jnp.nanmean((ys - along.means) ** 2 / along.variances, 1) > _LOST_DEVIATIONS**2
+        misses = jnp.nanmean((ys - along.means) ** 2 / along.variances, 1) > _LOST_DEVIATIONS**2
+        if method == "beam":  # All that it dropped weighed less than the lightest that it kept.
+            lost = misses | (jnp.exp(out.history.log_weights).min(axis=1) > _NEGLIGIBLE)  # type: ignore[union-attr]
+        else:
+            # Just after a gap, the filter does far worse than the beam, or the best path misses.
+            # A module's own variances do not allow for the gap.
+            worse = searched.increments - out.increments > _LOST_NATS
+            lost = (cues.gap > 0) & (worse | (misses & (not config.module_noise)))
         others = jax.random.categorical(key, drawn.log_weights[-1], shape=(ALTERNATIVES,))
         return Decoded(
             path=path,
@@ -89,7 +96,7 @@ def _decode_batch(
             log_emissions=along.log_emissions,
             alternatives=drawn.particles[:, others],
             increments=out.increments,
-            lost=jnp.any((cues.gap > 0) & lost),
+            lost=lost.any(),
         )
 
     return spread(jax.vmap(one))(*batch)
@@ -102,6 +109,8 @@ class Whole(Decoder):
     Attributes:
         method: "expand", whose path is that of a beam search; or the paper's "bootstrap".
         num_particles: None widens the search from 256, and reports an episode that stays lost.
+            Under "expand", an episode without gaps first gets a beam of 16. That result stands if
+            no dropped hypothesis had a probability of 1e-5, and no step misses.
     """
 
     method: str = "expand"
@@ -126,7 +135,7 @@ class Whole(Decoder):
             )
 
         def search(
-            wanted: np.ndarray, width: int, tempering: float
+            wanted: np.ndarray, method: str, width: int, tempering: float
         ) -> Iterator[tuple[int, Decoded]]:
             # One batch size for each power of 2 in length, so that ragged data compile few times.
             for length, places in by_padded_length(lengths[wanted]):
@@ -137,7 +146,7 @@ class Whole(Decoder):
                     chosen = np.resize(batch := wanted[places[first : first + size]], size)
                     given = key, params, np.float32(tempering), *padded(episodes, chosen, length)
                     found = jax.device_get(
-                        _decode_batch(config, self.method, width, *given, lengths[chosen])
+                        _decode_batch(config, method, width, *given, lengths[chosen])
                     )
                     for row, index in enumerate(batch.tolist()):
                         parts = (
@@ -146,11 +155,13 @@ class Whole(Decoder):
                         yield index, Decoded(*parts)
 
         results: dict[int, Decoded] = {}
-        wanted = every = np.arange(len(lengths))
+        every = np.arange(len(lengths))
+        if self.method == "expand" and not fixed:
+            results.update(search(every[episodes.complete], "beam", _GLANCE, tempering))
         for width in widths:
-            wanted = wanted[lengths[wanted] <= MAX_PARTICLE_STEPS // width]
-            results.update(search(wanted, width, tempering))
-            wanted = wanted[np.array([results[index].lost for index in wanted], bool)]
-        for index, plain in search(every, widths[0], 1) if tempering != 1 else ():
+            doubted = np.array([i not in results or results[i].lost for i in every.tolist()])
+            wanted = every[doubted & (lengths <= MAX_PARTICLE_STEPS // width)]
+            results.update(search(wanted, self.method, width, tempering))
+        for index, plain in search(every, self.method, widths[0], 1) if tempering != 1 else ():
             results[index] = results[index]._replace(increments=plain.increments)
         return [results[i]._replace(lost=results[i].lost and not fixed) for i in every.tolist()]
