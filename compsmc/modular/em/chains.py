@@ -37,6 +37,7 @@ class Chains(Family[Solution]):
         pseudo_frames: how many frames of the pooled fit each module is given.
         unanchored: the weight of a frame that is no anchor.
         moves: the most that a repair tries for each module.
+        places: fewer modules are padded to this many, and so share compiled code.
         tick: called at each run of EM.
     """
 
@@ -46,7 +47,7 @@ class Chains(Family[Solution]):
         self.frames, self.segment_length = frames, segment_length
         self.tempering, self.redundancy, self.pseudo_frames = 1.0, 1.0, FIRST_PSEUDO_FRAMES
         self.kept, self.holes = int(frames.known.max()) + 1, bool(np.isnan(frames.ys).any())
-        self.unanchored, self.moves = 1.0, MOST_MOVES
+        self.unanchored, self.moves, self.places = 1.0, MOST_MOVES, 1
         self.tick: Callable[[], object] = lambda: None
         self.pose(regression, interpolated(regression.fed_back(frames.ys), frames.first))
 
@@ -56,7 +57,8 @@ class Chains(Family[Solution]):
         self.posed = regression.pose(self.frames, filled)
 
     @property
-    def _problem(self) -> sticky.Problem:
+    def problem(self) -> sticky.Problem:
+        """The frames and the current settings, as EM takes them."""
         settings = map(
             np.float32,
             [
@@ -75,14 +77,14 @@ class Chains(Family[Solution]):
         start = np.float32(np.where(anchored, known == np.arange(posterior.shape[1]), posterior))
         self.tick()
         count = np.int32(iterations or self.regression.iterations)
-        kind = self.regression, on_accelerator()
-        return jax.device_get(sticky.improve(*kind, self._problem, start, count))
+        number = posterior.shape[1]
+        start = np.pad(start, ((0, 0), (0, max(self.places - number, 0))))
+        given = self.regression, on_accelerator(), self.problem, start, np.int32(number), count
+        return jax.device_get(sticky.improve(*given)).first(number)
 
     def path(self, solution: Solution) -> np.ndarray:
         """Returns [S] the most probable path, under the current tempering."""
-        return np.asarray(
-            sticky.decode(self._problem, solution.log_densities, solution.transitions)
-        )
+        return np.asarray(sticky.decode(self.problem, solution.log_densities, solution.transitions))
 
     def chain(self, solution: Solution | None) -> Chain:
         """Returns the AR-HMM of `solution`, or else the pooled fit."""

@@ -55,6 +55,15 @@ class Solution(NamedTuple):
     fit: Any
     occam: Any
 
+    def first(self, number: int) -> "Solution":
+        """Returns the same without the places from `number` on, which must be unused."""
+        return self._replace(
+            posterior=self.posterior[:, :number],
+            log_densities=self.log_densities[:, :number],
+            modules=jax.tree.map(lambda x: x[:number], self.modules),
+            transitions=self.transitions[:number, :number],
+        )
+
     @property
     def merit(self) -> np.ndarray:
         """[N] each module's lead over the best of the others, on its own frames."""
@@ -151,21 +160,27 @@ def _evidence(problem: Problem, log_densities: Array) -> Array:
 @compiled("regression", "parallel")
 @jax.default_matmul_precision("highest")
 def improve(
-    regression: Regression, parallel: bool, problem: Problem, posterior: Array, iterations: Array
+    regression: Regression,
+    parallel: bool,
+    problem: Problem,
+    posterior: Array,
+    number: Array,
+    iterations: Array,
 ) -> Solution:
     """Runs EM from `posterior` [S, N], in which a frame's row may be all zeros.
 
+    Only the first `number` modules count, so that smaller models need no compilation of their own.
     The `parallel` form gives the same from more work in far fewer steps, for an accelerator.
     """
-    number, given = posterior.shape[1], (problem.data, problem.pseudo_frames)
-    stay, uniform = jnp.eye(number, dtype=posterior.dtype), jnp.full_like(posterior[0], 1 / number)
-    prior = _PSEUDO_SWITCHES * (1 - stay + stay * max(number - 1, 1) * (1 / problem.leave - 1))
-
+    places, given = posterior.shape[1], (problem.data, problem.pseudo_frames)
+    stay, used = jnp.eye(places, dtype=posterior.dtype), jnp.arange(places) < number
+    uniform, odds = (used / number).astype(stay.dtype), 1 / problem.leave - 1
+    prior = _PSEUDO_SWITCHES * used * (1 - stay + stay * jnp.maximum(number - 1, 1) * odds)
     weights = jnp.where(problem.known < 0, problem.unanchored, 1)
-    each = functools.partial(lax.map, batch_size=number if parallel else None)
+    each = functools.partial(lax.map, batch_size=places if parallel else None)
 
     def passes(moves: Array, evidence: Array) -> Passes:
-        if parallel and evidence.size * number <= _MOST_AT_ONCE:
+        if parallel and evidence.size * places <= _MOST_AT_ONCE:
             return by_doubling(moves, uniform, problem.first, evidence)
         # Not `p @ moves`: XLA's CPU back end would not make one kernel of the loop around that.
         return forward_backward(
@@ -177,9 +192,10 @@ def improve(
             lambda x: regression.regress(*given, *x), (now.modules, now.posterior.T * weights)
         )
         log_densities, moves = fits[0].T, now.transitions / now.transitions.sum(1, keepdims=True)
-        found = passes(moves, _evidence(problem, log_densities))
+        found = passes(moves, jnp.where(used, _evidence(problem, log_densities), -_RULED_OUT))
         counts = prior + moves * (found.filtered[:-1].T @ found.ahead[1:])
-        scores = found.log_likelihood / problem.tempering + fits[2].sum(), fits[3].sum()
+        log_prior, occam = (x.sum(where=used) for x in fits[2:])
+        scores = found.log_likelihood / problem.tempering + log_prior, occam
         return Solution(found.posterior, log_densities, fits[1], counts, *scores)
 
     modules = each(functools.partial(regression.begin, *given, problem.pooled), posterior.T)

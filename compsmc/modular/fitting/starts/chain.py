@@ -97,6 +97,7 @@ def _search(rng: Rng, family: Chains, brief: Brief, restarts: int) -> Solution:
     found = _restarted(rng, family, len(best.merit), restarts) + [best] * (family.redundancy == 1)
     votes = family.redundancy > 1 and restarts >= 3
     best = family.run(_voted(found) if votes else max(found, key=family.score).posterior)
+    family.places = len(best.merit)
     return prune(family, family.refilled(rng, best, 4), family.needs)
 
 
