@@ -128,8 +128,10 @@ def short_episodes():
     labelled = Steps(YS[None], INPUTS[None], np.zeros((1, 4), np.int32), np.int32([4]))
     return (
         trained(recipes.Imitation(CONFIG, recipe, 4), params, jax.tree.map(jnp.asarray, labelled)),
-        whole._decode_batch(CONFIG, "expand", 4, KEY, params, ONE, *BATCH),
-        whole._decode_batch(CONFIG, "bootstrap", 4, KEY, params, ONE, *BATCH),
+        [
+            whole._decode_batch(CONFIG, method, 4, KEY, params, ONE, *BATCH)
+            for method in ("beam", "expand", "bootstrap")
+        ],
         adaptation_of_groups._misfit(CONFIG, False, params, jnp.zeros((2, 2)), *BATCH[:2]),
         calibration._increments(CONFIG, KEY, params, *BATCH[:2]),
     )
@@ -196,13 +198,18 @@ def first_guesses():
     real, other = (Chains(frames, kind, 2) for kind in kinds)
     shapes = templates.Templates(rng, steps, 2)._seeded(steps.ys[0, :2])
     draw = functools.partial(kinds[0].drawn, rng, frames, real.chain(None), np.zeros(4, int))
+    start = jnp.ones((4, 2)), COUNT, COUNT
     jobs = [
+        *(
+            lambda x=family: sticky.improve(x.regression, True, x.problem, *start)
+            for family in (real, other)
+        ),
         first_call(regressions, "_improve", regressions.Regressions(steps, 2).fresh(rng, 2)),
         first_call(templates, "improve", templates.Templates(rng, steps, 2).fresh(rng, 2)),
         first_call(least_squares, "_draw", draw),
         first_call(gradient_steps, "_pool", lambda: Chains(frames, kinds[1], 2)),
         *(first_call(sticky, "improve", family.fresh(rng, 2)) for family in (real, other)),
-        lambda: sticky.decode(real._problem, jnp.zeros((4, 2)), jnp.eye(2)),
+        lambda: sticky.decode(real.problem, jnp.zeros((4, 2)), jnp.eye(2)),
     ]
     return lambda: ([job() for job in jobs], semi_markov.without_tails(shapes, ONE / 2))
 

@@ -21,6 +21,15 @@ def make_room() -> None:
         jax.clear_caches()
 
 
+@functools.cache
+def _has_older_emitters() -> bool:
+    try:
+        jax.jit(lambda: None).lower().compile(_OLDER_EMITTERS)
+    except jax.errors.JaxRuntimeError:  # newer versions have dropped them
+        return False
+    return True
+
+
 def _options(level: int) -> dict[str, Any] | None:
     """On a CPU, XLA's older emitters at level 1 compile in a third of the time.
 
@@ -30,11 +39,7 @@ def _options(level: int) -> dict[str, Any] | None:
         return None
     settled = jax.config.values.get("jax_disable_most_optimizations")
     options: dict[str, Any] = {} if settled else {"xla_backend_optimization_level": level}
-    try:
-        jax.jit(lambda: None).lower().compile(options | _OLDER_EMITTERS)
-    except jax.errors.JaxRuntimeError:  # newer versions have dropped them
-        return options
-    return options | _OLDER_EMITTERS
+    return options | _OLDER_EMITTERS if _has_older_emitters() else options
 
 
 class Compiled:

@@ -7,6 +7,7 @@ from scipy.special import logsumexp, softmax
 
 import compsmc
 from compsmc import modular
+from compsmc.modular.posterior.decoders import whole
 from compsmc.modular.scaling import Scaling
 from tests.modular.tiny import (
     CONFIG,
@@ -50,6 +51,21 @@ def test_the_path_is_the_most_probable_even_when_the_hypotheses_do_not_fit():
         np.testing.assert_array_equal(result.path, PATHS[best])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("log_noise", "widths"), [(-4, [16]), (0, [16, 256])])
+def test_a_narrow_search_stands_only_where_it_equals_enumeration(monkeypatch, log_noise, widths):
+    params = MODEL.params | {"noise": {"log_scale": np.float32(log_noise)}}
+    ys, used, decode = np.asarray(enumerate_paths(params)[1][50]), [], whole._decode_batch
+    monkeypatch.setattr(whole, "_decode_batch", lambda *x: used.append(x[2]) or decode(*x))
+    result = infer_one(dataclasses.replace(MODEL, params=params), ys)
+    joint = np.asarray(enumerate_paths(params, ys)[0][:, -1])
+    assert used == widths
+    np.testing.assert_array_equal(result.path, PATHS[joint.argmax()])
+    smoothed = np.einsum("p,ptn->tn", softmax(joint), np.eye(3)[PATHS])
+    np.testing.assert_allclose(result.smoothed, smoothed, atol=1e-4)
+    assert result.log_likelihood == pytest.approx(logsumexp(joint), abs=1e-3)
+
+
 def test_an_episodes_result_ignores_its_company_and_its_padding():
     rng = np.random.default_rng(0)
     ys, inputs, lengths = rng.normal(size=(3, 16, 2)), rng.normal(size=(3, 16, 1)), [16, 1, 9]
@@ -82,8 +98,8 @@ def test_with_feedback_predictions_are_one_step_ahead():
 
 def test_later_steps_leave_earlier_filtered_probabilities_alone():
     ys, inputs = np.random.default_rng(0).normal(size=(16, 2)), np.zeros((16, 1))
-    whole, start = infer_one(ys=ys, inputs=inputs), infer_one(ys=ys[:10], inputs=inputs[:10])
-    np.testing.assert_array_equal(whole.filtered[:10], start.filtered)
+    full, start = infer_one(ys=ys, inputs=inputs), infer_one(ys=ys[:10], inputs=inputs[:10])
+    np.testing.assert_array_equal(full.filtered[:10], start.filtered)
 
 
 @pytest.mark.slow

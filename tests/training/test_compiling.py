@@ -16,6 +16,7 @@ def test_a_compiled_function_works_alone_and_inside_other_transformations(brief)
 @pytest.mark.optimised
 def test_an_option_that_the_compiler_has_dropped_is_left_out(monkeypatch):
     monkeypatch.setattr(compiling, "_OLDER_EMITTERS", {"xla_cpu_no_such_option": False})
+    monkeypatch.setattr(compiling, "_has_older_emitters", compiling._has_older_emitters.__wrapped__)
     usual = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
     assert compiling._options(1) == usual
 

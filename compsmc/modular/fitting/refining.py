@@ -15,11 +15,12 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from compsmc import filter as smc
 from compsmc.data.episodes import Episodes, padded, with_spare_rows
 from compsmc.modular.model.cells import Elman
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.cues import make_cues, prepared
-from compsmc.modular.model.likelihood import filtered
+from compsmc.modular.model.likelihood import filtered, waiting
 from compsmc.modular.model.records import Params, PyTree
 from compsmc.training.compiling import compiled
 
@@ -138,6 +139,7 @@ class Refinement:
         complete: whether no cell is missing.
         num_steps: the budget.
         method: the filter's.
+        pace: the factor on Adam's rates.
     """
 
     config: Config
@@ -145,6 +147,7 @@ class Refinement:
     complete: bool
     num_steps: int
     method: str = "merge"
+    pace: int = 1
 
     @property
     def batch_size(self) -> int:
@@ -152,7 +155,7 @@ class Refinement:
 
     def optimizer(self) -> optax.GradientTransformation:
         def adam(part: str) -> optax.GradientTransformation:
-            rate = optax.cosine_decay_schedule(_RATES[part], self.num_steps, 0.05)
+            rate = optax.cosine_decay_schedule(self.pace * _RATES[part], self.num_steps, 0.05)
             steps = optax.adamw(rate, weight_decay=_WEIGHT_DECAY[part])
             return optax.chain(optax.clip_by_global_norm(10.0), steps)
 
@@ -166,7 +169,11 @@ class Refinement:
         cues = cues._replace(known=jnp.where(cues.live, known, -1))
         setup, cues, _ = prepared(config, params, cues, self.complete)
         setup = setup._replace(tempering=data.tempering)
-        out = filtered(key, config, setup, cues, config.num_modules, self.method)
+        if self.method == "merge":
+            state = waiting(key, config, setup, cues, config.num_modules, method="merge")
+            out = lax.scan(lambda now, u: smc.update(now, setup, u.y, u=u), state, cues)[0]
+        else:
+            out = filtered(key, config, setup, cues, config.num_modules, self.method).state
         return -out.log_likelihood / (data.tempering * self.length)
 
     def loss(self, params: Params, key: Array, step: Array, data: Windows) -> Array:
@@ -176,12 +183,12 @@ class Refinement:
 
 
 def objective(
-    config: Config, pieces: Episodes, num_steps: int, method: str = "expand"
+    config: Config, pieces: Episodes, num_steps: int, method: str = "expand", pace: int = 1
 ) -> Refinement:
-    """Of `fit`'s budget, the rehearsal and the real run each get up to a sixth."""
+    """Of `fit`'s budget, the rehearsal and the real run each get up to a sixth, over `pace`."""
     length, complete = int(pieces.lengths.max()), not np.isnan(pieces.ys).any()
     method = {"expand": "merge"}.get(method, method)  # its form for long episodes
-    return Refinement(config, length, complete, max(num_steps // 6, 1), method)
+    return Refinement(config, length, complete, max(num_steps // (6 * pace), 1), method, pace)
 
 
 @compiled("objective")

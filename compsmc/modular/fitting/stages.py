@@ -154,7 +154,8 @@ def _best_entry(log: Log) -> int:
 def _refining(model: FittedModel, found: dict[str, Any], run: Run) -> FittedModel:
     """A rehearsal holds out some windows. The real run stops where those were explained best."""
     config, order, pieces = model.config, found["order"], cut(run.episodes, int(found["window"]))
-    objective = refining.objective(config, pieces, run.num_steps, run.method)
+    pace = int(found.get("pace", 1))
+    objective = refining.objective(config, pieces, run.num_steps, run.method, pace)
     free, steps = np.float32(np.arange(config.num_modules) >= run.frozen), objective.num_steps
 
     def stage(name: str, params: Params, count: int, **options: Any) -> tuple[FittedModel, Log]:

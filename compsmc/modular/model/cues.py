@@ -24,6 +24,14 @@ class Elapsed(NamedTuple):
     doubt: PyTree = None
 
 
+def at_first(config: Config, params: Params, complete: bool) -> Elapsed:
+    """Returns what precedes the first step, in the arrays that `prepared` leaves."""
+    no_step = np.ones((0, config.output_size), bool)
+    doubt = None if complete else outputs_of(config).spreads(params, no_step)[0]
+    gap = jnp.full((), -1, params["modules"]["readout"]["bias"].dtype)
+    return Elapsed(jnp.int32(0), gap, doubt)
+
+
 def make_cues(
     config: Config,
     ys: ArrayLike,

@@ -1,5 +1,6 @@
 """The modular model as a `compsmc.filter.Model`, and its marginal likelihood."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -123,3 +124,25 @@ def filtered(
     gradient = "stop_gradient" if temperature is None else "naive"
     options |= {"method": method, "ess_threshold": 1, "gradient": gradient, "mean": False}
     return smc.run(key, model, setup, cues.y, num_particles, inputs=cues, **options)
+
+
+@functools.lru_cache(maxsize=64)
+def _waiting_model(config: Config) -> smc.Model:
+    def blank(setup: Setup, cue: Cue) -> tuple[Hidden, Array]:
+        hidden = jax.tree.map(lambda x: x[None], before_start(config, setup.params))
+        return hidden, jnp.zeros(1, hidden.drive.dtype)
+
+    return dataclasses.replace(state_space_model(config), expand_init=blank)
+
+
+def waiting(
+    key: Array, config: Config, setup: Setup, cues: Cue, num_particles: int, **options: Any
+) -> smc.State:
+    """Returns a filter that lists children, before the first of `cues` [T, ...].
+
+    Every real step is then an `smc.update`, so that the network is compiled only once.
+    """
+    cue = jax.tree.map(lambda x: x[0], cues)
+    given = key, _waiting_model(config), setup, cue.y, num_particles
+    state, _ = smc.start(*given, u=cue, observed=False, mean=False, **options)
+    return dataclasses.replace(state, num_steps=0 * state.num_steps)

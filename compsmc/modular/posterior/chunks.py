@@ -10,20 +10,19 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from compsmc import filter as smc
 from compsmc.data.episodes import Episodes, padded
 from compsmc.modular.model.config import Config, gate_of, outputs_of
-from compsmc.modular.model.cues import Elapsed, make_cues, prepared
-from compsmc.modular.model.likelihood import state_space_model
+from compsmc.modular.model.cues import Elapsed, at_first, make_cues, prepared
+from compsmc.modular.model.likelihood import waiting
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup
 from compsmc.training.compiling import compiled
 from compsmc.training.devices import spread
 
-_LENGTHS = (16, 64, 512, 4096)
+_LENGTHS = (16, 64, 512)
 _VALUES_AT_ONCE = 2**24
 _BYTES_KEPT = 600 * 2**20
 _FEW, _LONG = 16, 512
@@ -89,7 +88,7 @@ def batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
     # Powers of 8 up to a chunk, and of 2 from there.
     rounded = allowed[np.searchsorted(allowed, episodes.lengths.clip(max=allowed[-1]))]
     rounded = rounded * 2 ** np.ceil(np.log2(np.maximum(episodes.lengths / rounded, 1))).astype(int)
-    for shorter, longer in itertools.pairwise(allowed[:3]):
+    for shorter, longer in itertools.pairwise(allowed):
         few = _FEW**2 if shorter < episodes.lengths.max() <= 4 * shorter else _FEW
         if np.sum(rounded == shorter) <= few and rounded.max() > shorter:
             rounded[rounded == shorter] = longer
@@ -147,15 +146,9 @@ class Memory(NamedTuple):
     elapsed: Elapsed
 
 
-@functools.cache
-def _children(particles: int) -> Callable[[Hidden, Array], Array]:
-    """Returns the summary [K, N] p(last hypothesis, this module). The first step has one row."""
-
-    def summary(hidden: Hidden, weights: Array) -> Array:
-        rows = weights.reshape(-1, hidden.choice.shape[-1])
-        return jnp.pad(rows, ((0, particles - len(rows)), (0, 0)))
-
-    return summary
+def _children(hidden: Hidden, weights: Array) -> Array:
+    """Returns [K, N] p(last hypothesis, this module)."""
+    return weights.reshape(-1, min(hidden.choice.shape[-1], weights.size))
 
 
 class Report(NamedTuple):
@@ -181,40 +174,42 @@ def cued(
     return prepared(config, params, make_cues(config, *chunk, elapsed), complete, elapsed.doubt)
 
 
-@compiled("kind")
-def advance(
-    kind: Filter, params: Params, tempering: Array, keys: Array, memory: Memory | None, chunk: Chunk
-) -> tuple[Memory, Report]:
-    """Filters one chunk, with `keys` [B]."""
+@compiled("kind", brief=True)
+def _begin(kind: Filter, params: Params, keys: Array, chunk: Chunk) -> Memory:
     config, method, number, complete = kind
-    summary = _children(number) if method == "merge" else None
+    options = {"method": method, "summary": _children if method == "merge" else None}
 
-    def told(state: smc.State, report: smc.Report) -> tuple[smc.State, Report]:
-        return state, Report(report.increment, report.ancestors, state.log_weights, report.summary)
+    def one(key: Array, chunk: Chunk) -> Memory:
+        given = jax.random.fold_in(key, 0), config, Setup(params), make_cues(config, *chunk)
+        state = waiting(*given, number, **options)
+        return Memory(state, at_first(config, params, complete))
 
-    def one(key: Array, memory: Memory | None, chunk: Chunk) -> tuple[Memory, Report]:
-        setup, cues, elapsed = cued(config, params, complete, chunk, memory and memory.elapsed)
-        setup = setup._replace(tempering=tempering)
+    return spread(jax.vmap(one))(keys, chunk)
+
+
+@compiled("config", "complete")
+def _advance(
+    config: Config, complete: bool, params: Params, tempering: Array, memory: Memory, chunk: Chunk
+) -> tuple[Memory, Report]:
+    def one(memory: Memory, chunk: Chunk) -> tuple[Memory, Report]:
+        setup, cues, elapsed = cued(config, params, complete, chunk, memory.elapsed)
 
         def update(state: smc.State, cue: Cue) -> tuple[smc.State, Report]:
-            return told(*smc.update(state, setup, cue.y, u=cue))
+            state, told = smc.update(state, setup._replace(tempering=tempering), cue.y, u=cue)
+            return state, Report(told.increment, told.ancestors, state.log_weights, told.summary)
 
-        if memory:
-            state, reports = lax.scan(update, memory.state, cues)
-            return Memory(state, elapsed), reports
-        cue, rest = (
-            jax.tree.map(lambda x, part=part: x[part], cues) for part in (0, slice(1, None))
-        )
-        options: dict[str, Any] = {"u": cue, "method": method, "mean": False, "summary": summary}
-        key = jax.random.fold_in(key, 0)
-        state, first = told(
-            *smc.start(key, state_space_model(config), setup, cue.y, number, **options)
-        )
-        state, reports = lax.scan(update, state, rest)
-        joined = jax.tree.map(lambda x, xs: jnp.concatenate([x[None], xs]), first, reports)
-        return Memory(state, elapsed), joined
+        state, reports = lax.scan(update, memory.state, cues)
+        return Memory(state, elapsed), reports
 
-    return spread(jax.vmap(one))(keys, memory, chunk)
+    return spread(jax.vmap(one))(memory, chunk)
+
+
+def advance(
+    kind: Filter, params: Params, tempering: Any, keys: Array, memory: Memory | None, chunk: Chunk
+) -> tuple[Memory, Report]:
+    """Filters one chunk. The first has no `memory`, and takes `keys` [B]."""
+    memory = memory or _begin(kind, params, keys, chunk)
+    return _advance(kind.config, kind.complete, params, tempering, memory, chunk)
 
 
 def forward_only(
