@@ -1,10 +1,11 @@
-"""The filter, a training step of each recipe, and recomp, on whatever device is there."""
+"""The filter, EM, a training step of each recipe, and recomp, on whatever device is there."""
 
 import dataclasses
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,25 +15,38 @@ from tqdm.auto import tqdm
 
 from compsmc import filter as smc
 from compsmc import modular, recomp
-from compsmc.data import motor, rules
+from compsmc.data import motor, rules, switching
+from compsmc.modular.em import sticky
+from compsmc.modular.em.chains import Chains
+from compsmc.modular.em.frames import Frames
+from compsmc.modular.em.least_squares import LeastSquares
 from compsmc.modular.fitting.recipes import PAPER
+from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.recomp import learning, targets
+from compsmc.recomp.model import below_first_layer
 from compsmc.training.devices import leaders_arrays
 from compsmc.training.steps import ACCELERATOR_EPISODES_AT_ONCE, advance, begin
 
 from .. import handwriting, models
 from ..harness import Record, claim, markdown
-from . import volatility
+from . import sequential, volatility
 
 _SECONDS_A_MEASUREMENT = 3.0
 _FILTER_STEPS = 500
 _DRAWINGS = 128
+_FRAMES, _COLUMNS, _MODULES, _SEGMENT_LENGTH = 2000, 12, 12, 50
 _VOLATILITY = smc.Model(
     init=lambda key, p, u: p[0] + p[2] / jnp.sqrt(1 - p[1] ** 2) * jax.random.normal(key),
     step=lambda key, p, x, u: p[0] + p[1] * (x - p[0]) + p[2] * jax.random.normal(key),
     log_obs=lambda p, x, y, u: smc.gaussian_log_density(y, 0.0, jnp.exp(x)),
 )
 
-Job = Callable[[int], Any]
+
+class Job(NamedTuple):
+    """`run(repeats)` is timed. `once()` is one repeat as an accelerator takes it, to be traced."""
+
+    run: Callable[[int], Any]
+    once: Callable[[], Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,11 +58,11 @@ class Config:
 
 
 def _seconds(job: Job) -> float:
-    """Returns the time of one repeat, from `job(repeats)`, once it has compiled."""
+    """Returns the time of one repeat, once it has compiled."""
 
     def timed(repeats: int) -> float:
         began = time.perf_counter()
-        jax.block_until_ready(job(repeats))
+        jax.block_until_ready(job.run(repeats))
         return (time.perf_counter() - began) / repeats
 
     timed(1)
@@ -63,7 +77,23 @@ def _filter(seed: int, number: int, gradient: bool) -> Job:
         return smc.run(key, _VOLATILITY, params, ys, number, ess_threshold=1).log_likelihood
 
     compiled = jax.jit(jax.value_and_grad(likelihood) if gradient else likelihood)
-    return lambda repeats: [compiled(volatility.PARAMS) for _ in range(repeats)]
+    once = partial(compiled, volatility.PARAMS)
+    return Job(lambda repeats: [once() for _ in range(repeats)], once)
+
+
+def _em(seed: int, parallel: bool) -> Job:
+    """One iteration on a recording the size of mocap6. An accelerator takes the `parallel` form."""
+    sizes = _FRAMES, _COLUMNS, _MODULES, _SEGMENT_LENGTH
+    ys, path = switching.recording(np.random.default_rng(seed), *sizes)
+    frames = Frames(ys, ys[:, :0], np.arange(_FRAMES) == 0, 0 * path, 0 * path - 1)
+    family = Chains(frames, LeastSquares(Gaussian(), 1, True), _SEGMENT_LENGTH)
+    start = jnp.eye(_MODULES)[path], np.int32(_MODULES)
+
+    def run(repeats: int) -> sticky.Solution:
+        given = family.problem, *start, jnp.asarray(repeats)
+        return sticky.improve.plain(family.regression, parallel, *given)
+
+    return Job(run, partial(run, 1))
 
 
 def training_step(seed: int, recipe: str) -> tuple[Any, ...]:
@@ -77,7 +107,8 @@ def training_step(seed: int, recipe: str) -> tuple[Any, ...]:
 
 def _training(seed: int, recipe: str) -> Job:
     arguments = training_step(seed, recipe)
-    return lambda repeats: advance(*arguments, np.int32(repeats))
+    once = partial(advance, *arguments, np.int32(1), ACCELERATOR_EPISODES_AT_ONCE)
+    return Job(lambda repeats: advance(*arguments, np.int32(repeats)), once)
 
 
 def _recomp(seed: int) -> Job:
@@ -86,7 +117,12 @@ def _recomp(seed: int) -> Job:
     tasks = rules.chain_tasks(rng, rules.split_tasks(rng)[0], _DRAWINGS, links=4)
     steps = motor.episodes(rng, tasks, motor.standard_skills()).ys[:, :32]
     model = recomp.fit(steps[:1], ["known"], improved=False, num_steps=0, seed=seed)
-    return lambda repeats: recomp.learn(model, steps, names, num_steps=repeats).params
+    batch = np.zeros((_DRAWINGS, model.cell.code_size), np.float32), targets.gather(steps)
+    given = model.cell, below_first_layer(model), None, np.int32(1), np.float32(1), batch
+    return Job(
+        lambda repeats: recomp.learn(model, steps, names, num_steps=repeats).params,
+        partial(learning.descend, *given),
+    )
 
 
 def papers_gigabytes(seed: int) -> float:
@@ -107,6 +143,7 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
         for number in config.num_particles
     }
     jobs[f"filter and gradient, {few:,} particles"] = _filter(seed, few, True)
+    jobs |= {"EM iteration": _em(seed, False), "EM iteration, by parallel scan": _em(seed, True)}
     jobs |= {
         f"training step, {name} recipe": _training(seed, name) for name in ("default", "paper")
     }
@@ -121,7 +158,10 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     claims = [claim(name, papers_gigabytes(seed), "<=", 16)]
     if "H100" in device.device_kind:
         claims.append(claim("the paper's 20,000 steps in minutes", minutes, "<=", 5))
-    rows = [{"job": name, "ms": 1e3 * value} for name, value in seconds.items()]
+    rows = [
+        {"job": name, "ms": 1e3 * seconds[name], "sequential steps": sequential.steps(job.once)}
+        for name, job in jobs.items()
+    ]
     return {"measurements": rows, "paper_minutes": minutes, "claims": claims}, {}
 
 
