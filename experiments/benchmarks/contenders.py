@@ -81,6 +81,32 @@ def floor(number: int) -> Filter:
     return run
 
 
+def bare(number: int, resamples: bool) -> Filter:
+    """The floor with normalised weights, and perhaps our resampler: no checks, means or ESS."""
+    import jax
+
+    from compsmc.filter import keys, resampling, weights
+
+    def run(key: Array, params: Array, ys: Array) -> tuple[Array, Any]:
+        words = keys.seed_words(key)
+
+        def advance(carry: Any, y: Array) -> tuple[Any, Array]:
+            t, x, chances = carry
+            if resamples:
+                drawn = keys.with_key(resampling.systematic, keys.stream(words, t, 1), chances)
+                x = weights.take(x, drawn)
+            x = keys.for_each(lambda k, x: step(k, params, x), keys.stream(words, t, 0), number, x)
+            chances, gain = weights.normalise(log_obs(x, y))
+            return (t + 1, x, chances), gain
+
+        x = init(key, params, (number,))
+        chances, gain = weights.normalise(log_obs(x, ys[0]))
+        last, gains = jax.lax.scan(advance, (1, x, chances), ys[1:])
+        return gain + gains.sum() - len(ys) * math.log(number), last
+
+    return run
+
+
 def _like_smcjax(library: str, number: int, **options: Any) -> Filter:
     bootstrap_filter = importlib.import_module(library).bootstrap_filter
 
@@ -128,6 +154,8 @@ def cuthbert(number: int) -> Filter:
 JAX_FILTERS: dict[str, Callable[[int], Filter]] = {
     "compsmc": ours,
     "floor": floor,
+    "floor and weights": functools.partial(bare, resamples=False),
+    "floor and resampling": functools.partial(bare, resamples=True),
     "cuthbert": cuthbert,
     "smcx": functools.partial(_like_smcjax, "smcx", store_history=False),
     "smcjax": functools.partial(_like_smcjax, "smcjax"),
@@ -191,7 +219,7 @@ def measure(job: dict[str, Any]) -> dict[str, Any]:
         seconds.append(time.perf_counter() - began)
         values += np.ravel(value).tolist()
         gradients += [] if gradient is None else [np.asarray(gradient).tolist()]
-    packages = {"floor": ["jax"], "particles": [name, "numpy"]}.get(name, [name, "jax"])
+    packages = [name, "numpy" if name == "particles" else "jax"][name.startswith("floor") :]
     return {
         "seconds": seconds,
         "log_likelihoods": values,

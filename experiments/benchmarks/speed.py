@@ -15,6 +15,7 @@ from . import contenders, volatility
 
 # They cannot share one: particles needs NumPy below 2, and smcjax needs JAX below 0.7.
 _PEERS = {"particles": "0.4", "cuthbert": "0.1.1", "smcx": "2.1.0", "smcjax": "1.1.0"}
+_FLOORS = ("floor", "floor and weights", "floor and resampling")
 
 
 class _Work(NamedTuple):
@@ -63,12 +64,12 @@ def _measure(config: Config, python: str, name: str, work: _Work) -> Record:
         "calls": len(found["seconds"]),
         "versions": found["versions"],
     }
-    if name != "floor":
+    if name not in _FLOORS[:2]:
         # The logarithm of an unbiased estimate is low by about half its variance.
         errors = values + values.var(ddof=1) / 2 - volatility.log_likelihood(params, ys)
         row["likelihood_error"] = float(errors.mean())
         row["likelihood_right"] = _within_error(errors, 0.0, 0.05)
-    if name != "floor" and work.gradient:
+    if name not in _FLOORS and work.gradient:
         exact, gradients = volatility.gradient(params, ys), np.array(found["gradients"])
         row["gradient"], row["exact_gradient"] = gradients.mean(axis=0).tolist(), exact.tolist()
         row["gradient_right"] = _within_error(gradients, exact, 0.05 * float(np.linalg.norm(exact)))
@@ -82,6 +83,9 @@ def _claims(rows: list[Record]) -> list[Record]:
         rivals = [row for row in rows if row["work"] == title and row["library"] in _PEERS]
         best = min((r["ms"] for r in rivals if r.get("gradient_right", True)), default=np.nan)
         claims.append(claim(f"{title}: speed over best peer", best / ours[title]["ms"], ">=", bar))
+    for row in (row for row in rows if row["library"] == "floor"):
+        over = ours[row["work"]]["ms"] / row["ms"]
+        claims.append(claim(f"{row['work']}: time over the floor", over, "<=", 2.2))
     for small, large in _TENFOLD:
         for cost, word in (("ms", "time"), ("megabytes", "memory")):
             growth = ours[large][cost] / ours[small][cost]
@@ -95,13 +99,13 @@ def _claims(rows: list[Record]) -> list[Record]:
 def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Measures one library at a time, so that none competes for a core."""
     installed = peers.install(Path(config.environments), _PEERS)
-    pythons = {"compsmc": sys.executable, "floor": sys.executable} | installed
+    pythons = dict.fromkeys(("compsmc", *_FLOORS), sys.executable) | installed
     jobs = [("compsmc", title, work) for title, work in _ALONE.items()]
     jobs += [
         (name, title, work)
         for title, (work, _) in _CONTESTS.items()
         for name in pythons
-        if not (work.gradient and name == "particles")
+        if not (work.gradient and name in ("particles", *_FLOORS[1:]))
     ]
     rows = [
         {"work": title, **_measure(config, pythons[name], name, work)}
@@ -128,7 +132,7 @@ def table(metrics: Record) -> str:
 def draw(metrics: Record, data: Record) -> dict[str, Figure]:
     """One bar chart for each contest."""
     figure = Figure(figsize=(9, 4.6), layout="constrained")
-    colours = {"compsmc": "tab:blue", "floor": "0.85"}
+    colours = {"compsmc": "tab:blue"} | dict.fromkeys(_FLOORS, "0.85")
     for axes, title in zip(figure.subplots(2, 2).flat, _CONTESTS, strict=True):
         rows = [row for row in metrics["measurements"] if row["work"] == title]
         rows.sort(key=lambda row: -row["ms"])
