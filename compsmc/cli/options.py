@@ -132,7 +132,10 @@ def _add_parts(add: Any) -> None:
     add("--cell", dest="module_cell", choices=["linear"], help="in place of recurrent modules")
     add("--feedback", type=int, metavar="N", help=f"past frames that modules see {chosen}")
     add(
-        "--start", dest="start_from", choices=["ar_hmm", "labels", "motifs", "scratch"], help=chosen
+        "--start",
+        dest="start_from",
+        choices=["ar_hmm", "labels", "motifs", "effects", "scratch"],
+        help=chosen,
     )
     add("--noise", choices=["module_full", "module_diagonal", "diagonal"], help=chosen)
     add("--tempering", type=float, help=f"from 0 to 1; lower gives longer segments {chosen}")
