@@ -21,6 +21,7 @@ from compsmc.modular.model.records import Chain, Params
 
 _WINDOW = (64, 128)
 _SAFE_PASSES = 3
+_ENOUGH_PASSES, _QUICKEST = 24, 3
 
 
 def completed(rng: Rng, brief: Brief, found: Found, own: bool) -> Found:
@@ -90,7 +91,10 @@ def beginning(
     if found.known is not None:
         arrays["known"] = found.known
     objective = refining.objective(model.config, pieces, num_steps)
-    if objective.num_steps * objective.batch_size > _SAFE_PASSES * len(order):
+    passes = objective.num_steps * objective.batch_size / len(order)
+    # A batch is a large share of a small set, so fewer and longer steps do as well.
+    arrays["pace"] = np.int32(np.clip(passes // _ENOUGH_PASSES, 1, _QUICKEST))
+    if passes > _SAFE_PASSES:
         shown = np.ones(len(best.posterior), bool)
         if rows is not None:
             piece = np.searchsorted(pieces.starts, rows, side="right") - 1
