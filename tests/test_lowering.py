@@ -42,6 +42,7 @@ from compsmc.modular.em.chains import Chains
 from compsmc.modular.em.frames import Frames
 from compsmc.modular.em.steps import Steps
 from compsmc.modular.fitting import averaging, cloning, contest, memory, pieces, recipes, refining
+from compsmc.modular.model import embedding
 from compsmc.modular.model.config import gate_inputs
 from compsmc.modular.model.gates import segments
 from compsmc.modular.model.outputs.columns import Columns
@@ -156,7 +157,8 @@ def refinement():
     origin = refining.Origin(params, np.eye(4, dtype=np.float32), np.ones(3, np.float32))
     data = refining.windows(origin, gather([YS], [INPUTS]), np.full(4, -1), np.int32([0]), 1, ONE)
     change, data = refining.no_change(params), jax.tree.map(jnp.asarray, data)
-    return trained(objective, change, data), refining.mean_loss(objective, data.order, data, change)
+    losses = refining.losses(objective, data.order, data, change)
+    return trained(objective, change, data), losses, embedding._whitening(FULL, params)
 
 
 def demonstrations():

@@ -1,6 +1,7 @@
 """Turns what a start found into the model that training begins with, and into its baselines."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -83,6 +84,7 @@ def beginning(
     per_frame = count_segments(family.path(best), family.frames.first) / len(best.posterior)
     arrays: dict[str, Any] = {
         "window": np.int32(window),
+        "length": np.int32(min(window, 16 * math.ceil(pieces.lengths.max() / 16))),
         "order": order,
         "features": np.float32(family.posed.features),
         "tempering": np.float32(family.tempering),
@@ -90,7 +92,7 @@ def beginning(
     }
     if found.known is not None:
         arrays["known"] = found.known
-    objective = refining.objective(model.config, pieces, num_steps)
+    objective = refining.objective(model.config, pieces, num_steps, arrays)
     passes = objective.num_steps * objective.batch_size / len(order)
     # A batch is a large share of a small set, so fewer and longer steps do as well.
     arrays["pace"] = np.int32(np.clip(passes // _ENOUGH_PASSES, 1, _QUICKEST))

@@ -13,18 +13,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array, lax
+from jax import Array
 
-from compsmc import filter as smc
 from compsmc.data.episodes import Episodes, padded, with_spare_rows
 from compsmc.modular.model.cells import Elman
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.cues import make_cues, prepared
-from compsmc.modular.model.likelihood import filtered, waiting
+from compsmc.modular.model.likelihood import increments
 from compsmc.modular.model.records import Params, PyTree
 from compsmc.training.compiling import compiled
 
 _FRAMES_A_BATCH = 512
+_FEWEST_ROWS, _FEWEST_PLACES = 8192, 128
 _HELD_OUT_ONE_IN = 5
 _RATES = {"gate": 5e-3, "shared": 3e-3, "own": 5e-4}
 _WEIGHT_DECAY = {"gate": 0.3, "shared": 0.1, "own": 3.0}
@@ -68,6 +68,20 @@ class Windows(NamedTuple):
         """The same arrays, laid out as the digest of a checkpoint of version 1 takes them."""
         inputs = np.column_stack([self.episodes.inputs, self.known]).astype(self.episodes.ys.dtype)
         return self._replace(episodes=self.episodes._replace(inputs=inputs), known=None)
+
+    @property
+    def roomy(self) -> "Windows":
+        """The same with spare rows and places, so that all small sets share compiled code."""
+
+        def room(x: np.ndarray, least: int) -> np.ndarray:
+            return np.pad(x, [(0, max(least - len(x), 0))] + [(0, 0)] * (x.ndim - 1))
+
+        sizes = _FEWEST_ROWS, _FEWEST_ROWS, _FEWEST_PLACES, _FEWEST_PLACES
+        return self._replace(
+            episodes=Episodes(*map(room, self.episodes, sizes)),
+            order=room(self.order, _FEWEST_PLACES),
+            known=room(self.known, _FEWEST_ROWS),
+        )
 
 
 def windows(
@@ -169,12 +183,8 @@ class Refinement:
         cues = cues._replace(known=jnp.where(cues.live, known, -1))
         setup, cues, _ = prepared(config, params, cues, self.complete)
         setup = setup._replace(tempering=data.tempering)
-        if self.method == "merge":
-            state = waiting(key, config, setup, cues, config.num_modules, method="merge")
-            out = lax.scan(lambda now, u: smc.update(now, setup, u.y, u=u), state, cues)[0]
-        else:
-            out = filtered(key, config, setup, cues, config.num_modules, self.method).state
-        return -out.log_likelihood / (data.tempering * self.length)
+        nats = increments(key, config, setup, cues, config.num_modules, self.method).sum()
+        return -nats / (data.tempering * self.length)
 
     def loss(self, params: Params, key: Array, step: Array, data: Windows) -> Array:
         pick_key, filter_key = jax.random.split(key)
@@ -183,16 +193,20 @@ class Refinement:
 
 
 def objective(
-    config: Config, pieces: Episodes, num_steps: int, method: str = "expand", pace: int = 1
+    config: Config, pieces: Episodes, num_steps: int, found: dict[str, Any], method: str = "expand"
 ) -> Refinement:
-    """Of `fit`'s budget, the rehearsal and the real run each get up to a sixth, over `pace`."""
-    length, complete = int(pieces.lengths.max()), not np.isnan(pieces.ys).any()
+    """Of `fit`'s budget, the rehearsal and the real run each get up to a sixth, over the pace.
+
+    An older checkpoint has `found` no pace and no length.
+    """
+    length, pace = int(found.get("length", pieces.lengths.max())), int(found.get("pace", 1))
+    complete = not np.isnan(pieces.ys).any()
     method = {"expand": "merge"}.get(method, method)  # its form for long episodes
     return Refinement(config, length, complete, max(num_steps // (6 * pace), 1), method, pace)
 
 
 @compiled("objective")
-def mean_loss(objective: Refinement, indices: Array, data: Windows, change: Params) -> Array:
-    """Returns [] the mean loss of the pieces `indices`."""
+def losses(objective: Refinement, indices: Array, data: Windows, change: Params) -> Array:
+    """Returns [B] the losses of the pieces `indices` [B]."""
     one = functools.partial(objective.window_loss, change, jax.random.key(0), data=data)
-    return lax.map(one, indices, batch_size=len(indices)).mean()
+    return jax.vmap(one)(indices)

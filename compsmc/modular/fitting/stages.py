@@ -154,19 +154,21 @@ def _best_entry(log: Log) -> int:
 def _refining(model: FittedModel, found: dict[str, Any], run: Run) -> FittedModel:
     """A rehearsal holds out some windows. The real run stops where those were explained best."""
     config, order, pieces = model.config, found["order"], cut(run.episodes, int(found["window"]))
-    pace = int(found.get("pace", 1))
-    objective = refining.objective(config, pieces, run.num_steps, run.method, pace)
+    objective = refining.objective(config, pieces, run.num_steps, found, run.method)
     free, steps = np.float32(np.arange(config.num_modules) >= run.frozen), objective.num_steps
 
     def stage(name: str, params: Params, count: int, **options: Any) -> tuple[FittedModel, Log]:
         origin = refining.Origin(params, found["features"], free)
         data = refining.windows(origin, pieces, run.known, order, count, found["tempering"])
-        if held_out := order[count:][: _FRAMES_CHECKED // objective.length].tolist():
-            loss = functools.partial(refining.mean_loss, objective, np.int32(held_out), data)
-            options["monitor"] = lambda change: {"held_out": float(loss(change))}
+        options["known_by"], data = data.identity, data.roomy
+        if checked := len(held_out := order[count:][: _FRAMES_CHECKED // objective.length]):
+            given = objective, np.resize(held_out, checked + -checked % 4), data
+            options["monitor"] = lambda change: {
+                "held_out": float(np.asarray(refining.losses(*given, change))[:checked].mean())
+            }
         start = jax.random.key(run.seed), objective, refining.no_change(params), data
         params_at = functools.partial(refining.changed, config, origin)
-        return _stage(model, run, name, *start, params_at, known_by=data.identity, **options)
+        return _stage(model, run, name, *start, params_at, **options)
 
     if "rehearsal" in found and (kept := refining.rehearsed(len(order))):
         params = tree_like(model.params, named_leaves(found["rehearsal"]))

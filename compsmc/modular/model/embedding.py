@@ -10,6 +10,7 @@ from compsmc.modular.model.config import Config, gate_inputs, gate_of, outputs_o
 from compsmc.modular.model.gates.markov import Markov
 from compsmc.modular.model.network import seeded
 from compsmc.modular.model.records import Chain, Params
+from compsmc.training.compiling import compiled
 
 _NEVER = 1e-12
 
@@ -20,6 +21,12 @@ def rearranged(chain: Chain, sources: np.ndarray) -> Chain:
     weights, covariance, own = jax.tree.map(lambda x: x[rows], (*chain[:2], chain.own))
     transitions = np.where(sources < 0, _NEVER, chain.transitions[np.append(rows, -1)][:, rows])
     return Chain(weights, covariance, transitions, chain.before, own)
+
+
+@compiled("config", brief=True)
+@jax.default_matmul_precision("highest")
+def _whitening(config: Config, params: Params) -> jax.Array:
+    return outputs_of(config).units(params)[0]
 
 
 def embed(seed: int, config: Config, chain: Chain) -> Params:
@@ -45,7 +52,7 @@ def embed(seed: int, config: Config, chain: Chain) -> Params:
         units = config.module_cell.features
         frame = np.linalg.qr(rng.standard_normal((max(units, size),) * 2))[0]
         if config.feedback:
-            cell["input"][:, -size:] = 0.5 * outputs.units(params)[0] @ frame[:size, :units]
+            cell["input"][:, -size:] = 0.5 * np.asarray(_whitening(config, params)) @ frame[:size, :units]
         else:
             cell["input"][:], cell["bias"][:] = (
                 like["modules"]["cell"]["input"][0],

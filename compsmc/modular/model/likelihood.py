@@ -146,3 +146,13 @@ def waiting(
     given = key, _waiting_model(config), setup, cue.y, num_particles
     state, _ = smc.start(*given, u=cue, observed=False, mean=False, **options)
     return dataclasses.replace(state, num_steps=0 * state.num_steps)
+
+
+def increments(
+    key: Array, config: Config, setup: Setup, cues: Cue, num_particles: int, method: str
+) -> Array:
+    """Returns [T] those of `filtered`. Under "merge" they compile in about half the time."""
+    if method != "merge":
+        return filtered(key, config, setup, cues, num_particles, method).increments
+    state = waiting(key, config, setup, cues, num_particles, method=method)
+    return jax.lax.scan(lambda now, u: smc.update(now, setup, u.y, u=u), state, cues)[1].increment

@@ -13,7 +13,7 @@ from compsmc.data.episodes import Episodes, cut, padded
 from compsmc.modular.fitted import FittedModel, take
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import make_cues, prepared
-from compsmc.modular.model.likelihood import filtered
+from compsmc.modular.model import likelihood
 from compsmc.modular.model.records import Params
 from compsmc.modular.posterior.novelty import yardstick
 from compsmc.training.compiling import compiled
@@ -31,9 +31,7 @@ def _increments(config: Config, key: Array, params: Params, ys: Array, inputs: A
 
     def one(episode: tuple[Array, Array]) -> Array:
         setup, cues, _ = prepared(config, params, make_cues(config, *episode))
-        return filtered(
-            key, config, setup, cues, particles or config.num_modules, method
-        ).increments
+        return likelihood.increments(key, config, setup, cues, particles or config.num_modules, method)
 
     return spread(functools.partial(lax.map, one))((ys, inputs))
 
