@@ -103,6 +103,7 @@ benchmark-scale: $(READY) ## Time the fit and infer commands on a million frames
 	$(BIN)/compsmc experiment scale-benchmark $(OPTIONS)
 
 benchmark-latency: $(READY) ## Time the commands on small recordings beside dynamax, and one-shot inference
+	$(BIN)/python -m compileall -qq -j0 $(VENV)/lib compsmc || true  # as a plain pip install does
 	$(BIN)/compsmc experiment latency-benchmark $(OPTIONS)
 
 benchmark-reading: $(READY) ## Time compsmc.read on a million rows, beside pandas

@@ -143,10 +143,11 @@ def recordings(config):
     memory, report = chunks.advance(
         chunks.Filter(config, "merge", 3, False), params, ONE, keys, None, chunk
     )
-    slots = merging._trace(None, (memory.state.log_weights, report.ancestors))[1]
-    along = filling._forward(config, False, True, params, None, chunk, slots)[1]
+    slots = merging._trace(memory.state.num_steps, report.ancestors)[1]
+    first, last = filling._begin(config, False, 1, params), jnp.zeros((1, 16), int)
+    along = filling._forward(config, False, True, params, first, chunk, slots)[1]
     return (
-        merging._smooth(None, (keys, jnp.zeros((4, 16)), report)),
+        merging._smooth((memory.state.log_weights, last), jnp.zeros((4, 16)), report),
         filling._backward(config, params, None, along),
         sampling.draw(config, params, keys, BATCH[1]),
     )

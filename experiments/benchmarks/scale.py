@@ -16,7 +16,7 @@ from compsmc.data.annotations import matched_accuracy
 
 from ..harness import Record, claim, markdown
 
-_SECONDS = {"fit": 900, "infer": 120}
+_SECONDS = {"fit": 900, "infer": 20}
 
 
 @dataclasses.dataclass(frozen=True)

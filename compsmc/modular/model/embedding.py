@@ -52,7 +52,9 @@ def embed(seed: int, config: Config, chain: Chain) -> Params:
         units = config.module_cell.features
         frame = np.linalg.qr(rng.standard_normal((max(units, size),) * 2))[0]
         if config.feedback:
-            cell["input"][:, -size:] = 0.5 * np.asarray(_whitening(config, params)) @ frame[:size, :units]
+            cell["input"][:, -size:] = (
+                0.5 * np.asarray(_whitening(config, params)) @ frame[:size, :units]
+            )
         else:
             cell["input"][:], cell["bias"][:] = (
                 like["modules"]["cell"]["input"][0],

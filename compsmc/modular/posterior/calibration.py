@@ -11,9 +11,9 @@ from jax import Array, lax
 from compsmc.data.arguments import checked_seed
 from compsmc.data.episodes import Episodes, cut, padded
 from compsmc.modular.fitted import FittedModel, take
+from compsmc.modular.model import likelihood
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import make_cues, prepared
-from compsmc.modular.model import likelihood
 from compsmc.modular.model.records import Params
 from compsmc.modular.posterior.novelty import yardstick
 from compsmc.training.compiling import compiled
@@ -31,7 +31,9 @@ def _increments(config: Config, key: Array, params: Params, ys: Array, inputs: A
 
     def one(episode: tuple[Array, Array]) -> Array:
         setup, cues, _ = prepared(config, params, make_cues(config, *episode))
-        return likelihood.increments(key, config, setup, cues, particles or config.num_modules, method)
+        return likelihood.increments(
+            key, config, setup, cues, particles or config.num_modules, method
+        )
 
     return spread(functools.partial(lax.map, one))((ys, inputs))
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -184,7 +185,7 @@ def _begin(kind: Filter, params: Params, keys: Array, chunk: Chunk) -> Memory:
         state = waiting(*given, number, **options)
         return Memory(state, at_first(config, params, complete))
 
-    return spread(jax.vmap(one))(keys, chunk)
+    return spread(jax.vmap(one))(jnp.broadcast_to(keys, len(chunk.lengths)), chunk)
 
 
 @compiled("config", "complete")
@@ -207,7 +208,7 @@ def _advance(
 def advance(
     kind: Filter, params: Params, tempering: Any, keys: Array, memory: Memory | None, chunk: Chunk
 ) -> tuple[Memory, Report]:
-    """Filters one chunk. The first has no `memory`, and takes `keys` [B]."""
+    """Filters one chunk. The first has no `memory`, and takes `keys` [B], or one for all."""
     memory = memory or _begin(kind, params, keys, chunk)
     return _advance(kind.config, kind.complete, params, tempering, memory, chunk)
 

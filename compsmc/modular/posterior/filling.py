@@ -12,7 +12,9 @@ from jax import Array
 
 from compsmc.data.episodes import Episodes, joined
 from compsmc.modular.model.config import Config, outputs_of
+from compsmc.modular.model.cues import at_first
 from compsmc.modular.model.gates.markov import Markov
+from compsmc.modular.model.network import before_start
 from compsmc.modular.model.outputs import smoothing
 from compsmc.modular.model.paths import follow
 from compsmc.modular.model.records import FARTHEST, Params, PyTree
@@ -24,6 +26,12 @@ from compsmc.training.devices import spread
 _SURPRISE = 12.0  # nats below an episode's usual frame, and one more for each column
 
 
+@compiled("config", "complete", "count", brief=True)
+def _begin(config: Config, complete: bool, count: int, params: Params) -> PyTree:
+    first = before_start(config, params), at_first(config, params, complete), None
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), first)
+
+
 @compiled("config", "complete", "filling")
 def _forward(
     config: Config, complete: bool, filling: bool, params: Params, *rows: PyTree
@@ -31,7 +39,7 @@ def _forward(
     linear = outputs_of(config).dynamics(params) if filling else None
 
     def one(memory: PyTree, chunk: Chunk, path: Array) -> PyTree:
-        hidden, elapsed, before = memory or (None, None, None)
+        hidden, elapsed, before = memory
         setup, cues, elapsed = cued(config, params, complete, chunk, elapsed)
         hidden, along = follow(config, setup, path, cues, hidden)
         if linear is None:
@@ -68,10 +76,11 @@ def along(
     for row, index in zip(rows, batch.members.tolist(), strict=True):
         row[: len(paths[index])] = paths[index]
     parts, kind = np.split(rows, batch.count, axis=1), (config, batch.complete, filling, params)
+    first = _begin(config, batch.complete, len(rows), params)
     return batch.by_episode(
         there_and_back(
             batch.count,
-            lambda memory, number: _forward(*kind, memory, batch.chunk(number), parts[number]),
+            lambda memory, n: _forward(*kind, memory or first, batch.chunk(n), parts[n]),
             functools.partial(_backward, config, params) if filling else lambda *both: both,
         )
     )

@@ -62,12 +62,9 @@ def stream(
     scaling = scaling_of(model, group)
     groups_for(model, None, group)
     tempering = checked_tempering(model.tempering if tempering is None else tempering)
-    kind, keys = (
-        Merging(num_particles).kind(model.config, None),
-        jax.random.key(checked_seed(seed))[None],
-    )
+    kind, key = Merging(num_particles).kind(model.config, None), jax.random.key(checked_seed(seed))
     step = functools.partial(
-        advance, kind, jax.device_put(model.params), np.float32(tempering), keys
+        advance, kind, jax.device_put(model.params), np.float32(tempering), key
     )
     return Stream(
         None, tempering, dataclasses.replace(model, output_scaling=scaling, groups={}), step, None

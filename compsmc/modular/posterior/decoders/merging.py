@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array, lax
 from tqdm.auto import tqdm
 
@@ -53,7 +54,7 @@ def _parents(report: Report) -> Array:
 
 
 @compiled()
-def _smooth(later: PyTree, found: PyTree) -> PyTree:
+def _smooth(later: PyTree, uniforms: Array, reports: Report) -> PyTree:
     """Goes back over a chunk, with the hypotheses' probabilities and with draws of them."""
 
     def step(later: tuple[Array, Array], now: tuple[Report, Array]) -> PyTree:
@@ -66,21 +67,25 @@ def _smooth(later: PyTree, found: PyTree) -> PyTree:
         )
         return (earlier / earlier.sum(), drawn), (modules, (later[1] % number).astype(jnp.uint8))
 
-    def one(later: PyTree, key: Array, uniforms: Array, report: Report) -> PyTree:
-        last = jax.random.categorical(key, report.log_weights[-1], shape=(ALTERNATIVES,))
-        begin = later or (jax.nn.softmax(report.log_weights[-1]), last.astype(jnp.int32))
-        earlier, (smoothed, drawn) = lax.scan(step, begin, (report, uniforms), reverse=True)
+    def one(later: PyTree, report: Report) -> PyTree:
+        earlier, (smoothed, drawn) = lax.scan(step, later, (report, uniforms), reverse=True)
         return earlier, (report.children.sum(axis=1), smoothed, drawn, report.increment)
 
-    return jax.vmap(one, (0, 0, None, 0))(later, *found)
+    return jax.vmap(one)(later, reports)
+
+
+def _at_last(seed: int, reports: Report) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the last hypotheses' probabilities [B, K], and draws of them [B, A]."""
+    chances = scipy.special.softmax(np.asarray(reports.log_weights)[:, -1], axis=1)
+    uniforms = np.random.default_rng(seed).uniform(0, 1 - 1e-6, (ALTERNATIVES, 1))
+    return chances, (chances.cumsum(axis=1)[:, None] > uniforms).argmax(axis=2).astype(np.int32)
 
 
 @compiled()
-def _trace(later: Array | None, found: tuple[Array, Array]) -> tuple[Array, Array]:
-    """Goes back over a chunk by the ancestors of the heaviest hypothesis."""
-    last = found[0].argmax(axis=1).astype(jnp.int32) if later is None else later
+def _trace(last: Array, ancestors: Array) -> tuple[Array, Array]:
+    """Goes back over a chunk from the hypotheses `last` [B], by their `ancestors` [B, T, K]."""
     back = functools.partial(lax.scan, lambda slot, row: (row[slot], slot), reverse=True)
-    return jax.vmap(back)(last, found[1])
+    return jax.vmap(back)(last, ancestors)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,19 +114,22 @@ class Merging(Decoder):
     def _paths(
         self, config: Config, params: Params, batch: Batch, tempering: float
     ) -> dict[int, Any]:
-        kind = self.kind(config, batch, "viterbi")
         given = (
-            kind,
+            self.kind(config, batch, "viterbi"),
             params,
             np.float32(tempering),
-            jax.random.split(jax.random.key(0), len(batch.members)),
+            jax.random.key(0),
         )
 
         def forward(memory: PyTree, number: int) -> PyTree:
             memory, report = advance(*given, memory, batch.chunk(number))
             return memory, (memory.state.log_weights, report.ancestors)
 
-        slots = there_and_back(batch.count, forward, _trace)
+        def backward(later: Array | None, found: tuple[Array, Array]) -> PyTree:
+            heaviest = np.asarray(found[0]).argmax(axis=1).astype(np.int32)
+            return _trace(heaviest if later is None else later, found[1])
+
+        slots = there_and_back(batch.count, forward, backward)
         return batch.by_episode([x % config.num_modules for x in slots])
 
     def path(
@@ -142,7 +150,7 @@ class Merging(Decoder):
         tempering: float,
         tick: Callable[[int], Any] = int,
     ) -> dict[int, Any]:
-        kind, keys = self.kind(config, batch), jnp.stack([key] * len(batch.members))
+        kind = self.kind(config, batch)
         seed = int.from_bytes(np.asarray(jax.random.key_data(key)).tobytes(), "little")
 
         def forward(memory: PyTree, number: int) -> PyTree:
@@ -150,11 +158,14 @@ class Merging(Decoder):
             bits = np.random.Philox(counter=number * batch.length * ALTERNATIVES // 4, key=seed)
             uniforms = np.random.Generator(bits).uniform(0, 1 - 1e-6, (batch.length, ALTERNATIVES))
             chunk = batch.chunk(number)
-            memory, report = advance(kind, params, np.float32(tempering), keys, memory, chunk)
+            memory, report = advance(kind, params, np.float32(tempering), key, memory, chunk)
             tick(int(chunk.lengths.sum()))
-            return memory, (keys, np.float32(uniforms), report)
+            return memory, (np.float32(uniforms), report)
 
-        return batch.by_episode(there_and_back(batch.count, forward, _smooth))
+        def backward(later: PyTree, found: tuple[Array, Report]) -> PyTree:
+            return _smooth(later or _at_last(seed, found[1]), *found)
+
+        return batch.by_episode(there_and_back(batch.count, forward, backward))
 
     def drawn(
         self, key: Array, config: Config, params: Params, episodes: Episodes, tempering: float
@@ -178,13 +189,13 @@ class Merging(Decoder):
         tempering: float,
         tick: Callable[[int], Any],
     ) -> dict[int, Decoded]:
-        kind, keys = self.kind(config, batch), jnp.stack([key] * len(batch.members))
+        kind = self.kind(config, batch)
 
         def probabilities() -> Any:
             found = self._smoothed(key, config, params, batch, tempering, tick)
             if tempering == 1:
                 return found, {index: x[3] for index, x in found.items()}
-            return found, forward_only(kind, params, keys, batch)[1]
+            return found, forward_only(kind, params, key, batch)[1]
 
         def best() -> Any:
             paths = self._paths(config, params, batch, tempering)
