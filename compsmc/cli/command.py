@@ -1,6 +1,7 @@
 """Runs a command, and turns its failures into messages. JAX loads only when it is needed."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -67,6 +68,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     flags.FLAGS.mark_as_parsed()
     _keep_compiled_code(arguments)
+    if "jax" not in sys.modules:  # importing it and tracing make many objects, and little garbage
+        gc.set_threshold(100_000)
     try:
         if arguments.command == "launch":
             _join(arguments)

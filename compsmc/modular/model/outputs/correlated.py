@@ -48,6 +48,7 @@ class Correlated(Outputs):
         before = jnp.matmul(root, root.T, precision="highest")
         return kalman.stacked(carry, self._covariances(params), before)
 
+    @functools.partial(jax.jit, static_argnums=0)  # so that all passes share one trace
     def spreads(self, params: Params, seen: Any, doubt: PyTree = None) -> tuple[PyTree, PyTree]:
         linear = self.dynamics(params)
         advance = functools.partial(jax.vmap(kalman.advance, (0, 0, 0, None)), *linear[:2])

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy
 from jax import Array, lax
 from tqdm.auto import tqdm
 
@@ -76,7 +75,9 @@ def _smooth(later: PyTree, uniforms: Array, reports: Report) -> PyTree:
 
 def _at_last(seed: int, reports: Report) -> tuple[np.ndarray, np.ndarray]:
     """Returns the last hypotheses' probabilities [B, K], and draws of them [B, A]."""
-    chances = scipy.special.softmax(np.asarray(reports.log_weights)[:, -1], axis=1)
+    last = np.asarray(reports.log_weights)[:, -1]
+    chances = np.exp(last - last.max(axis=1, keepdims=True))
+    chances /= chances.sum(axis=1, keepdims=True)
     uniforms = np.random.default_rng(seed).uniform(0, 1 - 1e-6, (ALTERNATIVES, 1))
     return chances, (chances.cumsum(axis=1)[:, None] > uniforms).argmax(axis=2).astype(np.int32)
 
