@@ -171,6 +171,7 @@ def report(experiment: ModuleType, out: Path) -> str:
             for suffix in ("png", "pdf"):
                 with atomically(out / f"{name}.{suffix}") as temporary:
                     figure.savefig(temporary, dpi=150, bbox_inches="tight")
+                figure.set_layout_engine("none")  # it has been laid out
     claims = [
         {
             "claim": record["name"],

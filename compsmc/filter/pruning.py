@@ -16,6 +16,7 @@ from compsmc.filter.weights import gradient_only, normalise, take
 Pruner: TypeAlias = Callable[[Array, Array, int], tuple[Array, Array]]
 
 _BITS = 30
+_FAR = 60.0  # nats
 
 
 def fearnhead_clifford(key: Array, log_weights: Array, number: int) -> tuple[Array, Array]:
@@ -39,8 +40,11 @@ def fearnhead_clifford(key: Array, log_weights: Array, number: int) -> tuple[Arr
     heaviest = take(fixed, places)
     _, rest = normalise(fixed.at[places].set(-jnp.inf))
     # sum(min(w / c, 1)) = K is solved by the least, over k, of (all but the k heaviest) / (K - k).
-    tails = jnp.logaddexp(lax.cumlogsumexp(heaviest, reverse=True), rest)
-    threshold = jnp.min(tails - jnp.log(jnp.arange(number, 0, -1, dtype=fixed.dtype)))
+    # That is within a factor of M of the Kth heaviest, so far heavier ones can be clipped.
+    unit = jnp.where(heaviest[-1] > -jnp.inf, heaviest[-1], 0)
+    tails = lax.cumsum(jnp.exp(jnp.minimum(heaviest - unit, _FAR)), reverse=True)
+    shares = (tails + jnp.exp(rest - unit)) / jnp.arange(number, 0, -1, dtype=fixed.dtype)
+    threshold = unit + jnp.log(shares.min())
 
     # Systematic sampling: a hypothesis is kept where the running total passes a whole number.
     chance = jnp.where(fixed >= threshold, 1, jnp.exp(fixed - threshold))
