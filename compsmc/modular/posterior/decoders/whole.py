@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Iterator
 
 import jax
@@ -19,7 +20,7 @@ from compsmc.modular.model.paths import follow, log_joint
 from compsmc.modular.model.records import Cue, Hidden, Params
 from compsmc.modular.posterior.decoders.base import ALTERNATIVES, Decoded, Decoder
 from compsmc.training.compiling import compiled
-from compsmc.training.devices import on_accelerator, spread
+from compsmc.training.devices import in_threads, on_accelerator, spread
 
 MAX_PARTICLE_STEPS = 2**26
 WIDTHS = (256, 1024, 4096)
@@ -28,7 +29,7 @@ _LAG = 32
 _LOST_DEVIATIONS = 5.0
 _LOST_NATS = 10.0
 _TIED_NATS = 0.02
-_CHILD_STEPS_AT_ONCE = 2**18
+_CHILD_STEPS_AT_ONCE, _PARTICLE_STEPS_IN_A_THREAD = 2**18, 2**20
 
 
 def _module(hidden: Hidden) -> Array:
@@ -99,7 +100,10 @@ def _decode_batch(
             lost=lost.any(),
         )
 
-    return spread(jax.vmap(one))(*batch)
+    if on_accelerator() or num_particles < WIDTHS[0]:
+        return spread(jax.vmap(one))(*batch)
+    # One wide search keeps a core busy, and batched gathers would slow it by a third.
+    return spread(functools.partial(jax.lax.map, lambda row: one(*row)))(batch)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,6 +138,19 @@ class Whole(Decoder):
                 "Use method='merge', or lower `num_particles`."
             )
 
+        def decoded(
+            method: str, width: int, tempering: float, length: int, size: int, batch: np.ndarray
+        ) -> dict[int, Decoded]:
+            chosen = np.resize(batch, size)
+            given = key, params, np.float32(tempering), *padded(episodes, chosen, length)
+            found = jax.device_get(_decode_batch(config, method, width, *given, lengths[chosen]))
+            return {
+                index: Decoded(
+                    *(x[row, : lengths[index]].copy() if x.ndim > 1 else x[row] for x in found)
+                )
+                for row, index in enumerate(batch.tolist())
+            }
+
         def search(
             wanted: np.ndarray, method: str, width: int, tempering: float
         ) -> Iterator[tuple[int, Decoded]]:
@@ -142,17 +159,12 @@ class Whole(Decoder):
                 room = _CHILD_STEPS_AT_ONCE // (width * config.num_modules * length)
                 size = int(np.clip(room, 1, 32)) * (8 if on_accelerator() else 1)
                 size = (size if len(lengths) > 1 else 1) * jax.device_count()
-                for first in range(0, len(places), size):
-                    chosen = np.resize(batch := wanted[places[first : first + size]], size)
-                    given = key, params, np.float32(tempering), *padded(episodes, chosen, length)
-                    found = jax.device_get(
-                        _decode_batch(config, method, width, *given, lengths[chosen])
-                    )
-                    for row, index in enumerate(batch.tolist()):
-                        parts = (
-                            x[row, : lengths[index]].copy() if x.ndim > 1 else x[row] for x in found
-                        )
-                        yield index, Decoded(*parts)
+                job = functools.partial(decoded, method, width, tempering, length, size)
+                batches = np.split(wanted[places], range(size, len(places), size))
+                jobs = [functools.partial(job, batch) for batch in batches]
+                small = width * length <= _PARTICLE_STEPS_IN_A_THREAD
+                for found in in_threads(jobs, spanning=True) if small else map(operator.call, jobs):
+                    yield from found.items()
 
         results: dict[int, Decoded] = {}
         every = np.arange(len(lengths))
