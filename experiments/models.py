@@ -23,6 +23,7 @@ from compsmc.modular.model.paths import Followed, run_freely
 from compsmc.modular.model.records import Params
 from compsmc.training.checkpoints import Log
 from compsmc.training.loop import train
+from compsmc.training.steps import usually_at_once
 
 from . import scoring
 from .harness import Record
@@ -133,6 +134,8 @@ def _trained(
             checkpoint_dir=checkpoints and checkpoints / name,
             label=name,
             small=True,
+            at_once=usually_at_once()
+            * max(PAPER.num_particles // objective.recipe.num_particles, 1),
         )
     except compsmc.TrainingDiverged as error:
         saved(error.last_good)

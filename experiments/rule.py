@@ -93,8 +93,15 @@ def _together(
 def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Trains and tests each seed."""
     plan = models.rule_plan(config.recipe, config.steps)
-    # An accelerator has room for all seeds in one call. A CPU does better with a process for each.
-    groups = [config.seeds] if on_accelerator() else [(seed,) for seed in config.seeds]
+    # All seeds share one compiled call. On a CPU the paper's large steps do better with a process
+    # for each, and a run that began that way goes on so.
+    apart = (
+        config.recipe == "paper"
+        or (checkpoint_dir(config, out) / f"seed{config.seeds[0]}").exists()
+    )
+    groups = (
+        [(seed,) for seed in config.seeds] if apart and not on_accelerator() else [config.seeds]
+    )
     jobs = [functools.partial(_together, config, plan, out, group) for group in groups]
     seeds, drawings = zip(*itertools.chain(*side_by_side(jobs)), strict=True)
     metrics = {"config": plan.record(), "seeds": seeds, "claims": worst_seeds(seeds, _BARS)}
@@ -103,7 +110,7 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
 
 def limits(config: Config) -> Record:
     """The default run's budget on 2 cores."""
-    return budget(config, wall_seconds=600, peak_gigabytes=4)
+    return budget(config, wall_seconds=180, peak_gigabytes=4)
 
 
 def table(metrics: Record) -> str:

@@ -44,6 +44,7 @@ def train(
     label: str | None = None,
     known_by: PyTree = None,
     small: bool = False,
+    at_once: int | None = None,
 ) -> tuple[PyTree, Log]:
     """Minimises `objective`. A run that resumes from `checkpoint_dir` ends as an unbroken one does.
 
@@ -59,6 +60,7 @@ def train(
         label: the progress bar's text, or None for no bar.
         known_by: what tells a checkpoint's data from another run's, if not `data` itself.
         small: whether the loss is of many small operations, and so is to be `compiled`.
+        at_once: as for `advance`.
 
     Returns:
         The parameters, and up to 50 log entries: `step`, the mean `loss` since the entry before,
@@ -95,7 +97,9 @@ def train(
             began = time.monotonic()
             try:
                 # Through the host, so that a fresh, a resumed and a running state compile alike.
-                after = jax.device_get(move(objective, progress, key, data, np.int32(until)))
+                after = jax.device_get(
+                    move(objective, progress, key, data, np.int32(until), at_once)
+                )
                 entries = []
                 if after.step == next_entry:
                     loss = after.loss_total.astype(np.float64) / ((next_entry - 1) % interval + 1)

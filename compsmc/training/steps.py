@@ -54,6 +54,11 @@ class Progress(NamedTuple):
     loss_total: Array
 
 
+def usually_at_once() -> int:
+    """Returns how many episodes a device of this kind holds at a time."""
+    return ACCELERATOR_EPISODES_AT_ONCE if devices.on_accelerator() else CPU_EPISODES_AT_ONCE
+
+
 def loss_and_gradient(
     objective: Objective, params: PyTree, key: Array, step: Array, data: PyTree, at_once: int
 ) -> tuple[Array, PyTree]:
@@ -100,8 +105,7 @@ def advance(
     episodes a device holds at a time, if not the usual number for its kind.
     """
     optimizer = objective.optimizer()
-    usual = ACCELERATOR_EPISODES_AT_ONCE if devices.on_accelerator() else CPU_EPISODES_AT_ONCE
-    room = max((at_once or usual) // key.size, 1)
+    room = max((at_once or usually_at_once()) // key.size, 1)
 
     def update(now: Progress, key: Array, data: PyTree) -> tuple[Progress, Array]:
         step_key = jax.random.fold_in(key, now.step)
@@ -128,7 +132,9 @@ def advance(
     )[0]
 
 
-advance_quickly = compiled("objective", donate_argnames="progress")(inspect.unwrap(advance))
+advance_quickly = compiled("objective", "at_once", donate_argnames="progress")(
+    inspect.unwrap(advance)
+)
 
 
 @compiled("objective", brief=True)
