@@ -1,8 +1,7 @@
 """The two papers head to head: inference over modules against recomp's gradient descent.
 
 On the motor task every model trains on the same 2,000 episodes, and only the paper's generator is
-told which of them show the same task. `infer` is slower than the filter's single pass because it
-also smooths, and keeps more hypotheses. pieces.py has the modular model of handwriting.
+told which of them show the same task. pieces.py has the modular model of handwriting.
 """
 
 import dataclasses
@@ -12,19 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 import compsmc
-from compsmc import filter as smc
-from compsmc import modular, recomp
+from compsmc import recomp
 from compsmc.data import motor, rules
-from compsmc.modular.fitted import scalings
-from compsmc.modular.model.cues import make_cues
-from compsmc.modular.model.likelihood import filtered
-from compsmc.modular.model.records import Params, Setup
 
 from . import handwriting, models, pieces
 from .comparison_figures import CASES, METHODS, draw
@@ -35,14 +26,14 @@ from .workers import side_by_side
 __all__ = ["Config", "draw", "limits", "run", "table"]
 
 _BARS = {
-    "sparse error, filter over the best recomp": ("<=", 1.0),
-    "long sparse error, filter over the best recomp": ("<=", 1.0),
-    "motor speed-up": (">=", 100.0),
+    "sparse error, infer over the best recomp": ("<=", 1.0),
+    "long sparse error, infer over the best recomp": ("<=", 1.0),
+    "motor speed-up, dense": (">=", 100.0),
+    "motor speed-up, sparse": (">=", 100.0),
     "pieces nDTW": ("<=", 0.08),
     "pieces segments": ("<=", 8.0),
     "handwriting speed-up": (">=", 20.0),
 }
-_NUM_PARTICLES = 16
 _FEW_STEPS = 30
 _PIECES_STEPS = 1500
 
@@ -74,25 +65,6 @@ def _by_recomp(model: recomp.Model, shown: Any, num_steps: int) -> tuple[list[np
         return handwriting.unended(recomp.learn(model, shown, names, num_steps=num_steps), names)
 
     return _timed(partial(job, num_steps), warm_up=partial(job, 1))
-
-
-@partial(jax.jit, static_argnames="config")
-def _posterior_means(config: modular.Config, params: Params, ys: Array, lengths: Array) -> Array:
-    """Returns [B, T, D] the outputs' mean over the paths that survive one pass of the filter."""
-
-    def one(ys: Array, length: Array) -> Array:
-        given = jax.random.key(0), config, Setup(params), make_cues(config, ys, None, length)
-        out = filtered(*given, _NUM_PARTICLES, "expand", history=lambda hidden: hidden.drive)
-        lines = smc.genealogy(out)
-        return (jnp.exp(lines.log_weights[-1])[:, None] * lines.particles).sum(axis=1)
-
-    return jax.vmap(one)(ys, lengths)
-
-
-def _by_filter(model: compsmc.FittedModel, shown: rules.Labelled) -> list[np.ndarray]:
-    scaling = scalings(model)[0]
-    means = _posterior_means(model.config, model.params, scaling.apply(shown.ys), shown.lengths)
-    return _trimmed(shown._replace(ys=scaling.undo(np.asarray(means))))
 
 
 def _by_infer(model: compsmc.FittedModel, shown: rules.Labelled) -> list[np.ndarray]:
@@ -137,7 +109,7 @@ def _motor(config: Config, out: Path, seed: int) -> tuple[Record, Record]:
         scored = np.isnan(shown.ys) if "sparse" in case else np.ones(shown.ys.shape, bool)
         truth = np.where(scored, fresh.ys, np.nan)
 
-        found = [_timed(partial(job, model, shown)) for job in (_by_filter, _by_infer)]
+        found = [_timed(partial(_by_infer, model, shown))]
         budgets = (
             (paper, config.recomp_steps),
             (improved, config.recomp_steps),
@@ -152,11 +124,13 @@ def _motor(config: Config, out: Path, seed: int) -> tuple[Record, Record]:
             row |= {f"{case}, {method}, error": float(error), f"{case}, {method}, seconds": seconds}
             pictures[case][method] = listed(moves[:1])[0]
     for case in ("sparse", "long sparse"):
-        ours, _, *rivals = (row[f"{case}, {method}, error"] for method in METHODS)
-        row[f"{case} error, filter over the best recomp"] = ours / min(rivals)
-    row["motor speed-up"] = min(
-        row[f"{case}, recomp, seconds"] / row[f"{case}, filter, seconds"] for case in CASES
-    )
+        ours, *rivals = (row[f"{case}, {method}, error"] for method in METHODS)
+        row[f"{case} error, infer over the best recomp"] = ours / min(rivals)
+    for kind in ("dense", "sparse"):
+        row[f"motor speed-up, {kind}"] = min(
+            row[f"{case}, recomp, seconds"] / row[f"{case}, compsmc.infer, seconds"]
+            for case in (kind, f"long {kind}")
+        )
     return row, pictures
 
 

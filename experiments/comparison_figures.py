@@ -13,8 +13,8 @@ from .handwriting import NEW
 from .harness import Record
 
 CASES = ("dense", "sparse", "long dense", "long sparse")
-METHODS = ("filter", "compsmc.infer", "recomp", "improved recomp", "improved, 30 steps")
-_STYLES = ("tab:red", "lightcoral", "tab:blue", "tab:green", "lightgreen")
+METHODS = ("compsmc.infer", "recomp", "improved recomp", "improved, 30 steps")
+_STYLES = ("tab:red", "tab:blue", "tab:green", "lightgreen")
 
 
 def _motor(seeds: list[Record], figure: str, label: str, panel: FigureBase) -> None:
@@ -22,7 +22,7 @@ def _motor(seeds: list[Record], figure: str, label: str, panel: FigureBase) -> N
     for place, (method, colour) in enumerate(zip(METHODS, _STYLES, strict=True)):
         values = [[row[f"{case}, {method}, {figure}"] for row in seeds] for case in CASES]
         lines = axes.plot(
-            np.arange(len(CASES)) + 0.14 * (place - 2), values, "o", color=colour, ms=4
+            np.arange(len(CASES)) + 0.14 * (place - 1.5), values, "o", color=colour, ms=4
         )
         lines[0].set_label(method)
     axes.set(yscale="log", ylabel=label)
@@ -35,7 +35,7 @@ def _example(data: Record, panel: FigureBase) -> None:
     axes, truth = panel.subplots(), points(data["truth"])
     axes.plot(*truth.T, color="0.8", lw=5)
     axes.plot(*truth[1:][data["seen"]].T, "o", color="black", ms=4, zorder=3)
-    for method in ("filter", "recomp", "improved recomp"):
+    for method in METHODS[:3]:
         axes.plot(*points(data[method]).T, color=_STYLES[METHODS.index(method)], lw=1.2)
     axes.set(aspect="equal", adjustable="datalim", xticks=[], yticks=[])
     axes.set_xlabel("grey: the truth; dots: feedback")

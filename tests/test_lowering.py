@@ -25,7 +25,7 @@ from compsmc.estimate import likelihood as estimates
 from compsmc.estimate import sampling as draws
 from compsmc.estimate.chains import BLOCK, Target
 from compsmc.estimate.problem import pose
-from compsmc.experiments import comparison, models, motor, recomp_authors
+from compsmc.experiments import models, motor, recomp_authors
 from compsmc.experiments.baselines import adaptation, annealing, gru
 from compsmc.experiments.benchmarks.device import training_step
 from compsmc.modular import adaptation as adaptation_of_groups
@@ -257,7 +257,6 @@ def experiments():
     return (
         models._repeat(CONFIG, params, INPUTS[None]),
         motor._before_feedback(config, free, YS, COUNT),
-        comparison._posterior_means(config, free, YS[None], BATCH[2]),
         annealing.anneal(KEY, CONFIG, params, ONE, stream._replace(inputs=INPUTS[None]), 2),
         adaptation.adapt("all", rival, adaptation.Rates(ONE, ONE), stream),
     )
