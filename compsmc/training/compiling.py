@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-_OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
+_OLDER_EMITTERS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
 _MAPS, _MOST_MAPS = Path("/proc/self/maps"), 30_000
 
 

@@ -43,3 +43,20 @@ def test_the_papers_recipe_runs_and_an_untrained_model_misses_every_bar(run, mon
     assert len({seed["dense_nmse"] for seed in metrics["seeds"]}) == 2
     assert metrics["config"]["training"]["temperature"] == 1
     assert [claim["holds"] for claim in metrics["claims"]] == [False] * 6
+
+
+def test_a_run_that_was_interrupted_with_its_seeds_apart_goes_on_so(monkeypatch, tmp_path):
+    def groups():
+        with pytest.raises(InterruptedError) as info:
+            rule.run(config, tmp_path)
+        return [job.args[-1] for job in info.value.args[0]]
+
+    def stop(jobs):
+        raise InterruptedError(jobs)
+
+    config = rule.Config(seeds=(3, 4))
+    monkeypatch.setattr(rule, "side_by_side", stop)
+    monkeypatch.setattr(rule, "on_accelerator", lambda: False)
+    assert groups() == [(3, 4)]
+    (harness.checkpoint_dir(config, tmp_path) / "seed3").mkdir(parents=True)
+    assert groups() == [(3,), (4,)]

@@ -74,11 +74,11 @@ class Chains(Family[Solution]):
         """Runs EM from `posterior` [S, N]. The first M step skips frames whose row is zero."""
         known = self.frames.known[:, None]
         anchored = (known >= 0) & posterior.any(axis=1, keepdims=True)
-        start = np.float32(np.where(anchored, known == np.arange(posterior.shape[1]), posterior))
+        number = posterior.shape[1]
+        start = np.zeros((len(posterior), max(self.places, number)), np.float32)
+        start[:, :number] = np.where(anchored, known == np.arange(number), posterior)
         self.tick()
         count = np.int32(iterations or self.regression.iterations)
-        number = posterior.shape[1]
-        start = np.pad(start, ((0, 0), (0, max(self.places - number, 0))))
         given = self.regression, on_accelerator(), self.problem, start, np.int32(number), count
         return jax.device_get(sticky.improve(*given)).first(number)
 

@@ -178,7 +178,10 @@ def cued(
 @compiled("kind", brief=True)
 def _begin(kind: Filter, params: Params, keys: Array, chunk: Chunk) -> Memory:
     config, method, number, complete = kind
-    options = {"method": method, "summary": _children if method == "merge" else None}
+    options: dict[str, Any] = {
+        "method": method,
+        "summary": _children if method == "merge" else None,
+    }
 
     def one(key: Array, chunk: Chunk) -> Memory:
         given = jax.random.fold_in(key, 0), config, Setup(params), make_cues(config, *chunk)
