@@ -27,7 +27,7 @@ _FRAMES_FINISHED = (10_000, 100_000)
 _PRODUCTS_AN_ITERATION = 1e8
 _PRODUCTS_IN_ALL = 8e9  # of one iteration, summed over restarts and modules
 _RESTARTS = (3, 16)
-_MOVES_IN_A_VOTE = 32  # for each module, summed over restarts
+_MOVES_IN_A_VOTE = 48  # for each module, summed over restarts. With 32, one fit in six went wrong.
 _GUESSED_NUMBER = 8
 
 
@@ -54,7 +54,7 @@ def _restarted(rng: Rng, family: Chains, number: int, restarts: int) -> list[Sol
             if own.holes:  # one draw of the gaps would be a quirk that all restarts share
                 own.refilled(rng, begin(rng, own, number), 2)
             own.pseudo_frames = tempering.FEW_PSEUDO_FRAMES
-            own.moves = int(np.clip(_MOVES_IN_A_VOTE // restarts, 2, MOST_MOVES))
+            own.moves = int(np.clip(_MOVES_IN_A_VOTE // restarts, 3, MOST_MOVES))
         return restart(rng, own, number)
 
     return in_threads([functools.partial(one, rng) for rng in rng.spawn(restarts)])
