@@ -84,10 +84,11 @@ def infer(
         groups: [B] each episode's group, if the model was fitted with groups. One that the model
             does not know gets an offset and a scale from its episodes here.
         seed: an episode's result depends on it, but not on episodes of other groups.
-        num_particles: how many hypotheses to keep. By default 256, and then 1,024 and 4,096 for
-            an episode in which a gap's hypotheses did not fit. A warning names any episode that
-            even the widest search does not explain. "merge" rounds it up to a multiple of N, and
-            takes up to 1,024. By default it keeps N if modules have their own noise, or else 64.
+        num_particles: how many hypotheses to keep. By default 16 if those leave no doubt about an
+            episode without gaps, else 256, and then 1,024 and 4,096 if a gap's hypotheses did not
+            fit. A warning names any episode that even the widest search does not explain. "merge"
+            rounds it up to a multiple of N, and takes up to 1,024. By default it keeps N if
+            modules have their own noise, or else 64.
         method: "expand" keeps distinct hypotheses, and finds the path by beam search.
             "merge" keeps as many for each module, on episodes of any length.
             "bootstrap" is the paper's filter, with the most probable of its last particles' paths.
