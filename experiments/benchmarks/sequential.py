@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
 
 def _of_equation(equation: JaxprEqn) -> int:
-    inner = [_of_program(x) for x in jaxprs_in_params(equation.params)]
+    values = jax.tree.leaves(list(equation.params.values()))
+    inner = [_of_program(x) for x in values if isinstance(x, Jaxpr | ClosedJaxpr)]
     match equation.primitive.name:
         case "scan":
             return equation.params["length"] * max(inner[0], 1)
@@ -22,7 +23,7 @@ def _of_equation(equation: JaxprEqn) -> int:
     return sum(inner)
 
 
-def _of_program(program: Jaxpr) -> int:
+def _of_program(program: Jaxpr | ClosedJaxpr) -> int:
     return sum(_of_equation(equation) for equation in program.eqns)
 
 
