@@ -53,3 +53,15 @@ def normalised_error(predictions: Sequence[np.ndarray], ys: np.ndarray) -> float
 def auroc(higher: Sequence[float], lower: Sequence[float]) -> float:
     """Returns the chance that one of `higher` exceeds one of `lower`. A tie counts for half."""
     return float(mannwhitneyu(higher, lower).statistic / (len(higher) * len(lower)))
+
+
+def covering(found: np.ndarray, truth: np.ndarray) -> float:
+    """Returns the mean over frames of the best Jaccard overlap of a true segment with a found one.
+
+    Both are labels [T], of which only the changes count.
+    """
+    ours, true = (np.cumsum(np.append(0, x[1:] != x[:-1])) for x in (found, truth))
+    shared = np.zeros((true[-1] + 1, ours[-1] + 1))
+    np.add.at(shared, (true, ours), 1)
+    overlaps = shared / (shared.sum(axis=0) + shared.sum(axis=1, keepdims=True) - shared)
+    return float(overlaps.max(axis=1)[true].mean())

@@ -1,0 +1,100 @@
+"""Fits and scores data with a known answer. Functions are as in `real`.
+
+A member is a kind of data and a number, which with the seed draws the data.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import ortho_group
+
+import compsmc
+from compsmc.data import motor, rules, switching
+from compsmc.data.annotations import matched_accuracy
+
+from .. import hidden_markov, models, scoring, songs
+from ..harness import Record
+from .real import fit, infer_path
+
+_TRAINING_EPISODES, _TEST_EPISODES = 2000, 256
+
+
+class Operations(NamedTuple):
+    """Tasks of y = f(the last y) + x, whose N `modules` each last `shortest` to `longest` steps."""
+
+    modules: int
+    columns: int
+    shortest: int
+    longest: int
+    noise: float
+
+
+OPERATIONS = {
+    "rotations": Operations(3, 2, 4, 9, 0.1),
+    "wide rotations": Operations(8, 12, 2, 6, 0.2),
+    "contractions": Operations(5, 4, 6, 12, 0.1),
+    "2 tanh(Qy)": Operations(6, 6, 3, 5, 0.05),
+    "abs(Qy) - 1": Operations(4, 4, 3, 6, 0.05),
+}
+_SQUASHES = {"2 tanh(Qy)": lambda v: 2 * np.tanh(v), "abs(Qy) - 1": lambda v: np.abs(v) - 1}
+
+
+def _draw_task(kind: str, rng: np.random.Generator) -> tuple[rules.Labelled, ...]:
+    """Returns episodes of training tasks, and of held-out ones."""
+    own = OPERATIONS.get(kind, Operations(6, 6, 3, 5, 0))
+    tasks = rules.split_tasks(rng, own.modules)
+    chosen = map(rng.choice, tasks, (_TRAINING_EPISODES, _TEST_EPISODES))
+    if kind == "rule":
+        return tuple(rules.episodes(rng, x) for x in chosen)
+    if kind == "motor":
+        skills = motor.random_skills(rng)
+        return tuple(motor.episodes(rng, x, skills) for x in chosen)
+    matrices = ortho_group.rvs(own.columns, size=own.modules, random_state=rng)
+    if kind == "contractions":
+        matrices = rng.standard_normal(matrices.shape)
+        matrices *= 0.95 / np.linalg.norm(matrices, 2, axis=(1, 2), keepdims=True)
+    durations = rng.integers(own.shortest, own.longest + 1, own.modules)
+    clean = [rules.episodes(rng, x, matrices, durations, _SQUASHES.get(kind)) for x in chosen]
+    return tuple(x._replace(ys=x.ys + own.noise * rng.standard_normal(x.ys.shape)) for x in clean)
+
+
+def solve_tasks(member: tuple[str, int], seed: int) -> Record:
+    """Path accuracy on held-out tasks: the mean of that under dense and under sparse feedback."""
+    rng = np.random.default_rng([member[1], seed])
+    training, test = _draw_task(member[0], rng)
+    number = int(training.paths.max()) + 1
+    model = fit(**models.unlabelled(training), num_modules=number, seed=seed)
+    dense, sparse = (
+        [result.path for result in compsmc.infer(model, **models.unlabelled(x))]
+        for x in (test, rules.sparsify(rng, test))
+    )
+    matching = scoring.matching_by_paths(dense, test.paths, number)
+    both = [scoring.path_accuracy(paths, test.paths, matching) for paths in (dense, sparse)]
+    return {"score": np.mean(both), "dense": both[0], "sparse": both[1]}
+
+
+def recover_states(member: tuple[str, int], seed: int) -> Record:
+    """Accuracy on 5,000 steps of 3 hidden states. The rival is the model that made them."""
+    data = hidden_markov.simulate(np.random.default_rng([member[1], seed]), member[0], 5000)
+    inputs = [data.inputs] if data.inputs.size else None
+    emission = None if member[0] in ("gaussian", "student_t") else member[0]
+    model = fit([data.ys], inputs=inputs, num_modules=3, emission=emission, seed=seed)
+    best = hidden_markov.forward_backward(data.log_densities.sum(axis=-1), data.transitions)[3]
+    ours = matched_accuracy(infer_path(model, [data.ys], inputs=inputs), data.path)
+    return {"score": ours, "rival": np.mean(best == data.path)}
+
+
+def count_dynamics(member: tuple[int, int, int], seed: int) -> Record:
+    """Accuracy on switching rotations of (modules, length, draw), with no count and no length."""
+    rng = np.random.default_rng([member[2], seed])
+    ys, truth = switching.recording(rng, 6000, 4, *member[:2])
+    model = fit([ys], num_modules=None, seed=seed)
+    accuracy = matched_accuracy(infer_path(model, [ys]), truth)
+    return {"score": accuracy, "modules": model.config.num_modules}
+
+
+def recover_motifs(draw: int, seed: int) -> Record:
+    """Accuracy on a song of 6 motifs."""
+    song = songs.simulate(np.random.default_rng([draw, seed]), 200, True)
+    model = fit(song.bouts, emission="categorical", num_modules=songs.MOTIFS, seed=seed)
+    return {"score": matched_accuracy(infer_path(model, song.bouts), np.concatenate(song.paths))}
