@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from compsmc.modular.analysis.grammar import Grammar, grammar
     from compsmc.modular.analysis.selection import Selection, select
     from compsmc.modular.fitted import FittedModel
-    from compsmc.modular.fitting.fit import fit
+    from compsmc.modular.fitting.fit import fit, plan
     from compsmc.modular.fitting.grow import grow
+    from compsmc.modular.fitting.plan import Plan
     from compsmc.modular.posterior.calibration import calibrate
     from compsmc.modular.posterior.inference import Inference, infer
     from compsmc.modular.posterior.sampling import Sample, sample
@@ -34,6 +35,7 @@ __all__ = [
     "FittedModel",
     "Grammar",
     "Inference",
+    "Plan",
     "Recordings",
     "Run",
     "Sample",
@@ -51,6 +53,7 @@ __all__ = [
     "infer_task",
     "load",
     "perform",
+    "plan",
     "read",
     "report",
     "sample",
@@ -65,6 +68,7 @@ _HOMES = {
     "FittedModel": "modular.fitted",
     "Grammar": "modular.analysis.grammar",
     "Inference": "modular.posterior.inference",
+    "Plan": "modular.fitting.plan",
     "Recordings": "data.recordings",
     "Run": "modular.tasks.performing",
     "Sample": "modular.posterior.sampling",
@@ -82,6 +86,7 @@ _HOMES = {
     "infer_task": "modular.tasks.inferring",
     "load": "storage",
     "perform": "modular.tasks.performing",
+    "plan": "modular.fitting.fit",
     "read": "data.readers.reading",
     "report": "plot.reporting",
     "sample": "modular.posterior.sampling",

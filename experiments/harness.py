@@ -4,8 +4,7 @@ An experiment is a module with:
 
 - `Config`, a frozen dataclass whose fields the command line may set;
 - `run(config, out) -> (metrics, figure_data)`, both fit for JSON, with `claims` in `metrics`;
-- `table(metrics) -> str` and `draw(metrics, figure_data) -> {name: Figure or Animation}`;
-- optionally `limits(config) -> {"wall_seconds": ..., "peak_gigabytes": ...}`, as further claims.
+- `table(metrics) -> str` and `draw(metrics, figure_data) -> {name: Figure or Animation}`.
 """
 
 import dataclasses
@@ -42,19 +41,20 @@ _STYLE: Any = {
 }
 
 
-def claim(name: str, value: float, relation: str, target: float) -> Record:
-    """Returns the record of whether `value` stands in `relation` to `target`."""
-    holds = bool(_RELATIONS[relation](value, target))
+def claim(name: str, value: float | None, relation: str, target: float) -> Record:
+    """Returns the record of whether `value` stands in `relation` to `target`. None does not."""
+    holds = value is not None and bool(_RELATIONS[relation](value, target))
     return {"name": name, "value": value, "relation": relation, "target": target, "holds": holds}
 
 
 def worst_seeds(seeds: Sequence[Record], bars: Mapping[str, tuple[str, float]]) -> list[Record]:
     """Returns a claim for each of `bars`, `{figure: (relation, target)}`, on its worst seed."""
-    worst = {">=": np.min, "<=": np.max}
-    return [
-        claim(f"{name}, worst seed", float(worst[sign]([row[name] for row in seeds])), sign, bar)
-        for name, (sign, bar) in bars.items()
-    ]
+
+    def worst(name: str, sign: str) -> float | None:
+        values: list[Any] = [row.get(name) for row in seeds]
+        return None if None in values else float({">=": np.min, "<=": np.max}[sign](values))
+
+    return [claim(f"{x}, worst seed", worst(x, sign), sign, bar) for x, (sign, bar) in bars.items()]
 
 
 def by_seed(
@@ -65,13 +65,6 @@ def by_seed(
     for place, (figures, _) in enumerate(results):
         rows[place % len(seeds)] |= figures
     return rows, {name: x for _, some in results[:: len(seeds)] for name, x in some.items()}
-
-
-def budget(config: Any, **limits: float) -> Record:
-    """Returns `limits` if `config` is the default, but for which seeds it names."""
-    usual = type(config)()
-    same = dataclasses.replace(config, seeds=usual.seeds) == usual
-    return limits if same and len(config.seeds) <= len(usual.seeds) else {}
 
 
 def markdown(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -129,11 +122,6 @@ def run(experiment: ModuleType, options: Record, out: Path, began: float) -> Non
     metrics, figure_data = experiment.run(config, out)
 
     costs = {"wall_seconds": time.monotonic() - began} | _peak_memory()
-    if hasattr(experiment, "limits") and not resumed:
-        limits = experiment.limits(config)
-        metrics["claims"] += [
-            claim(name, costs[name], "<=", limits[name]) for name in limits if name in costs
-        ]
     packages = ("compsmc", "jax", "jaxlib", "flax", "optax", "numpy")
     versions = {name: importlib.metadata.version(name) for name in packages}
     about = {

@@ -18,10 +18,11 @@ import compsmc
 from compsmc import modular
 from compsmc.data.episodes import Episodes, with_spare_rows
 from compsmc.modular.fitted import take
-from compsmc.modular.fitting.recipes import MarginalLikelihood, Recipe
 from compsmc.modular.model.records import Params
 from compsmc.modular.scaling import Scaling
 from compsmc.training.loop import train
+
+from .quick_recipe import MarginalLikelihood, Recipe
 
 NUM_PIECES = 32
 _UNITS = 8

@@ -9,7 +9,7 @@ from typing import Any
 import compsmc
 from compsmc.data.recordings import Recordings
 from compsmc.modular.fitted import FittedModel
-from compsmc.modular.fitting.parts import symbol_columns
+from compsmc.modular.fitting.options import symbol_columns
 
 _PASSED = (
     *("segment_length", "noise", "tempering", "restarts", "reset", "transitions", "seed"),

@@ -166,6 +166,12 @@ def cut(episodes: Episodes, longest: int) -> Episodes:
     )
 
 
+def episode_rows(episodes: Episodes) -> np.ndarray:
+    """Returns the rows that lie in one of `episodes`."""
+    skipped = episodes.starts - (episodes.lengths.cumsum() - episodes.lengths)
+    return np.arange(episodes.lengths.sum()) + skipped.repeat(episodes.lengths)
+
+
 def with_spare_rows(episodes: Episodes) -> Episodes:
     """Pads small data to a power of 2 rows, so that sets of like size share compiled code."""
     rows = len(episodes.ys)

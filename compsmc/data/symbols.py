@@ -1,6 +1,7 @@
 """Arrays of text, such as syllables, as arrays of codes."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,22 @@ def coded(
             )
         column[:] = [codes[text] for text in texts]
     return np.split(whole.astype(float), np.cumsum(list(map(len, tables)))[:-1]), symbols
+
+
+def spell_integers(ys: Any, symbols: Symbols) -> Any:
+    """Returns episodes with each integer as text, in the columns whose `symbols` are all numerals.
+
+    There a 2 means the symbol "2". Only a float is a symbol's place, as in `Recordings`.
+    """
+    places = [x for x, texts in symbols.items() if all(t.lstrip("-").isdecimal() for t in texts)]
+    if not places or not isinstance(ys, list | tuple | np.ndarray) or not np.iterable(ys[0]):
+        return ys
+    tables = [_as_array(x).astype(object).reshape(len(x), -1) for x in ys]
+    if not any(isinstance(x, Integral) for table in tables for x in table[:, places].flat):
+        return ys
+    for table in tables:
+        table[:, places] = np.frompyfunc(_text, 1, 1)(table[:, places])
+    return tables
 
 
 def spelled(ys: np.ndarray, symbols: Symbols) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A trained model, and how a user's episodes reach it."""
 
 import dataclasses
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from compsmc.data.episodes import Episodes, episode_name, gather
 from compsmc.data.frames import as_recordings
 from compsmc.data.recordings import Layout, Recordings
-from compsmc.data.symbols import Symbols, coded
-from compsmc.modular.adaptation import inferred
+from compsmc.data.sentinels import Sentinels
+from compsmc.data.symbols import Symbols, coded, spell_integers
+from compsmc.modular.adaptation import infer_scaling
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.emissions import Emission
 from compsmc.modular.model.records import Chain, Params
@@ -32,6 +34,9 @@ class FittedModel:
         choices: what `fit` picked and found.
         baselines: the "ar1" and "ar_hmm" that `score` shows beside the model, or None.
         groups: each known group's scaling of `ys`, if the model was fitted with groups.
+        segment_length: how many steps a module usually lasts.
+        sentinels: the values that stand for a missing one, or None.
+        stillness: [K] how little the stillest 2**k familiar frames change, or None.
     """
 
     config: Config
@@ -46,6 +51,9 @@ class FittedModel:
     choices: dict[str, Any] = dataclasses.field(default_factory=dict)
     baselines: dict[str, Chain] | None = dataclasses.field(default=None, repr=False)
     groups: dict[str, Scaling] = dataclasses.field(default_factory=dict, repr=False)
+    segment_length: float = 10.0
+    sentinels: Sentinels | None = dataclasses.field(default=None, repr=False)
+    stillness: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
 
 class Taken(NamedTuple):
@@ -56,12 +64,14 @@ class Taken(NamedTuple):
         episodes: in the model's units.
         scalings: [B] from the one to the other.
         groups: the model's, and those that these episodes add.
+        doubts: [B] for a new group of one behaviour, each module's probability [N]; else None.
     """
 
     given: Episodes
     episodes: Episodes
     scalings: list[Scaling]
     groups: dict[str, Scaling]
+    doubts: list[Any]
 
 
 def scalings(model: FittedModel) -> tuple[Scaling, Scaling]:
@@ -100,6 +110,23 @@ def check_values(emissions: tuple[Emission, ...], given: Episodes, ys: Any) -> N
             )
 
 
+def hide_sentinels(sentinels: Sentinels | None, given: Episodes, ys: Any) -> Episodes:
+    """Returns `given` with NaN for `sentinels`, and says where. `ys` names the episodes."""
+    if sentinels is None or not (marked := sentinels.mark(given.ys)).any():
+        return given
+    rows, columns = np.nonzero(marked)
+    index = np.searchsorted(given.starts, rows[0], "right") - 1
+    name = repr(ys.layout.columns[columns[0]]) if isinstance(ys, Recordings) else columns[0]
+    warnings.warn(
+        f"{episode_name(ys, index)} is {given.ys[rows[0], columns[0]]:g} at step "
+        f"{rows[0] - given.starts[index]}, column {name}, which is no measurement but a code or a "
+        f"dropout. Such cells count as missing: {len(rows):,} in {len(set(rows)):,} frames.",
+        RuntimeWarning,
+        stacklevel=4,
+    )
+    return given._replace(ys=np.where(marked, np.nan, given.ys))
+
+
 def scaled(model: FittedModel, given: Episodes, groups: Any) -> Taken:
     """Takes `given` to the model's units. A group that the model does not know gets its own."""
     (usual, of_inputs), known = scalings(model), dict(model.groups)
@@ -107,8 +134,10 @@ def scaled(model: FittedModel, given: Episodes, groups: Any) -> Taken:
     check_width("inputs", given.inputs, model.config.input_size)
     episodes = given._replace(ys=usual.apply(given.ys), inputs=of_inputs.apply(given.inputs))
     if groups is None:
-        return Taken(given, episodes, [usual] * len(given.lengths), known)
-    names = group_names(groups, len(given.lengths))
+        return Taken(
+            given, episodes, [usual] * len(given.lengths), known, [None] * len(given.lengths)
+        )
+    names, doubts = group_names(groups, len(given.lengths)), {}
     standardised = np.array([x.standardised for x in model.config.emissions])
     for name, rows in rows_by_group(given, names).items():
         known[name] = known.get(name) or of_group(given.ys[rows], usual, standardised)
@@ -116,9 +145,14 @@ def scaled(model: FittedModel, given: Episodes, groups: Any) -> Taken:
         if model.params and name not in model.groups:
             members = np.array(names) == name
             own = episodes._replace(starts=given.starts[members], lengths=given.lengths[members])
-            known[name] = inferred(model.config, model.params, own, known[name])
+            others = list(model.groups.values()) or [usual]
+            known[name], doubts[name] = infer_scaling(
+                model.config, model.params, own, known[name], others
+            )
             episodes.ys[rows] = known[name].apply(given.ys[rows])
-    return Taken(given, episodes, [known[name] for name in names], known)
+    return Taken(
+        given, episodes, [known[name] for name in names], known, list(map(doubts.get, names))
+    )
 
 
 def matched(model: FittedModel, ys: Any, inputs: Any, lengths: Any) -> tuple[Any, Episodes]:
@@ -129,6 +163,7 @@ def matched(model: FittedModel, ys: Any, inputs: Any, lengths: Any) -> tuple[Any
     if isinstance(ys, Recordings) and model.layout is not None:
         ys = ys.laid_out(model.layout)
     symbols = symbols_of(model)
+    ys = spell_integers(ys, symbols)
     return ys, gather(coded(ys, lambda place, _: place in symbols, symbols)[0], inputs, lengths)
 
 
@@ -151,6 +186,7 @@ def take(
     ys, given = matched(model, ys, inputs, lengths)
     check_width("ys", given.ys, model.config.output_size)
     check_values(model.config.emissions, given, ys)
+    given = hide_sentinels(model.sentinels, given, ys)
     return scaled(model, given, groups_for(model, ys, groups))
 
 

@@ -9,11 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from compsmc.data.arguments import checked_tempering
+from compsmc.data.arguments import checked_tempering, positive
 from compsmc.data.recordings import Layout
+from compsmc.data.sentinels import Sentinels
 from compsmc.modular.fitted import FittedModel, scalings
 from compsmc.modular.model.cells import CELLS
 from compsmc.modular.model.config import Config, outputs_of
+from compsmc.modular.model.delay_line import DelayLine
 from compsmc.modular.model.emissions import EMISSIONS
 from compsmc.modular.model.gates import GATES
 from compsmc.modular.model.network import init
@@ -23,7 +25,7 @@ from compsmc.training.files import named_leaves, tree_like
 
 # A file picks a part from these tables by name. It can never name code to import.
 _TABLES: dict[str, dict[str, Any]] = {
-    "module_cell": CELLS,
+    "module_cell": CELLS | {"delay_line": DelayLine},
     "gate_cell": CELLS,
     "emission": EMISSIONS,
     "gate": GATES,
@@ -80,6 +82,7 @@ def _build(field: str, description: Any, own: Sequence[Any]) -> Any:
 def _contents(model: FittedModel) -> PyTree:
     outputs, inputs = scalings(model)
     rest = {"outputs": outputs, "inputs": inputs, "reference": model.reference}
+    rest |= {"sentinels": model.sentinels, "stillness": model.stillness}
     return {
         "params": model.params,
         "baselines": model.baselines,
@@ -119,6 +122,7 @@ def packed(model: FittedModel) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         "layout": model.layout and dataclasses.asdict(model.layout),
         "module_names": model.module_names,
         "choices": model.choices,
+        "segment_length": float(model.segment_length),
         "groups": list(model.groups),
     }
     return arrays, json.loads(json.dumps(record))
@@ -146,6 +150,10 @@ def unpacked(
         reference=np.zeros((max(arrays["reference"].size // 3, 1), 3))
         if "reference" in arrays
         else None,
+        sentinels=Sentinels(*np.zeros((3, config.output_size)))
+        if "sentinels/low" in arrays
+        else None,
+        stillness=np.zeros(arrays["stillness"].size) if "stillness" in arrays else None,
         baselines=_blank_baselines(config, arrays),
         groups=dict.fromkeys(names, Scaling(*np.zeros((2, config.output_size)))),
     )
@@ -154,12 +162,17 @@ def unpacked(
         layout = Layout(**{name: _tuples(value) for name, value in dict(layout).items()})
         if (len(layout.columns), len(layout.inputs)) != (config.output_size, config.input_size):
             raise ValueError("its column names are not one for each column")
+    choices = dict(record.get("choices", {}))
+    lengths = (choices.get(x, 10) for x in ("segment_length", "mean_segment_found"))
     return FittedModel(
         *(config, tree["params"], tree["outputs"], tree["inputs"], tree["reference"]),
         tempering=checked_tempering(record.get("tempering", 1.0)),
         layout=layout,
         module_names=tuple(record.get("module_names", ())),
-        choices=dict(record.get("choices", {})),
+        choices=choices,
+        segment_length=positive("segment_length", record.get("segment_length", max(lengths))),
+        sentinels=tree["sentinels"],
+        stillness=tree["stillness"],
         baselines=tree["baselines"],
         groups=dict(zip(names, tree["groups"], strict=True)),
     )

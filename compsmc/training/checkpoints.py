@@ -40,9 +40,11 @@ def fingerprint(description: str, arrays: PyTree) -> str:
     return digest.hexdigest()
 
 
-def check_run(directory: Path, notes: dict[str, Any], run: str) -> None:
+def check_run(
+    directory: Path, notes: dict[str, Any], run: str, version: int = FORMAT_VERSION
+) -> None:
     """Checks that `notes`, from `directory`, belong to the run with the fingerprint `run`."""
-    if notes.get("format_version") != FORMAT_VERSION:
+    if notes.get("format_version") not in range(1, version + 1):
         raise ValueError(f"{directory} holds a checkpoint of a later release. Upgrade compsmc.")
     if notes.get("run") != run:
         raise ValueError(
@@ -120,6 +122,13 @@ class Checkpoints:
         arrays = self._read(step, arrays=self._args.StandardRestore(blanks))["arrays"]
         shaped = [x[:-1].reshape(leaf.shape) for x, leaf in zip(arrays, leaves, strict=True)]
         return jax.tree.unflatten(structure, shaped), notes["log"]
+
+    def read_leaves(self) -> list[np.ndarray]:
+        """Returns the latest progress as flat leaves, whatever its run; none if there is none."""
+        step = self._manager.latest_step() if leads() else None
+        if step is None:
+            return []
+        return [x[:-1] for x in self._read(step, arrays=self._args.StandardRestore())["arrays"]]
 
     def _read(self, step: int, **items: PyTree) -> PyTree:
         try:

@@ -2,23 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 
 _OLDER_EMITTERS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
-_MAPS, _MOST_MAPS = Path("/proc/self/maps"), 30_000
-
-
-def make_room() -> None:
-    """Drops all compiled code, if it holds nearly half the memory maps that Linux allows.
-
-    That is 65,530 by default. A fit on data of a new shape takes about 4,000, and past the limit
-    the compiler crashes the process.
-    """
-    if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > _MOST_MAPS:
-        jax.clear_caches()
+# Each holds memory maps, and past Linux's 65,530 of those the compiler crashes the process.
+_MOST_KEPT = 128
 
 
 @functools.cache
@@ -42,18 +32,27 @@ def _options(level: int) -> dict[str, Any] | None:
     return options | _OLDER_EMITTERS if _has_older_emitters() else options
 
 
+@functools.lru_cache(maxsize=_MOST_KEPT)
+def _jit_apart(owner: "Compiled", key: Any) -> Callable[..., Any]:
+    """Returns a jitted function of its own for each `key`. Its code is freed when it drops out."""
+    copy = functools.wraps(owner.function)(functools.partial(owner.function))
+    return jax.jit(copy, compiler_options=_options(owner.level), **owner.options)
+
+
 class Compiled:
     """A function from `compiled`. `plain` is the same under `jax.jit`, with no compiler options."""
 
     def __init__(self, function: Callable[..., Any], level: int, **options: Any) -> None:
         functools.update_wrapper(self, function, updated=())
-        jit = functools.partial(jax.jit, function, **options)
-        self.plain = jit()
-        self._quick = functools.cache(lambda: jit(compiler_options=_options(level)))
+        self.function, self.level, self.options = function, level, options
+        self.plain = jax.jit(function, **options)
 
     def __call__(self, *args: Any, **named: Any) -> Any:
-        traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((args, named)))
-        return (self.plain if traced else self._quick())(*args, **named)
+        leaves = jax.tree.leaves((args, named))
+        if any(isinstance(x, jax.core.Tracer) for x in leaves):
+            return self.plain(*args, **named)
+        key = tuple(getattr(x, "shape", None if isinstance(x, int | float) else x) for x in leaves)
+        return _jit_apart(self, key)(*args, **named)
 
 
 def compiled(*static: str, brief: bool = False, **options: Any) -> Callable[..., Compiled]:

@@ -40,9 +40,9 @@ def train(
     *,
     monitor: Callable[[PyTree], dict[str, Any]] | None = None,
     stop: Callable[[Log], bool] | None = None,
+    patience: int | None = None,
     checkpoint_dir: Path | None = None,
     label: str | None = None,
-    known_by: PyTree = None,
     small: bool = False,
     at_once: int | None = None,
 ) -> tuple[PyTree, Log]:
@@ -56,9 +56,10 @@ def train(
         data: a pytree of arrays for the loss.
         monitor: figures to log about the parameters. They have no effect on training.
         stop: says, from a log of at least one entry, whether to end early.
+        patience: for early stopping: it ends after this many log entries without a new low in the
+            monitor's figure "held_out", and returns the parameters of that low.
         checkpoint_dir: where to keep the latest checkpoint, or None.
         label: the progress bar's text, or None for no bar.
-        known_by: what tells a checkpoint's data from another run's, if not `data` itself.
         small: whether the loss is of many small operations, and so is to be `compiled`.
         at_once: as for `advance`.
 
@@ -69,15 +70,21 @@ def train(
     Raises:
         TrainingDiverged: with the last good parameters.
     """
+
+    def since_best(log: Log) -> int:
+        return len(log) - 1 - int(np.nanargmin([entry["held_out"] for entry in log] + [math.inf]))
+
+    def stops(log: Log) -> bool:
+        return bool(log and ((stop and stop(log)) or (patience and since_best(log) >= patience)))
+
     progress = begin(objective, params, key)
+    progress = progress._replace(best=progress.params if patience else None)
     log: Log = []
     store = None
     if checkpoint_dir is not None:
         # Not the parameters' values: a random start is rounded otherwise on another machine.
         shapes = [np.array(np.shape(leaf), np.int64) for leaf in jax.tree.leaves(params)]
-        run = fingerprint(
-            described(objective), (jax.random.key_data(key), shapes, known_by or data)
-        )
+        run = fingerprint(described(objective), (jax.random.key_data(key), shapes, data))
         store = Checkpoints(checkpoint_dir, run)
         progress, log = store.restore(progress)
 
@@ -90,22 +97,23 @@ def train(
     with tqdm(total=total, initial=step, desc=label, disable=hidden, mininterval=1) as bar:
         while True:
             next_entry = min((step // interval + 1) * interval, total)
-            until = step if stop and log and stop(log) else min(step + stride, next_entry)
+            until = step if stops(log) else min(step + stride, next_entry)
             # Clocks differ, and every process must take the same steps.
             if (until := int(leaders_arrays(np.int32(until)))) == step:
                 break
             began = time.monotonic()
             try:
                 # Through the host, so that a fresh, a resumed and a running state compile alike.
-                after = jax.device_get(
-                    move(objective, progress, key, data, np.int32(until), at_once)
-                )
+                given = progress._replace(best=None), key, data, np.int32(until), at_once
+                after = jax.device_get(move(objective, *given))._replace(best=progress.best)
                 entries = []
                 if after.step == next_entry:
                     loss = after.loss_total.astype(np.float64) / ((next_entry - 1) % interval + 1)
                     figures = monitor(after.params) if monitor else {}
                     entries = [{"step": next_entry, "loss": loss.tolist(), **figures}]
                     after = after._replace(loss_total=np.zeros_like(after.loss_total))
+                    if patience and not since_best(log + entries):
+                        after = after._replace(best=after.params)
                     bar.set_postfix(loss=f"{loss.mean():.3f}", refresh=False)
             except KeyboardInterrupt:
                 if store:
@@ -113,7 +121,7 @@ def train(
                 raise
             progress, log = after, log + entries
             now, diverged = time.monotonic(), progress.step < until
-            ended = until == total or (stop and log and stop(log))
+            ended = until == total or stops(log)
             if store and (diverged or ended or now - saved_at > _SECONDS_BETWEEN_SAVES):
                 store.save(progress, log)
                 saved_at = now
@@ -127,4 +135,4 @@ def train(
             bar.update(until - step)
             stride = max(1, int((until - step) * _SECONDS_A_CALL / max(now - began, 1e-3)))
             step = until
-    return progress.params, log
+    return progress.best if patience else progress.params, log

@@ -45,6 +45,7 @@ class Progress(NamedTuple):
         last_good: the latest parameters whose loss and gradient were seen to be finite.
         optimizer_state: optax's state.
         loss_total: [] the sum of the losses since the last log entry.
+        best: under early stopping, the parameters of the least held-out loss so far.
     """
 
     step: Array
@@ -52,6 +53,7 @@ class Progress(NamedTuple):
     last_good: PyTree
     optimizer_state: PyTree
     loss_total: Array
+    best: PyTree = None
 
 
 def usually_at_once() -> int:
@@ -118,7 +120,7 @@ def advance(
         ), finite
 
     if key.ndim:
-        axes = Progress._make([None, 0, 0, 0, 0])
+        axes = Progress._make([None, 0, 0, 0, 0, 0])
         update = jax.vmap(update, (axes, 0, 0), (axes, 0))
 
     def one_step(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:

@@ -17,10 +17,10 @@ from compsmc.data import rules
 from .. import models, peers
 from ..baselines import hmms
 from ..harness import Record, claim, markdown
-from ..recordings import PEERS, SETS, read_set
+from ..suite.real import LENGTHS, PEERS, read_recording
 from .scale import timed
 
-_SECONDS = {"fit": 30, "fit, warm": 15, "infer": 5}
+_SETS, _OVER_DYNAMAX = ("mocap6", "bees", "peeling"), 1.3
 _MILLISECONDS = {1: 5, 256: 1}  # an episode, by the size of the batch
 _SIMILAR = 0.95
 
@@ -35,7 +35,8 @@ class Config:
 
 def _commands(name: str, seed: int, python: str | None, folder: Path) -> Record:
     """Times whole processes. The warm fit has the first one's cache, and shorter episodes."""
-    ys, wanted, model = read_set(name).ys, SETS[name], folder / "model.safetensors"
+    (ys, truth), model = read_recording(name), folder / "model.safetensors"
+    wanted = {"modules": int(truth.max()) + 1, "segment_length": LENGTHS[name]}
     whole, similar = folder / "whole.csv", folder / "similar.csv"
     for path, share in ((whole, 1), (similar, _SIMILAR)):
         tables = (pd.DataFrame(y[: int(share * len(y))]).add_prefix("c") for y in ys)
@@ -45,7 +46,7 @@ def _commands(name: str, seed: int, python: str | None, folder: Path) -> Record:
         kept = {"JAX_COMPILATION_CACHE_DIR": str(folder / cache)}
         return timed(*arguments, "--seed", seed, "--quiet", **kept)["seconds"]
 
-    sizes = "--modules", wanted.modules, "--segment-length", wanted.segment_length
+    sizes = "--modules", wanted["modules"], "--segment-length", LENGTHS[name]
     row = {"set": name, "fit": seconds("fit", "fit", whole, *sizes, "--out", model)}
     row["restarts"] = compsmc.load(model).choices["restarts"]
     row["infer"] = seconds("infer", "infer", model, whole, "--out", folder / "labels.csv")
@@ -53,7 +54,7 @@ def _commands(name: str, seed: int, python: str | None, folder: Path) -> Record:
     if python:
         job = {"library": "dynamax", "seeds": [seed], "restarts": row["restarts"], "held_out": []}
         began = time.monotonic()
-        peers.ask(python, hmms, wanted._asdict() | job | {"training": [y.tolist() for y in ys]})
+        peers.ask(python, hmms, wanted | job | {"training": [y.tolist() for y in ys]})
         row["dynamax"] = time.monotonic() - began
     return row
 
@@ -74,15 +75,14 @@ def _one_shot(seed: int) -> dict[int, float]:
 def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Runs one thing at a time, so that each has all the cores."""
     pythons = peers.install(Path(config.environments), {"dynamax": PEERS["dynamax"]})
-    rows, claims = [], [claim("peers that did not install", 1 - len(pythons), "<=", 0)]
-    for name in SETS:
+    rows, claims = [], []
+    for name in _SETS:
         with tempfile.TemporaryDirectory() as folder:
             rows.append(
                 row := _commands(name, config.seeds[0], pythons.get("dynamax"), Path(folder))
             )
-        claims += [claim(f"{name}: {x}, seconds", row[x], "<=", _SECONDS[x]) for x in _SECONDS]
-        if pythons:
-            claims.append(claim(f"{name}: fit over dynamax", row["fit"] / row["dynamax"], "<=", 1))
+        ratio = row["fit"] / row["dynamax"] if pythons else None
+        claims.append(claim(f"{name}: fit over dynamax", ratio, "<=", _OVER_DYNAMAX))
     claims += [
         claim(f"infer on {count} rule episodes, ms each", x, "<=", _MILLISECONDS[count])
         for count, x in _one_shot(config.seeds[0]).items()

@@ -44,6 +44,10 @@ def _draw_twice(*kinds: Any) -> tuple[Sequence[Any], Sequence[Any]]:
 
 
 _MOTION = ("mocap6", "bees", "peeling"), ("grating",)
+_DAMAGED = [
+    [(x, y) for x in names for y in ("gaps", "glitches")]
+    for names in (("bees", "mocap6"), ("grating",))
+]
 _TRIALS = _alternate([f"cmu86/{trial}" for trial in range(9)])
 _PEERS: Record = {"rival": "hmmlearn or dynamax", "ask_rival": real.ask_peers}
 _BIRDS = "bu86bu48 gr54bu78 gr57bu40 gr58bu60 rd49rd79 rd82wh13 wh08pk40 wh09pk88"
@@ -67,6 +71,10 @@ FAMILIES = {
     ),
     "motion": Family(real.segment_recording, *_MOTION, **_PEERS),
     "motion, length given": Family(_with_length, *_MOTION, **_PEERS),
+    "motion, damaged": Family(real.segment_damaged, *_DAMAGED, 3),
+    "motion, likelihood": Family(
+        real.predict_recording, ("mocap6", "bees"), ("grating",), 2, "AR(1)"
+    ),
     "cmu86": Family(real.segment_recording, *_TRIALS, 2, **_PEERS),
     "cmu86, length given": Family(_with_length, *_TRIALS, 2, **_PEERS),
     "rats": Family(

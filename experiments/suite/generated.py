@@ -12,7 +12,7 @@ import compsmc
 from compsmc.data import motor, rules, switching
 from compsmc.data.annotations import matched_accuracy
 
-from .. import hidden_markov, models, scoring, songs
+from .. import hidden_markov, scoring, songs
 from ..harness import Record
 from .real import fit, infer_path
 
@@ -58,14 +58,18 @@ def _draw_task(kind: str, rng: np.random.Generator) -> tuple[rules.Labelled, ...
     return tuple(x._replace(ys=x.ys + own.noise * rng.standard_normal(x.ys.shape)) for x in clean)
 
 
+def _unlabelled(data: rules.Labelled) -> Record:
+    return {"ys": data.ys, "inputs": data.inputs, "lengths": data.lengths}
+
+
 def solve_tasks(member: tuple[str, int], seed: int) -> Record:
     """Path accuracy on held-out tasks: the mean of that under dense and under sparse feedback."""
     rng = np.random.default_rng([member[1], seed])
     training, test = _draw_task(member[0], rng)
     number = int(training.paths.max()) + 1
-    model = fit(**models.unlabelled(training), num_modules=number, seed=seed)
+    model = fit(**_unlabelled(training), num_modules=number, seed=seed)
     dense, sparse = (
-        [result.path for result in compsmc.infer(model, **models.unlabelled(x))]
+        [result.path for result in compsmc.infer(model, **_unlabelled(x))]
         for x in (test, rules.sparsify(rng, test))
     )
     matching = scoring.matching_by_paths(dense, test.paths, number)

@@ -37,6 +37,12 @@ def infer_path(model: compsmc.FittedModel, ys: Any, **options: Any) -> np.ndarra
     return np.concatenate([result.path for result in compsmc.infer(model, ys, **options)])
 
 
+def _thin(ys: list[np.ndarray], truth: np.ndarray, path: np.ndarray) -> list[Any]:
+    """Returns up to 4,000 frames of four columns, of the labels and of the path, to draw."""
+    step = -(-len(path) // 4000)
+    return [x[::step].tolist() for x in (np.vstack(ys)[:, :4].round(3), truth, path)]
+
+
 def read_recording(member: str) -> tuple[list[np.ndarray], np.ndarray]:
     """Returns the episodes and the labels [S] of a set, or of one trial such as "cmu86/3"."""
     name, _, trial = member.partition("/")
@@ -45,9 +51,9 @@ def read_recording(member: str) -> tuple[list[np.ndarray], np.ndarray]:
     return values_of(tables), pd.factorize(pd.concat(tables).label)[0]
 
 
-def _split(name: str, member: str) -> list[Tables]:
+def _split(tables: Tables, member: str) -> list[Tables]:
     """Returns episodes to train on and to score: the "test" ones, or half of the others."""
-    training, test = halves(episodes_of(name))
+    training, test = halves(tables)
     middle = len(training) - min(len(test), len(training) // 2)
     return [training, test] if member == "test" else [training[:middle], training[middle:]]
 
@@ -57,7 +63,29 @@ def segment_recording(member: str, seed: int, length: bool = False) -> Record:
     ys, truth = read_recording(member)
     given = {"segment_length": LENGTHS[member.partition("/")[0]]} if length else {}
     path = infer_path(fit(ys, num_modules=truth.max() + 1, seed=seed, **given), ys)
-    return {"score": matched_accuracy(path, truth), "segments": int(np.sum(np.diff(path) != 0) + 1)}
+    return {"score": matched_accuracy(path, truth), "picture": _thin(ys, truth, path)}
+
+
+def segment_damaged(member: tuple[str, str], seed: int) -> Record:
+    """The same with a fifth of the cells missing, or 2% of the frames 10 deviations off."""
+    (ys, truth), rng = read_recording(member[0]), np.random.default_rng(seed)
+    spread = np.concatenate(ys).std(axis=0)
+    for y in ys:
+        if member[1] == "gaps":
+            y[rng.random(y.shape) < 0.2] = np.nan
+        else:
+            y += (rng.random((len(y), 1)) < 0.02) * rng.choice([-10, 10], y.shape) * spread
+    model = fit(ys, num_modules=truth.max() + 1, segment_length=LENGTHS[member[0]], seed=seed)
+    return {"score": matched_accuracy(infer_path(model, ys), truth)}
+
+
+def predict_recording(member: str, seed: int) -> Record:
+    """Nats a cell of the last third of the episodes, over those of the rival, a single AR(1)."""
+    ys, truth = read_recording(member)
+    training, test = ys[: -(len(ys) // 3)], ys[-(len(ys) // 3) :]
+    model = fit(training, num_modules=truth.max() + 1, segment_length=LENGTHS[member], seed=seed)
+    found = compsmc.score(model, test, seed=seed)
+    return {"score": (found.log_likelihood - (found.ar1 or np.nan)) / ys[0].shape[1], "rival": 0}
 
 
 @functools.cache
@@ -76,7 +104,8 @@ def detect_states(archive: str, member: int, seed: int) -> Record:
     table = episodes_of(f"states/{archive}.csv.gz")[member]
     ys, truth = values_of([table]), table.label.to_numpy()
     path = infer_path(fit(ys, num_modules=None, seed=seed), ys)
-    return {"score": covering(path, truth), "AMI": adjusted_mutual_info_score(truth, path)}
+    figures = {"score": covering(path, truth), "AMI": adjusted_mutual_info_score(truth, path)}
+    return figures | {"picture": _thin(ys, truth, path)}
 
 
 def _describe_windows(y: np.ndarray) -> np.ndarray:
@@ -90,7 +119,7 @@ def _describe_windows(y: np.ndarray) -> np.ndarray:
 
 def label_rats(member: str, seed: int) -> Record:
     """Accuracy on new videos, from fully labelled ones. The rival is a logistic regression."""
-    training, test = _split("states/rats.csv.gz", member)
+    training, test = _split(episodes_of("states/rats.csv.gz"), member)
     anchors, truth = [x.label.to_numpy(str) for x in training], pd.concat(test).label.to_numpy(str)
     model = fit(values_of(training), anchors=anchors, num_modules=None, seed=seed)
     found = np.array(model.module_names)[infer_path(model, values_of(test))]
@@ -102,7 +131,9 @@ def label_rats(member: str, seed: int) -> Record:
 
 def predict_spikes(member: str, seed: int) -> Record:
     """Held-out nats a bin, of 20 Poisson modules."""
-    training, test = map(values_of, _split("states/hippocampus.csv.gz", member))
+    blocks = episodes_of("states/hippocampus.csv.gz")
+    blocks = [x.assign(split="test" if x.episode.iloc[0] in (1, 4) else "train") for x in blocks]
+    training, test = map(values_of, _split(blocks, member))
     model = fit(training, num_modules=20, emission="poisson", seed=seed)
     return {"score": compsmc.score(model, test, seed=seed).log_likelihood}
 
@@ -155,7 +186,7 @@ def predict_choices(half: int, seed: int) -> Record:
 
 def label_gestures(rounds: int, member: str, seed: int) -> Record:
     """Accuracy on new rounds, from that many labelled `rounds`; with none, after matching."""
-    training, test = _split("sequences/gestures.csv.gz", member)
+    training, test = _split(episodes_of("sequences/gestures.csv.gz"), member)
     anchors = [x.label.to_numpy() if i < rounds else None for i, x in enumerate(training)]
     model = fit(values_of(training), anchors=anchors if rounds else None, num_modules=12, seed=seed)
     path, truth = infer_path(model, values_of(test)), pd.concat(test).label.to_numpy()

@@ -10,13 +10,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from compsmc.plot.segments import colours
+
 from .. import peers
 from ..harness import Record, claim, markdown
+from ..scoring import best_matching
 from ..workers import side_by_side
 from .families import FAMILIES
 from .real import PEERS
 
 _PARTS = "develop", "held out"
+_DRAWN = "TSSB", "SKAB", "cmu86", "motion"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +44,9 @@ def _measure(config: Config, name: str, part: str, member: object, seed: int) ->
         return row
     if family.ask_rival and not config.quick:
         figures["rival"] = family.ask_rival(member, seed, Path(config.environments))
+    picture = figures.pop("picture", None)
     print(row := row | {x: round(float(value), 4) for x, value in figures.items()}, flush=True)
-    return row
+    return row | {"picture": picture}
 
 
 def _average(rows: list[Record], name: str, figure: str) -> float | None:
@@ -62,6 +67,9 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     if not config.quick:
         peers.install(Path(config.environments), PEERS)
     rows = side_by_side([partial(_measure, config, *x, s) for x in members for s in config.seeds])
+    pictures = [(row["family"], row["part"], row.pop("picture", None)) for row in rows]
+    part = _PARTS[not config.quick]
+    drawn = {x: next((p for *key, p in pictures if key == [x, part]), None) for x in _DRAWN}
     claims = [claim("sets that lack their data", sum("score" not in x for x in rows), "<=", 0)]
     claims += [
         claim(f"{name}, {figure}", _average(rows, name, figure), ">=", bar)
@@ -69,7 +77,7 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
         for figure, bar in family.bars.items()
         if not config.quick
     ]
-    return {"seeds": rows, "families": _summarise(rows), "claims": claims}, {}
+    return {"seeds": rows, "families": _summarise(rows), "claims": claims}, drawn
 
 
 def _summarise(rows: list[Record]) -> list[Record]:
@@ -91,5 +99,22 @@ def table(metrics: Record) -> str:
 
 
 def draw(metrics: Record, data: Record) -> dict[str, Figure]:
-    """Nothing: the table says it all."""
-    return {}
+    """The first member of four families: held out, unless the run was quick."""
+    if not (drawn := {name: x for name, x in data.items() if x}):
+        return {}
+    figure = Figure(figsize=(10, 1.4 * len(drawn)), layout="constrained")
+    rows = figure.subplots(len(drawn), squeeze=False)[:, 0]
+    for axes, (name, picture) in zip(rows, drawn.items(), strict=True):
+        ys, truth, path = map(np.array, picture)
+        truth = np.unique(truth, return_inverse=True)[1]
+        agreement = np.zeros((number := max(truth.max(), path.max()) + 1, number))
+        np.add.at(agreement, (path, truth), 1)
+        strips = colours(number)[[truth, best_matching(agreement)[path]]]
+        axes.imshow(strips, aspect="auto", interpolation="nearest", extent=(0, len(path), -2, 0))
+        axes.axhline(-1, color="white")
+        heights = (ys - ys.min(axis=0)) / (np.ptp(ys, axis=0) + 1e-9) + np.arange(ys.shape[1])
+        axes.plot(0.1 + 3 * heights / ys.shape[1], color="dimgrey", linewidth=0.5)
+        axes.set(xticks=[], ylim=(-2, 3.2))
+        axes.set_yticks([1.6, -0.5, -1.5], [name, "labels", "compsmc"])
+        axes.spines[:].set_visible(False)
+    return {"suite": figure}

@@ -10,7 +10,6 @@ from scipy.special import logsumexp, softmax
 import compsmc
 from compsmc import modular
 from compsmc.data.episodes import joined
-from compsmc.modular.fitting.contest import with_best_gate
 from compsmc.modular.model.cues import make_cues
 from compsmc.modular.model.paths import log_joint
 from compsmc.modular.model.records import Setup
@@ -78,11 +77,8 @@ def test_enough_histories_equal_enumeration_and_one_does_not():
 @pytest.mark.slow
 def test_a_gate_wins_what_a_second_order_rule_is_worth_and_nothing_without_one():
     """No module follows itself. Under the rule, the one before last comes back 9 times in 10."""
-    markov, rng, gates = (
-        modular.GATES["markov"](),
-        np.random.default_rng(0),
-        (modular.GATES["segment"](16),) * 2,
-    )
+    markov, rng = modular.GATES["markov"](), np.random.default_rng(0)
+    stage = modular.TrainGate(gate=modular.GATES["segment"](16), num_steps=400, least_gain=0.02)
     config = modular.Config(num_modules=3, output_size=1, gate=markov)
     blank = [np.zeros((32, 1), np.float32)] * 240, [np.zeros((32, 0), np.float32)] * 240
     found = []
@@ -90,9 +86,9 @@ def test_a_gate_wins_what_a_second_order_rule_is_worth_and_nothing_without_one()
         turns = np.where(rng.random((240, 32)) < back, -1, 1).cumprod(axis=1)
         known = np.int32((turns * rng.choice([-1, 1], (240, 1))).cumsum(axis=1) % 3).ravel()
         model = compsmc.FittedModel(config, {})
-        found.append(with_best_gate(model, joined(*blank), known, gates, 0, 400, None))
+        found.append(stage.run(model, modular.Job(joined(*blank), known, known, True, 0)))
     worth = np.log(2) + 0.9 * np.log(0.9) + 0.1 * np.log(0.1)
-    assert found[0].config.gate == gates[0]
+    assert found[0].config.gate == stage.gate
     assert found[0].choices["gate_gains"]["segment"] == pytest.approx(worth * 30 / 32, abs=0.06)
     assert found[1].config.gate == markov
     assert found[1].choices["gate_gains"]["segment"] < 0.02

@@ -209,3 +209,16 @@ def test_score_is_untempered_in_the_datas_units_beside_exact_baselines():
         result.log_likelihood / 60, abs=12 * found.standard_error
     )
     assert found.accuracy == pytest.approx(50 / 56)
+
+
+@pytest.mark.parametrize("tempering", [1.0, 0.3])
+def test_forward_backward_and_the_filter_decode_a_plain_model_alike(tempering):
+    model = as_model(chain := random_chain(), tempering=tempering)
+    ys = [simulate(chain, length, seed)[0] for seed, length in enumerate((70, 1, 30, 50))]
+    ys[2][4, 0] = np.nan  # which only the filter can decode
+    for exact, merged in zip(
+        *(compsmc.infer(model, ys, method=x) for x in (None, "merge")), strict=True
+    ):
+        np.testing.assert_array_equal(exact.path, merged.path)
+        for name in ("filtered", "smoothed", "prediction", "log_likelihood"):
+            np.testing.assert_allclose(getattr(exact, name), getattr(merged, name), atol=1e-3)

@@ -1,4 +1,4 @@
-"""`fit`'s arguments each set their own part."""
+"""Random weights, a gate of one's own, and new groups."""
 
 import dataclasses
 
@@ -11,44 +11,12 @@ from compsmc import modular
 from compsmc.data import rules
 from compsmc.modular import scaling
 from compsmc.modular.fitted import take
-from compsmc.modular.fitting import stages
 from compsmc.modular.model.gates.recurrent import Recurrent
+from compsmc.modular.model.records import Chain
 from tests.modular.chains import TRANSITIONS, as_model, random_chain, simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 DATA = rules.episodes(np.random.default_rng(0), np.tile([[0, 1, 0], [1, 0, 1]], (25, 1)))
-
-
-def begun(count=50, **options):
-    """Returns the model that training would begin with."""
-
-    def stop(beginning, run):
-        raise InterruptedError(beginning.model)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(InterruptedError) as stopped:
-        patch.setattr(stages, "learn", stop)
-        given = {
-            "inputs": DATA.inputs[:count],
-            "lengths": DATA.lengths[:count],
-            "segment_length": 4,
-        }
-        compsmc.fit(DATA.ys[:count], num_modules=2, progress=False, **given, **options)
-    return stopped.value.args[0]
-
-
-@pytest.mark.slow
-def test_an_argument_changes_only_its_own_part():
-    usual, anchors = begun().config, [DATA.paths[0, : DATA.lengths[0]]] + [None] * 49
-    for options in ({"count": 49}, {"restarts": 3}, {"tempering": 0.5}, {"anchors": anchors}):
-        assert begun(**options).config == usual, options
-    for name, value in {
-        "gate": modular.GATES["markov"](),
-        "module_cell": modular.Linear(),
-        "feedback": 2,
-    }.items():
-        assert begun(**{name: value}).config == dataclasses.replace(usual, **{name: value})
-    assert begun(start="ar_hmm", feedback=1, restarts=1).config == usual
-    assert begun(noise="module_diagonal").choices["start"] == "labels"
 
 
 @pytest.mark.slow
@@ -91,3 +59,40 @@ def test_a_new_groups_offset_and_scale_are_inferred_whichever_modules_it_uses():
     assert known.log_likelihood - new.log_likelihood == pytest.approx(3000 * np.log(3), abs=15)
     with pytest.raises(ValueError, match=r"knows the groups \['known'\], not 'new'"):
         compsmc.stream(model, group="new")
+
+
+def one_behaviour(module, known_offsets, shift=0.0):
+    """Returns a model of three levels, alike but for their place, and a group at one of them."""
+    levels = np.array([[[-2.0, 0]], [[0, 0]], [[2, 0]]])
+    chain = Chain(levels, np.tile(0.1 * np.eye(2), (3, 1, 1)), TRANSITIONS, np.eye(2))
+    groups = {str(x): scaling.Scaling(np.array([x, 0.0]), np.ones(2)) for x in known_offsets}
+    rng = np.random.default_rng(0)
+    familiar = levels[np.arange(2000) // 10 % 3, 0] + rng.normal(0, 0.1**0.5, (2000, 2))
+    model = dataclasses.replace(as_model(chain, full=False), groups=groups)
+    name = str(known_offsets[0])
+    model = compsmc.calibrate(model, [np.add(familiar, [known_offsets[0], 0])], groups=[name])
+    ys = levels[module] + [0.1, shift] + rng.normal(0, 0.1**0.5, (640, 2))
+    return model, ys, compsmc.infer(model, [ys], groups=["new"])[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("module", [0, 1, 2])
+def test_a_group_of_one_behaviour_gets_its_module_if_groups_are_alike(module):
+    result = one_behaviour(module, [-0.1, 0.0, 0.2, 0.1])[2]
+    assert np.mean(result.path == module) > 0.99
+    assert result.smoothed[:, module].mean() > 0.95
+    assert result.novelty < 0.95
+
+
+@pytest.mark.slow
+def test_it_is_in_doubt_if_they_differ_as_much_as_modules_do():
+    result = one_behaviour(2, [-3.0, 0.0, 3.0])[2]
+    assert result.smoothed.max() < 0.8
+    assert result.novelty > 0.95
+
+
+@pytest.mark.slow
+def test_a_new_behaviour_is_not_absorbed_by_its_groups_offset():
+    model, ys, result = one_behaviour(1, [-0.1, 0.0, 0.2, 0.1], shift=4.0)
+    assert result.novelty > 0.95
+    assert compsmc.grow(model, [ys], groups=["new"], progress=False).config.num_modules == 4

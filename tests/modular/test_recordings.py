@@ -10,10 +10,10 @@ import compsmc
 from compsmc.data import switching
 from compsmc.data.annotations import matched_accuracy
 from compsmc.data.episodes import gather
-from compsmc.modular.fitting import segments, tempering
-from compsmc.modular.fitting.starts import FromChain
-from compsmc.modular.fitting.starts.base import Brief
 from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.starts import FromChain
+from compsmc.modular.starts.base import Brief
+from compsmc.modular.starts.least_squares import autocorrelation_time
 from tests.modular.chains import as_model, forward_backward, log_densities, random_chain, simulate
 
 pytestmark = pytest.mark.optimised
@@ -21,13 +21,12 @@ HMM = random_chain(memory=0, full=False)
 HMM = HMM._replace(weights=2 * HMM.weights)
 
 
-def start(ys, known=None, **options):
+def start(ys, known=None, num_modules=3, segment_length=10):
     episodes = gather([(ys - np.nanmean(ys, 0)) / np.nanstd(ys, 0)])
     known = np.full(len(ys), -1, np.int32) if known is None else known
-    defaults = {"num_modules": 3, "segment_length": 10, "feedback": 1, "restarts": 2}
-    brief = Brief(episodes, known, None, Gaussian(), **defaults | options)
-    found = FromChain().find(np.random.default_rng(0), brief).chain
-    return found, found.family.path(found.best)[np.argsort(found.rows)]
+    brief = Brief(episodes, known, Gaussian(), num_modules, segment_length)
+    found = FromChain(feedback=1, restarts=2).find(np.random.default_rng(0), brief)
+    return found, found.path
 
 
 @pytest.mark.slow
@@ -39,7 +38,7 @@ def test_a_plain_hmm_is_fitted_untempered_and_smoothed_as_by_forward_backward():
     (result,) = compsmc.infer(model, [ys])
     found, exact = result.smoothed, forward_backward(log_densities(HMM, ys))[2]
     assert (model.tempering, model.choices["feedback"]) == (1, 0)
-    assert model.choices["mean_segment_found"] == round(2000 / len(result.segments), 1)
+    assert model.choices["segment_length"] == pytest.approx(2000 / len(result.segments), rel=0.05)
     assert (
         np.abs(found[:, np.argmax(exact.T @ found, axis=1)] - exact).sum(axis=1).mean() / 2 < 0.05
     )
@@ -49,42 +48,31 @@ def test_a_plain_hmm_is_fitted_untempered_and_smoothed_as_by_forward_backward():
 def test_the_number_of_modules_is_found():
     ys, truth = simulate(HMM, 2000)
     found, path = start(ys, num_modules=None)
-    assert len(found.best.transitions) == 3
+    assert found.number == 3
     assert matched_accuracy(path, truth) > 0.93
 
 
-@pytest.mark.parametrize("most", [32_000, 2000])
-def test_segment_length_sets_the_tempering_of_the_finished_model(most, monkeypatch):
-    monkeypatch.setattr(segments, "_FRAMES", (most, most))
-    ys = np.random.default_rng(0).standard_normal((4200, 2))
-    ys = 6 * uniform_filter1d(ys, 9, axis=0)
-    model, episodes = as_model(HMM, full=False), gather([ys])
+@pytest.mark.slow
+def test_segment_length_sets_the_tempering_of_the_finished_model():
+    ys = 6 * uniform_filter1d(np.random.default_rng(0).standard_normal((3000, 2)), 9, axis=0)
+    options = {"num_modules": 3, "feedback": 0, "restarts": 1, "gate": "markov", "progress": False}
     lengths = []
-    for wanted, fixed in ((6, False), (40, False), (40, True)):
-        paced = segments.paced(model, episodes, wanted, fixed, seed=0)
-        path = forward_backward(paced.tempering * log_densities(HMM, ys))[3]
-        lengths.append(len(ys) / (np.count_nonzero(np.diff(path)) + 1))
-        assert paced.choices["mean_segment_found"] == pytest.approx(lengths[-1], rel=0.2)
-    assert lengths[0] == lengths[2] < 16
+    for wanted in (12, 50):
+        model = compsmc.fit([ys], segment_length=wanted, **options)
+        lengths.append(len(ys) / len(compsmc.infer(model, [ys])[0].segments))
+        assert model.choices["segment_length"] == pytest.approx(lengths[-1], rel=0.25)
+        assert wanted / 1.5 < lengths[-1] < 2 * wanted
     with pytest.warns(RuntimeWarning, match=r"Segments last \d+\.\d steps, where 100 were asked"):
-        segments.paced(model, episodes, 100, True, seed=0)
-    assert 28 < lengths[1] < 55
-
-
-def test_a_module_of_one_step_blips_is_named():
-    ys = HMM.weights[np.where(np.arange(400) % 40 == 20, 2, np.arange(400) // 200), -1]
-    with pytest.warns(RuntimeWarning, match="mostly last a single step: 2"):
-        model = as_model(HMM._replace(covariance=HMM.covariance / 100), full=False)
-        segments.paced(model, gather([ys]), 20, True, seed=0)
+        compsmc.fit([ys], segment_length=100, tempering=1, **options)
 
 
 @pytest.mark.slow
-def test_grow_searches_under_the_tempering_of_training(monkeypatch):
+def test_grow_searches_under_the_models_tempering(monkeypatch):
     def stop(self, rng, brief):
-        raise InterruptedError(brief.tempering)
+        raise InterruptedError(self.tempering)
 
     ys = simulate(HMM, 640)[0]
-    model = as_model(HMM, full=False, tempering=0.125, choices={"training_tempering": 0.5})
+    model = as_model(HMM, full=False, tempering=0.5)
     monkeypatch.setattr(FromChain, "find", stop)
     with pytest.raises(InterruptedError, match=r"0\.5"):
         compsmc.grow(compsmc.calibrate(model, [ys]), [5 * ys])
@@ -105,7 +93,7 @@ def test_redundancy_is_the_autocorrelation_time(memory, expected):
     # For an AR(1) it is (1 + memory) / (1 - memory), less a little for the window.
     noise = np.random.default_rng(0).standard_normal(20_000)
     ratios = np.convolve(noise, memory ** np.arange(30))[:20_000]
-    found = tempering.redundancy(ratios, 30)
+    found = autocorrelation_time(ratios)
     assert found == pytest.approx(expected, rel=0.1)
 
 
@@ -119,7 +107,7 @@ def test_the_frames_of_an_ar_hmm_are_not_taken_for_redundant(seed):
     for t, module in enumerate(truth):
         ys[t] = ys[t - 1] @ maps[module] + rng.normal(0, noise[module], 2)
     found, path = start(np.where(rng.random(ys.shape) < 0.03, np.nan, ys), segment_length=60)
-    assert found.family.tempering == 1
+    assert found.tempering == 1
     assert matched_accuracy(path, truth) > 0.97
 
 
@@ -177,9 +165,10 @@ def test_grow_adds_a_module_to_a_model_of_recordings(tmp_path, monkeypatch):
         ({"anchors": [[0, 1]]}, r"`anchors\[0\]` must have shape \(3,\)"),
         ({"anchors": [["a", "b", "c"]]}, "call for 3 modules, but there are only 2"),
         ({"anchors": [[0, 0.5, 1]]}, "whole numbers"),
+        ({"ys": [np.arange(387.0).reshape(3, 129)], "feedback": 8}, "can be 1,024, not 1,032"),
         (
-            {"ys": [np.arange(387.0).reshape(3, 129)], "noise": "module_diagonal"},
-            "at most 128 columns",
+            {"ys": [np.arange(3072.0).reshape(3, -1)], "noise": "module_full", "num_modules": 3},
+            "2,097,152",
         ),
     ],
 )

@@ -12,8 +12,11 @@ import numpy as np
 import compsmc
 from compsmc import recomp
 from compsmc.data.episodes import gather
-from compsmc.modular.fitting.recipes import MarginalLikelihood, Recipe
-from compsmc.modular.fitting.resuming import Beginning, remembered
+from compsmc.experiments.quick_recipe import MarginalLikelihood, Recipe
+from compsmc.modular.fitting.checkpoints import remember_beginning
+from compsmc.modular.fitting.options import Options
+from compsmc.modular.fitting.plan import Beginning
+from compsmc.modular.fitting.preparation import Data
 from compsmc.training import loop
 from compsmc.training.files import write_json
 from compsmc.training.steps import advance, begin, loss_and_gradient
@@ -66,9 +69,10 @@ def train(folder, killed):
             os.kill(os.getpid(), signal.SIGKILL)
         return {}
 
-    found = Beginning(random_model(), {"killed": np.int32(killed)})
-    begun = remembered(lambda: found, folder / "checkpoints", {}, ())
-    assert begun.found["killed"] or jax.process_count() == 1, "the first run's search was lost"
+    found = None, Beginning(random_model(), np.int32([killed]), True, False)
+    data = Data(found[1].model, (), (), np.zeros(1))
+    begun = remember_beginning(lambda: found, folder / "checkpoints", data, Options(), None)[1]
+    assert begun.labels[0] or jax.process_count() == 1, "the first run's search was lost"
     params, log = toy.train(TOY, checkpoint_dir=folder / "checkpoints/toy", monitor=monitor)
     return {"centre": params["centre"].tolist(), "log": log, "entries_made": len(calls)}
 

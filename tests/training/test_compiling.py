@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -21,14 +23,10 @@ def test_an_option_that_the_compiler_has_dropped_is_left_out(monkeypatch):
     assert compiling._options(1) == usual
 
 
-@pytest.mark.parametrize(("maps", "dropped"), [(29_000, False), (31_000, True), (None, False)])
-def test_compiled_code_is_dropped_before_the_process_runs_out_of_maps(
-    monkeypatch, tmp_path, maps, dropped
-):
-    calls = []
-    monkeypatch.setattr(compiling, "_MAPS", tmp_path / "maps")
-    monkeypatch.setattr(jax, "clear_caches", lambda: calls.append(1))
-    if maps:
-        (tmp_path / "maps").write_text("a map\n" * maps)
-    compiling.make_room()
-    assert bool(calls) == dropped
+def test_compiled_code_is_freed_when_too_many_shapes_have_been_met(monkeypatch):
+    traces, few = [], functools.lru_cache(2)(compiling._jit_apart.__wrapped__)
+    monkeypatch.setattr(compiling, "_jit_apart", few)
+    double = compiling.compiled()(lambda x: traces.append(len(x)) or 2 * x)
+    for size in (1, 2, 1, 3, 4, 1):
+        assert double(jnp.ones(size)).sum() == 2 * size
+    assert traces == [1, 2, 3, 4, 1]

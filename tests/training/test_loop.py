@@ -12,7 +12,7 @@ import pytest
 
 import compsmc
 from compsmc import modular
-from compsmc.modular.fitting.recipes import MarginalLikelihood, Recipe
+from compsmc.experiments.quick_recipe import MarginalLikelihood, Recipe
 from compsmc.training.checkpoints import described
 from compsmc.training.steps import loss_and_gradient
 from tests.training import toy

@@ -12,10 +12,14 @@ from tqdm.auto import tqdm
 
 from compsmc.data.arguments import checked_seed, whole_number
 from compsmc.data.episodes import cut
-from compsmc.modular.fitting.fit import blank_model, fit
+from compsmc.modular.fitting.fit import fit
+from compsmc.modular.fitting.options import Options
+from compsmc.modular.fitting.preparation import prepare_data
 from compsmc.modular.model.config import MAX_MODULES
 from compsmc.modular.posterior.inference import infer
 from compsmc.modular.posterior.scoring import score
+
+_LONGEST_PIECE = 128
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,12 +69,13 @@ def select(
 ) -> Selection:
     """Fits each number of modules once for each fold, each time with another seed.
 
-    Folds hold whole groups if there are several, and else whole episodes. Too few episodes are cut.
+    Long episodes are cut, and each fold gets pieces of all. Whole ones might hold a behaviour that
+    no other fold has, which would favour too few modules.
 
     Args:
         ys, inputs, lengths, groups, emission, seed, progress: as for `fit`.
         num_modules: the numbers to try.
-        folds: at least 2. With fewer groups than that, each is a fold.
+        folds: at least 2.
         options: for `fit`, such as `segment_length`.
     """
     if np.ndim(num_modules) != 1 or not len(num_modules):
@@ -79,15 +84,15 @@ def select(
         raise ValueError(f"`select` takes no `{refused[0]}`.")
     numbers = sorted({whole_number("num_modules", x, most=MAX_MODULES) for x in num_modules})
     folds, rng = whole_number("folds", folds, least=2), np.random.default_rng(checked_seed(seed))
-    blank, (given, *_), names = blank_model(ys, inputs, lengths, groups, emission)
-    by_group = names is not None and len(set(names)) > 1
-    if not by_group and len(given.lengths) < folds:
-        given = cut(given, max(len(given.ys) // folds + (len(given.lengths) == 1), 1))
-    units = pd.factorize(np.array(names))[0] if by_group else np.arange(len(given.lengths))
-    folds = min(folds, units.max() + 1)
-    if folds < 2:
+    data = prepare_data(ys, inputs, lengths, groups, None, Options(emission=emission))
+    given = cut(data.given, max(min(len(data.known) // folds, _LONGEST_PIECE), 1))
+    owners = np.searchsorted(data.given.starts, given.starts, "right") - 1
+    if len(owners) < folds:
         raise ValueError("`ys` is too short to hold any of it out.")
-    fold_of, every = rng.permutation(units.max() + 1)[units] % folds, np.ones(len(units), bool)
+    # An episode's pieces go to the folds in turn, so that each fold meets every behaviour.
+    order = np.argsort(rng.permutation(len(data.given.lengths))[owners], kind="stable")
+    fold_of, every = order.argsort() % folds, np.ones(len(owners), bool)
+    law = None if emission is None else data.blank.config.emission
 
     def part(chosen: np.ndarray) -> dict[str, Any]:
         outputs, drives = (
@@ -97,7 +102,7 @@ def select(
         return {
             "ys": outputs,
             "inputs": drives if given.inputs.size else None,
-            "groups": np.array(names)[chosen] if by_group else None,
+            "groups": data.groups and np.array(data.groups)[owners[chosen]],
         }
 
     scores, frames, rows = np.zeros((len(numbers), folds)), np.zeros(folds), []
@@ -106,7 +111,7 @@ def select(
         for fold in range(folds):
             # Spare modules and odd held-out episodes are to be expected here.
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-                own = {"num_modules": number, "emission": blank.config.emission, "progress": False}
+                own = {"num_modules": number, "emission": law, "progress": False}
                 model = fit(
                     **part(fold_of != fold), **own, seed=int(rng.integers(2**31)), **options
                 )

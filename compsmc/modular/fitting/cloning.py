@@ -7,8 +7,7 @@ as the speed, and a push leads it astray.
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,23 +15,18 @@ import numpy as np
 import optax
 from jax import Array
 
-from compsmc.data.episodes import Episodes, with_spare_rows
+from compsmc.data.episodes import Episodes, episode_rows, with_spare_rows
 from compsmc.modular.fitted import FittedModel
-from compsmc.modular.fitting.parts import Options
-from compsmc.modular.fitting.starts.effects import FromEffects
+from compsmc.modular.fitting.stages import Job, Stage
 from compsmc.modular.model.cells import FeedForward, read_out
 from compsmc.modular.model.config import Config
-from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.gates.ending import Ending
 from compsmc.modular.model.records import FLOOR, Params
-from compsmc.modular.posterior.calibration import with_reference
 from compsmc.modular.posterior.decoders.merging import Merging
+from compsmc.modular.starts.frames import select_frames
+from compsmc.training.loop import TrainingDiverged, train
 
-if TYPE_CHECKING:
-    from compsmc.modular.fitting.stages import Run
-
-_NEVER = -1e3
-_ROUNDS = 3  # with fresh labels for each round
+NEVER = -1e3
 _ROWS = 16  # of each module, in each of a batch's 8 parts
 _FEWEST_ENDS = 5
 _FREEDOM = 5
@@ -40,24 +34,7 @@ _AN_INPUT, _A_GOALS_INPUT = 0.012, 0.05  # nats a step, and an end
 _ONWARD = 1.5  # steps
 
 
-def with_parts(options: Options, blank: Config) -> Options:
-    """Returns `options`, with the parts for demonstrations wherever they name none."""
-    if not blank.input_size:
-        raise ValueError("`demonstrations=True` needs the states, as `inputs`.")
-    if not isinstance(blank.emission, Gaussian):
-        raise ValueError(
-            "`demonstrations=True` needs one Gaussian or Student-t emission for all actions."
-        )
-    parts: dict[str, Any] = {
-        "start": FromEffects(),
-        "module_cell": FeedForward(),
-        "noise": "module_diagonal",
-    }
-    parts |= {"tempering": 1.0} | ({} if options.transitions else {"gate": Ending()})
-    return options._replace(**{x: part for x, part in parts.items() if getattr(options, x) is None})
-
-
-def suits(config: Config) -> bool:
+def can_clone(config: Config) -> bool:
     """Whether a model of this architecture can be trained so."""
     parts = isinstance(config.module_cell, FeedForward) and isinstance(config.gate, Ending)
     return (
@@ -195,42 +172,59 @@ class Cloning:
         return jax.vmap(one)(params, acts, ends[:, : _ROWS // 2], data.counts.T).sum()
 
 
-def _stacked(params: Params) -> Params:
+def stack_skills(params: Params) -> Params:
     """Returns the leaves of `params` that are [N, ...], with a row for each module."""
     own = {name: params["modules"][name] for name in ("cell", "readout", "direct")}
     return own | {"goal": params["gate"]["goals"], "log_scale": params["noise"]["log_scale"]}
 
 
-def learn(
-    model: FittedModel, path: np.ndarray, run: "Run", stage: Callable[..., Any]
-) -> FittedModel:
-    """Trains on the labels `path` [rows], and twice more on those that the model then finds.
+@dataclasses.dataclass(frozen=True)
+class CloneSkills(Stage):
+    """Trains on the labels, and then again on those that the model finds.
 
-    `stage` trains, given a name, a key, an objective, first parameters, data, and the map from
-    those parameters to the model's.
+    Attributes:
+        num_steps: the budget, for all `rounds` together.
     """
-    config, begun, episodes = model.config, jax.device_get(model.params), run.episodes
-    modules, training = np.arange(run.frozen, path.max() + 1), run.pieces.training
-    taught = np.zeros(len(path) + 1, int)
-    np.add.at(taught, np.stack([training.starts, training.starts + training.lengths]), [[1], [-1]])
 
-    def whole(some: Params) -> Params:
-        params = jax.tree.map(np.array, begun)
-        for leaf, rows in zip(*map(jax.tree.leaves, (_stacked(params), some)), strict=True):
-            leaf[modules] = rows
-        # All are as likely to follow, since the tasks to come are not those of training.
-        params["gate"]["next"][modules[-1] + 1 :] = _NEVER
-        return params
+    num_steps: int = 3000
+    rounds: int = 3
 
-    objective = Cloning(config, max(run.num_steps // _ROUNDS, 2))
-    for number in range(1, _ROUNDS + 1):
-        if number > 1:
-            found = Merging().path(config, model.params, episodes, 1.0)
-            path = np.where(run.known < 0, found, run.known)
-        key = jax.random.fold_in(jax.random.key(run.seed), number)
-        first = jax.tree.map(lambda x: np.asarray(x)[modules], _stacked(model.params))
-        data = lessons(episodes, np.where(taught.cumsum()[:-1], path, -1), modules)
-        if number == 1:
-            first["goal"]["origin"] = _mean_ends(data)
-        model, _ = stage(f"skills{number}", key, objective, first, data, whole)
-    return with_reference(model, run.pieces.held_out, run.seed)
+    def run(self, model: FittedModel, job: Job) -> FittedModel:
+        config, begun, path = model.config, jax.device_get(model.params), job.labels
+        modules, episodes = np.arange(job.frozen, path.max() + 1), job.episodes
+        frames = select_frames(episodes, path, rows := episode_rows(episodes))
+        episodes, path, known = (
+            frames.episodes._replace(ys=episodes.ys[rows]),
+            path[rows],
+            job.known[rows],
+        )
+
+        def assemble(some: Params) -> FittedModel:
+            params = jax.tree.map(np.array, begun)
+            for leaf, rows in zip(*map(jax.tree.leaves, (stack_skills(params), some)), strict=True):
+                leaf[modules] = rows
+            # All are as likely to follow, since the tasks to come are not those of training.
+            params["gate"]["next"][modules[-1] + 1 :] = NEVER
+            return dataclasses.replace(model, params=params)
+
+        objective = Cloning(config, max(self.num_steps // self.rounds, 2))
+        for number in range(self.rounds):
+            if number:
+                path = np.where(
+                    known < 0, Merging().path(config, model.params, episodes, 1.0), known
+                )
+            key = jax.random.fold_in(jax.random.key(job.seed), number + 1)
+            first = jax.tree.map(lambda x: np.asarray(x)[modules], stack_skills(model.params))
+            data = lessons(episodes, path, modules)
+            if not np.any(first["goal"]["origin"]):
+                first["goal"]["origin"] = _mean_ends(data)
+            options = {
+                "checkpoint_dir": job.folder and job.folder / str(number),
+                "label": job.label,
+            }
+            try:
+                model = assemble(train(key, objective, first, data, small=True, **options)[0])
+            except TrainingDiverged as error:
+                error.last_good = assemble(error.last_good)
+                raise
+        return model

@@ -1,196 +1,230 @@
 """Adds modules for what a model cannot explain, with no labels and none of its old data.
 
-The model's own samples stand in for the old data. They show EM what the old modules do, and keep
-the gate from forgetting the old tasks.
+The model's own samples stand in for the old data. They show the start what the old modules do, and
+keep the gate from forgetting the old tasks.
 """
 
-import dataclasses
 import functools
 import os
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 import scipy
 
-from compsmc.data.arguments import checked_seed, whole_number
-from compsmc.data.episodes import Episodes, padded
-from compsmc.modular.em.steps import Steps
+from compsmc.data.episodes import Episodes, cut, padded
 from compsmc.modular.fitted import FittedModel, take
-from compsmc.modular.fitting import cloning, handover, pieces, stages
-from compsmc.modular.fitting.fit import with_choices
-from compsmc.modular.fitting.resuming import Beginning, remembered
-from compsmc.modular.fitting.starts import STARTS
-from compsmc.modular.fitting.starts.base import Brief, Found
-from compsmc.modular.fitting.starts.effects import skills
-from compsmc.modular.fitting.starts.surprises import segment_starts
-from compsmc.modular.fitting.successors import successors_matter
+from compsmc.modular.fitting.checkpoints import remember_beginning
+from compsmc.modular.fitting.cloning import can_clone
+from compsmc.modular.fitting.options import Options, check_options
+from compsmc.modular.fitting.plan import Beginning, Plan, join_replay, train_model
+from compsmc.modular.fitting.preparation import Data
+from compsmc.modular.fitting.regressions import Design, Labelled
+from compsmc.modular.fitting.rules import RULES
+from compsmc.modular.fitting.schedules import choose_stages
+from compsmc.modular.fitting.task_order import successors_matter
 from compsmc.modular.model.cells import Elman
-from compsmc.modular.model.config import Config
-from compsmc.modular.model.embedding import embed, rearranged
+from compsmc.modular.model.embedding import embed, rearrange_modules
+from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.network import seeded
-from compsmc.modular.model.records import FLOOR, Chain, Params
+from compsmc.modular.model.records import FLOOR
 from compsmc.modular.posterior.calibration import novelties
 from compsmc.modular.posterior.decoders.merging import Merging
 from compsmc.modular.posterior.novelty import NOVEL, unexplained
 from compsmc.modular.posterior.sampling import draw
-from compsmc.modular.storage import own_parts
-from compsmc.training.checkpoints import described
-from compsmc.training.compiling import make_room
+from compsmc.modular.starts import FromChain, FromEffects, FromMotifs, FromTemplates
+from compsmc.modular.starts.base import Brief, Start
+from compsmc.modular.starts.effects import skills
+from compsmc.modular.starts.frames import select_frames
+from compsmc.modular.starts.motifs import spells_motifs
+from compsmc.modular.starts.surprises import segment_starts
 
 _LEVELS = np.array([NOVEL, 0.999])
-_MOST_SCORED = 1024
-_USUAL_SEGMENT = 10
-_FEWEST_REPLAYED = 64
+_MOST_SCORED, _FEWEST_REPLAYED, _PIECE = 512, 64, 64
 _FEWEST_STEPS, _FEWEST_SEGMENTS = 10, 5
 _FARTHEST = 100  # standard deviations
+_PARTS = "emission", "feedback", "module_cell", "own_cells", "noise", "reset", "gate", "transitions"
 
 
-def _replay(model: FittedModel, seed: int, episodes: Episodes, count: int) -> Steps:
-    """Returns `count` labelled samples, with the inputs and lengths of the first `episodes`."""
-    places, length = np.arange(count) % len(episodes.lengths), int(episodes.lengths.max())
-    inputs, lengths = padded(episodes, places, length)[1], episodes.lengths[places]
+def _sample_pieces(episodes: Episodes, seed: int, count: int) -> tuple[np.ndarray, ...]:
+    """Returns the ys, inputs and lengths of `count` random pieces, which may repeat."""
+    pieces = cut(episodes, _PIECE)
+    chosen = np.resize(np.random.default_rng(seed).permutation(len(pieces.lengths)), count)
+    return *padded(pieces, chosen, int(pieces.lengths.max())), pieces.lengths[chosen]
+
+
+def _is_novel(model: FittedModel, episodes: Episodes, seed: int) -> bool:
+    """Whether more pieces of `episodes` are novel than chance allows."""
+    count = min(len(cut(episodes, _PIECE).lengths), _MOST_SCORED)
+    scores = novelties(model, *_sample_pieces(episodes, seed, count), seed)
+    # Twice the nominal rate, because the reference is itself a small sample.
+    by_chance = scipy.stats.binom.ppf(0.99, count, 2 * (1 - _LEVELS))
+    return bool(np.any(np.sum(scores[:, None] > _LEVELS, axis=0) > by_chance))
+
+
+def _draw_replay(model: FittedModel, episodes: Episodes, seed: int) -> tuple[Episodes, np.ndarray]:
+    """Returns R rows of samples, with inputs and lengths from `episodes`; and their modules [R]."""
+    count = int(np.clip(len(episodes.lengths) // 2, _FEWEST_REPLAYED, _MOST_SCORED))
+    _, inputs, lengths = _sample_pieces(episodes, seed, count)
     keys = jax.random.split(jax.random.key(seed), count)
     ys, paths = jax.device_get(draw(model.config, model.params, keys, inputs))
-    real = np.arange(length) < lengths[:, None]
+    real = np.arange(ys.shape[1]) < lengths[:, None]
     # A model that feeds its noise back may run away.
-    bounded = [x.standardised for x in model.config.emissions]
     ys = np.where(
-        real[..., None] & ((np.abs(ys) < _FARTHEST) | ~np.array(bounded)), ys, np.nan
-    ).astype(episodes.ys.dtype)
-    return Steps(ys, inputs, np.where(real, paths, -1).astype(np.int32), lengths)
+        (np.abs(ys) > _FARTHEST) & [x.standardised for x in model.config.emissions], np.nan, ys
+    )
+    return Episodes(ys[real], inputs[real], np.int32(lengths.cumsum() - lengths), lengths), paths[
+        real
+    ]
 
 
-def _used(replay: Steps, number: int) -> np.ndarray:
-    """Returns the modules that EM sees. It would fill an idle one, which cannot be trained."""
-    counts = np.bincount(replay.known[replay.real], minlength=number)
-    return np.flatnonzero(counts >= min(_FEWEST_STEPS, counts.max()))
-
-
-def _joined(first: Episodes, replay: Steps) -> Episodes:
-    second = pieces.as_episodes(replay)
-    second = second._replace(starts=second.starts + len(first.ys))
-    return Episodes(*map(np.concatenate, zip(first, second, strict=True)))
-
-
-def _overlaid(fresh: np.ndarray, old: np.ndarray) -> np.ndarray:
+def _overlay(fresh: np.ndarray, old: np.ndarray) -> np.ndarray:
     """Returns `fresh` with each value of the smaller `old` in its place."""
     fresh = np.array(fresh)
     fresh[tuple(map(slice, np.shape(old)))] = old
     return fresh
 
 
-def _embedded(
-    model: FittedModel, config: Config, seed: int, numbers: np.ndarray, chain: Chain
-) -> Params:
-    """Returns the old modules, and new ones from `chain`, whose modules get the `numbers`."""
-    sources = np.full(config.num_modules, -1)
-    sources[numbers] = np.arange(len(numbers))
-    params, old = embed(seed, config, rearranged(chain, sources)), model.params
-    # The new modules must write the shared state as the old ones read it.
-    params["modules"]["cell"] = jax.tree.map(
-        lambda x: x[0 * sources + numbers[0]] if config.own_cells else x, old["modules"]["cell"]
-    )
-    return params | {x: jax.tree.map(_overlaid, params[x], old[x]) for x in ("modules", "noise")}
-
-
-def _search(
-    rng: np.random.Generator,
-    model: FittedModel,
-    episodes: Episodes,
-    shown: Steps,
-    replay: Steps,
-    run: stages.Run,
-) -> Beginning:
-    """Lets the model's start add modules for the steps that are not its own samples."""
-    old, used = model.config, _used(replay, model.config.num_modules)
-    own, kept = old.module_noise, np.isin(replay.known, used)
-    anchors = np.where(kept, np.searchsorted(used, replay.known), -1).astype(np.int32)
-    order = np.arange(len(shown.lengths) + len(replay.lengths))
-    if not own:
-        # EM may take only the first episodes, and must meet every old module among them.
-        examples = len(shown.lengths) + (replay.known == used[:, None, None]).any(-1).argmax(-1)
-        order = rng.permutation(order)
-        order = order[np.argsort(~np.isin(order, examples), kind="stable")]
-    both = zip(shown, replay._replace(known=anchors), strict=True)
-    length = replay.lengths.sum() / np.sum((np.diff(replay.known, prepend=-1) != 0) & replay.real)
-    brief = Brief(
-        episodes=_joined(episodes, replay),
-        known=np.append(run.known, anchors),
-        steps=Steps(*(np.concatenate(pair)[order] for pair in both)),
-        emission=old.emission,
-        num_modules=None,
-        segment_length=model.choices.get("segment_length", _USUAL_SEGMENT) if own else length,
-        feedback=int(old.feedback),
-        reset=old.reset,
-        full=old.noise == "module_full" if own else None,
-        # A model that does not record it was trained under at least its labels' tempering.
-        tempering=model.choices.get("training_tempering", 1.0 if model.tempering == 1 else None),
-        restarts=1 if own else None,
-        label=run.label and f"{run.label} (start)",
-        frozen=len(used),
-    )
-    start = "labels" if not own else "motifs" if "motifs" in model.choices else "ar_hmm"
-    found: Found = STARTS[start]().find(rng, brief)
-    added = found.number - len(used)
-    numbers = np.append(used, old.num_modules + np.arange(added))
-    config = dataclasses.replace(old, num_modules=old.num_modules + added)
-    if own and isinstance(old.gate_cell, Elman):  # a unit for each module holds the Markov chain
-        config = dataclasses.replace(
-            config, gate_cell=old.gate_cell.clone(features=old.gate_cell.features + added)
-        )
-    if found.labelled:
-        found = found._replace(
-            labelled=(
-                labelled := found.labelled._replace(
-                    known=numbers[found.labelled.known].astype(np.int32)
-                )
-            )
-        )
-        new = Steps(
-            *(part[order[: len(labelled.lengths)] < len(shown.lengths)] for part in labelled)
-        )
-        if old.transitions == "durations" and successors_matter(new, config.num_modules):
-            config = dataclasses.replace(config, transitions="learned")
-    if start == "motifs" and found.notes:
-        motifs = [*model.choices["motifs"], *found.notes["motifs"][len(used) :]]
-        model = dataclasses.replace(model, choices={**model.choices, "motifs": motifs})
-    params = jax.tree.map(_overlaid, seeded(run.seed, config), model.params)
-    wider = dataclasses.replace(model, config=config, params=params, reference=None, baselines=None)
-    into = functools.partial(_embedded, model, config, run.seed, numbers)
-    begun = handover.beginning(
-        rng, wider, brief, handover.completed(rng, brief, found, own), into, run.num_steps
-    )
-    parsed = run.known if found.known is None else numbers[found.known[: len(run.known)]]
-    known = np.append(parsed, np.where(kept, replay.known, -1)).astype(np.int32)
-    return begun._replace(found=begun.found | {"replay": replay._asdict(), "known": known})
-
-
-def _more_skills(
-    rng: np.random.Generator, model: FittedModel, episodes: Episodes, seed: int
-) -> Beginning:
-    """Adds modules for the stretches of demonstrations that `model` leaves unexplained, if any."""
+def _widen(model: FittedModel, number: int, seed: int) -> FittedModel:
+    """Returns `model` with `number` modules, of which the new ones have random weights."""
     old = model.config
-    found = Merging().decode(jax.random.key(seed), old, model.params, episodes, 1.0, None)
-    path = np.concatenate([x.path for x in found])
-    variances = np.exp(2 * model.params["noise"]["log_scale"])
+    config = replace(old, num_modules=number)
+    if old.module_noise and isinstance(old.gate_cell, Elman):  # a unit a module holds the chain
+        units = old.gate_cell.features + number - old.num_modules
+        config = replace(config, gate_cell=old.gate_cell.clone(features=units))
+    params = jax.tree.map(_overlay, seeded(seed, config), model.params)
+    return replace(model, config=config, params=params, reference=None, baselines=None)
+
+
+def _add_modules(plan: Plan, data: Data, label: str | None) -> Beginning:
+    """Lets the start add modules for the steps that are not the model's own samples."""
+    model, old = data.blank, data.blank.config
+    replay, paths = _draw_replay(model, data.episodes, plan.seed)
+    # The start would fill an idle module, which could then not be trained.
+    counts = np.bincount(paths, minlength=old.num_modules)
+    used = np.flatnonzero(counts >= min(_FEWEST_STEPS, counts.max()))
+    both = join_replay(
+        data, replay, np.where(np.isin(paths, used), np.searchsorted(used, paths), -1)
+    )
+    found = plan.search(both, label, len(used))
+    numbers = np.append(used, old.num_modules + np.arange(found.number - len(used)))
+    wider = _widen(model, old.num_modules + found.number - len(used), plan.seed)
+    labels, config = np.append(numbers, -1)[found.path].astype(np.int32), wider.config
+    labels[len(data.known) :] = paths
+    new = select_frames(data.episodes, labels, np.flatnonzero(labels[: len(data.known)] >= 0))
+    if old.transitions == "durations" and successors_matter(new, config.num_modules):
+        wider = replace(wider, config=replace(config, transitions="learned"))
+    if old.module_noise:
+        labelled = Labelled(both.episodes, found, old.emission, plan.project(both))
+        design = Design(
+            old.emission, int(old.feedback), old.module_cell, old.noise == "module_full"
+        )
+        cell = jax.tree.map(lambda x: x[used[:1] * old.own_cells], model.params["modules"]["cell"])
+        chain = labelled.fit_chain(design, jax.tree.map(lambda x: x[0], cell))
+        sources = np.full(config.num_modules, -1)
+        sources[numbers] = np.arange(len(numbers))
+        params = embed(plan.seed, wider.config, rearrange_modules(chain, sources))
+        # The new modules must write the shared state as the old ones read it.
+        params["modules"]["cell"] = jax.tree.map(
+            lambda a, b: 0 * a + b, params["modules"]["cell"], cell
+        )
+        params |= {
+            x: jax.tree.map(_overlay, params[x], model.params[x]) for x in ("modules", "noise")
+        }
+        wider = replace(wider, params=params, baselines=labelled.fit_baselines(design))
+    if "motifs" in (notes := found.notes or {}):
+        motifs = [*model.choices.get("motifs", ()), *notes["motifs"][len(used) :]]
+        wider = replace(wider, choices=model.choices | {"motifs": motifs})
+    return Beginning(wider, labels, found.probabilities is None, old.module_noise, replay)
+
+
+def _add_skills(plan: Plan, data: Data) -> Beginning:
+    """Adds modules for the stretches of demonstrations that are left unexplained, if any.
+
+    Such modules share nothing, so the old ones need no replay.
+    """
+    model, episodes, rng = data.blank, data.episodes, np.random.default_rng(plan.seed)
+    found = Merging().decode(
+        jax.random.key(plan.seed), model.config, model.params, episodes, 1.0, None
+    )
+    path, number = np.concatenate([x.path for x in found]), model.config.num_modules
+    variances = np.exp(2 * model.params["noise"]["log_scale"]) + FLOOR**2
     novel = np.zeros(len(path), bool)
     for start, one in zip(episodes.starts, found, strict=True):
         errors = episodes.ys[start : start + len(one.path)] - one.means
-        for first, stop in start + unexplained(old, errors, variances[one.path] + FLOOR**2):
+        for first, stop in start + unexplained(model.config, errors, variances[one.path]):
             novel[first:stop] = True
-    starts = segment_starts(rng, episodes, model.choices.get("segment_length", _USUAL_SEGMENT))
+    starts = segment_starts(rng, episodes, model.segment_length)
     sizes = np.diff(starts, append=len(path))
     new = np.add.reduceat(novel, starts, dtype=int) > sizes / 2
-    if new.sum() < _FEWEST_SEGMENTS:
-        return Beginning(model, {})
-    labels = skills(rng, episodes, starts, new, None).repeat(sizes)
-    config = dataclasses.replace(old, num_modules=old.num_modules + int(labels.max()) + 1)
-    params = jax.tree.map(_overlaid, seeded(seed, config), model.params)
-    wider = dataclasses.replace(model, config=config, params=params, reference=None, baselines=None)
-    return Beginning(
-        wider, {"path": np.int32(np.where(labels < 0, path, old.num_modules + labels))}
+    if new.sum() >= _FEWEST_SEGMENTS:
+        labels = skills(rng, episodes, starts, new, None).repeat(sizes)
+        model = _widen(model, number + int(labels.max()) + 1, plan.seed)
+        path = np.where(labels < 0, path, number + labels)
+    return Beginning(model, np.int32(path), True, False)
+
+
+def _choose_start(data: Data) -> Start:
+    model, config = data.blank, data.blank.config
+    if can_clone(config):
+        return FromEffects()
+    if config.reset and not config.module_noise:
+        return FromTemplates()
+    if spells_motifs(Brief(data.episodes, data.known, config.emission)):
+        return FromMotifs()
+    # The replay's episodes lack the new modules, which a charge would hold against those.
+    return FromChain(feedback=min(int(config.feedback), 2), tempering=model.tempering, charge=0.0)
+
+
+def plan_growth(
+    data: Data, options: Options, label: str | None, plan: Plan | None = None
+) -> tuple[Plan, Beginning]:
+    """Returns the `plan`, or a new one; and where it begins. It has no stages if nothing is novel."""
+    model, config = data.blank, data.blank.config
+    parts = {name: getattr(config, name) for name in _PARTS} | {"tempering": model.tempering}
+    wide = config.output_size > RULES.components and isinstance(config.emission, Gaussian)
+    parts["components"] = RULES.components if wide and not can_clone(config) else None
+    usual = Plan(
+        start=_choose_start(data),
+        segment_length=max(model.segment_length, 1),
+        seed=options.seed,
+        **parts,
     )
+    chosen = plan or usual.choose(
+        "It suits the model's modules, which keep their weights.", start=usual.start
+    )
+    if replace(chosen, start=usual.start, stages=(), held_out=0.0, seed=usual.seed) != usual:
+        raise ValueError(
+            "A plan to grow has the model's parts. Edit only its start and its stages."
+        )
+    begun = Beginning(model, data.known, True, False)
+    if can_clone(config):
+        begun = _add_skills(chosen, data)
+    elif _is_novel(model, data.episodes, chosen.seed):
+        begun = _add_modules(chosen, data, label)
+    if begun.model is model:
+        return chosen.choose("Nothing is novel, so the model stays as it is.", stages=()), begun
+    added = begun.model.config.num_modules - config.num_modules
+    chosen = chosen.choose(f"The start adds {added}.", num_modules=None)
+    return plan or choose_stages(chosen, data, begun, options), begun
+
+
+def take_new_data(model: FittedModel, ys: Any, inputs: Any, lengths: Any, groups: Any) -> Data:
+    """Checks the arguments of `grow`. The result's `blank` is the model itself."""
+    taken, config = take(model, ys, inputs, lengths, groups), model.config
+    if config.cumulative or (config.module_noise and not config.own_readouts):
+        raise ValueError(
+            "A model cannot be grown if it has `cumulative=True`, "
+            "or noise for each module but one readout for all."
+        )
+    if model.reference is None:
+        raise ValueError(
+            "`model` cannot tell what is novel, because it was never calibrated. "
+            "Call `compsmc.calibrate` with familiar episodes first."
+        )
+    unknown = np.full(len(taken.episodes.ys), -1, np.int32)
+    return Data(replace(model, groups=taken.groups), taken.given, taken.episodes, unknown)
 
 
 def grow(
@@ -201,7 +235,8 @@ def grow(
     lengths: Any = None,
     groups: Any = None,
     seed: int = 0,
-    num_steps: int = 3000,
+    num_steps: int | None = None,
+    plan: Plan | None = None,
     checkpoint_dir: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> FittedModel:
@@ -216,53 +251,20 @@ def grow(
     Args:
         model: from `fit`, `grow`, `calibrate` or `load`.
         ys, inputs, lengths, groups: as for `fit`. Familiar episodes may be among the new.
+        plan: from `plan(..., grow=model)`. Its start and its stages may be edited.
         seed, num_steps, checkpoint_dir, progress: as for `fit`.
 
     Raises:
         TrainingDiverged: if the loss stops being finite. Its `last_good` is a usable model.
     """
-    seed, num_steps = checked_seed(seed), whole_number("num_steps", num_steps, least=2)
-    _, episodes, _, known_groups = take(model, ys, inputs, lengths, groups)
-    make_room()
-    old = model.config
-    if old.cumulative or (old.module_noise and not old.own_readouts):
-        raise ValueError(
-            "A model cannot be grown if it has `cumulative=True`, "
-            "or noise for each module but one readout for all."
-        )
-    if model.reference is None:
-        raise ValueError(
-            "`model` cannot tell what is novel, because it was never calibrated. "
-            "Call `compsmc.calibrate` with familiar episodes first."
-        )
-    rng = np.random.default_rng(seed)
-    cut = pieces.split(rng, episodes, _USUAL_SEGMENT)
-    unknown, label = np.full(len(episodes.ys), -1, np.int32), "grow" if progress else None
-    run = stages.Run(
-        episodes, unknown, cut, seed, num_steps, checkpoint_dir, label, frozen=old.num_modules
+    options, label = (
+        check_options(Options(seed=seed, num_steps=num_steps)),
+        "grow" if progress else None,
     )
-    options = {"grown": described(old), "seed": seed, "num_steps": num_steps}
-    known_by = checkpoint_dir, options, (model.params, episodes), own_parts(model)
-    grouped = dataclasses.replace(model, groups=known_groups)
-    if cloning.suits(old):  # such modules share nothing, so the old ones need no replay
-        begun = remembered(functools.partial(_more_skills, rng, grouped, episodes, seed), *known_by)
-        return with_choices(stages.learn(begun, run)) if begun.found else model
-
-    shown = Steps(*(part[:_MOST_SCORED] for part in pieces.as_steps(cut.training)))
-    scores = novelties(model, shown.ys, shown.inputs, shown.lengths, seed)
-    # Twice the nominal rate, because the reference is itself a small sample.
-    by_chance = scipy.stats.binom.ppf(0.99, len(scores), 2 * (1 - _LEVELS))
-    if np.all(np.sum(scores[:, None] > _LEVELS, axis=0) <= by_chance):
+    options = options if plan is None else plan.replace_options(options)
+    data = take_new_data(model, ys, inputs, lengths, groups)
+    search = functools.partial(plan_growth, data, options, label, plan)
+    chosen, begun = remember_beginning(search, checkpoint_dir, data, options, plan, model)
+    if begun.replay is None and begun.model.config == model.config:
         return model
-
-    def search() -> Beginning:
-        replay = _replay(model, seed, cut.training, max(len(scores) // 2, _FEWEST_REPLAYED))
-        return _search(rng, grouped, episodes, shown, replay, run)
-
-    begun = remembered(search, *known_by)
-    replay = Steps(**begun.found["replay"])
-    cut = cut._replace(training=_joined(cut.training, replay))
-    run = run._replace(
-        episodes=_joined(episodes, replay), known=begun.found.get("known", unknown), pieces=cut
-    )
-    return with_choices(stages.learn(begun, run))
+    return train_model(chosen, data, begun, checkpoint_dir, label, model.config.num_modules)

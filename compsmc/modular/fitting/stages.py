@@ -1,213 +1,248 @@
-"""Trains from a `Beginning`, in the stages that it calls for, and calibrates novelty."""
+"""What a stage of training is, and the optimiser and the rule for stopping that all share."""
 
+import abc
 import dataclasses
-import functools
 import math
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import optax
 from jax import Array
 
-from compsmc.data.episodes import Episodes, cut, with_spare_rows
-from compsmc.modular.em.steps import Steps
+from compsmc.data.arguments import whole_number
+from compsmc.data.episodes import Episodes, cut, episode_rows
 from compsmc.modular.fitted import FittedModel
-from compsmc.modular.fitting import cloning, contest, refining
-from compsmc.modular.fitting.memory import released, remembering
-from compsmc.modular.fitting.pieces import Pieces, as_episodes, as_steps
-from compsmc.modular.fitting.recipes import Imitation, MarginalLikelihood, Recipe
-from compsmc.modular.fitting.resuming import Beginning
-from compsmc.modular.model.gates import Gate, Markov
+from compsmc.modular.fitting.losses import Stretch
 from compsmc.modular.model.records import Params, PyTree
-from compsmc.modular.posterior.calibration import LONGEST_PIECE, with_reference
-from compsmc.training.checkpoints import Log
-from compsmc.training.files import named_leaves, tree_like
+from compsmc.modular.starts.frames import select_frames
+from compsmc.training.compiling import compiled
 from compsmc.training.loop import TrainingDiverged, train
-from compsmc.training.steps import Objective
 
-_STEPS_A_BATCH = 512
-_FRAMES_CHECKED = 4096
-_PATIENCE = 8  # log entries, of 50
+_MOST_FRAMES, _FRAMES_CHECKED, _HELD_OUT_ONE_IN = 2**18, 8192, 6
+_WARM_UP, _PARTS = 6, 8
 
 
-class Run(NamedTuple):
-    """What all stages share.
+class Job(NamedTuple):
+    """What a stage works on.
 
     Attributes:
-        episodes: in the model's units.
-        known: [rows] each step's module if that is given, else -1.
-        pieces: `episodes`, cut.
-        seed, num_steps, checkpoint_dir, method: as for `fit`.
-        label: names the progress bars, if there are any.
-        frozen: how many modules, from the first, stay as they are.
-        gates: those that may take the place of a Markov chain, once the modules are trained.
+        episodes: S rows, in the model's units. Rows of no episode are held out.
+        known: [S] the user's anchors, or -1.
+        labels: [S] the start's, or -1.
+        certain: whether those are given, or a parse, and not a posterior's best guess.
+        seed: as for `fit`.
+        folder: for the stage's checkpoints, or None.
+        label: names its progress bar, if there is one.
+        frozen: how many modules, from the first, stay as they are, with all that they share.
     """
 
     episodes: Episodes
     known: np.ndarray
-    pieces: Pieces
+    labels: np.ndarray
+    certain: bool
     seed: int
-    num_steps: int
-    checkpoint_dir: str | os.PathLike[str] | None
-    label: str | None
-    method: str = "expand"
+    folder: Path | None = None
+    label: str | None = None
     frozen: int = 0
-    gates: tuple[Gate, ...] = ()
+
+    @property
+    def labelled(self) -> Episodes:
+        """The runs of steps that have a label, over the same rows."""
+        rows = (rows := episode_rows(self.episodes))[self.labels[rows] >= 0]
+        runs = select_frames(self.episodes, self.labels, rows).episodes
+        return self.episodes._replace(starts=np.int32(rows[runs.starts]), lengths=runs.lengths)
 
 
-def _stage(
-    model: FittedModel,
-    run: Run,
-    name: str,
-    key: Array,
-    objective: Objective,
-    first: PyTree,
-    data: PyTree,
-    params_at: Callable[[PyTree], Params] = lambda params: params,
-    **options: Any,
-) -> tuple[FittedModel, Log]:
-    """Trains from `first`, which `params_at` turns into the model's parameters."""
-    folder = None if run.checkpoint_dir is None else Path(run.checkpoint_dir, name)
-    options |= {"checkpoint_dir": folder, "label": run.label and f"{run.label} ({name})"}
-    try:
-        last, log = train(key, objective, first, data, small=True, **options)
-    except TrainingDiverged as error:
-        error.last_good = dataclasses.replace(model, params=params_at(error.last_good))
-        raise
-    return dataclasses.replace(model, params=jax.device_get(params_at(last))), log
+class Stage(abc.ABC):
+    """One part of a plan's training. A subclass is a frozen dataclass."""
+
+    @abc.abstractmethod
+    def run(self, model: FittedModel, job: Job) -> FittedModel:
+        """Returns the trained model."""
 
 
-def _from_scratch(model: FittedModel, found: dict[str, Any], run: Run) -> FittedModel:
-    """All steps go through the filter, with a sticky prior and a curriculum at first."""
-    episodes, config = run.pieces.training, model.config
-    recipe = Recipe(
-        num_steps=run.num_steps, num_particles=max(config.num_modules, 4), method=run.method
-    )
-    length, segment_length = int(episodes.lengths.max()), model.choices["segment_length"]
-    objective, key = (
-        MarginalLikelihood(config, recipe, length, segment_length),
-        jax.random.key(run.seed),
-    )
-    model, _ = _stage(model, run, "filter", key, objective, model.params, with_spare_rows(episodes))
-    return with_reference(model, run.pieces.held_out, run.seed)
+def cut_rows(seed: int, episodes: Episodes, longest: int) -> tuple[np.ndarray, ...]:
+    """Cuts `episodes` into B stretches of one length T up to `longest`, in random order.
+
+    Returns [B, T] their rows, with the last repeated as padding; whether each is real; and whether
+    it is `Stretch.counted`.
+    """
+    usual = min(episodes.lengths.max(), 1.25 * np.quantile(episodes.lengths, 0.8), longest)
+    length = _PARTS * math.ceil(min(usual, episodes.lengths.sum() / _HELD_OUT_ONE_IN) / _PARTS)
+    pieces, steps = cut(episodes, length), np.arange(length)
+    order = np.random.default_rng(seed).permutation(len(pieces.lengths))[: _MOST_FRAMES // length]
+    starts, lengths = pieces.starts[order, None], pieces.lengths[order, None]
+    warm = np.isin(starts, episodes.starts) | (steps >= np.minimum(_WARM_UP, lengths // 4))
+    return starts + np.minimum(steps, lengths - 1), steps < lengths, (steps < lengths) & warm
 
 
-def _imitating(model: FittedModel, found: dict[str, Any], run: Run) -> FittedModel:
-    """Two thirds of the steps imitate the labels, and the rest go through the filter."""
-    config, labelled, (episodes, held_out, whole) = (
-        model.config,
-        Steps(**found["labelled"]),
-        run.pieces,
-    )
-    length = max(labelled.ys.shape[1], int(episodes.lengths.max()))
-    if config.reset and not whole:
-        # Cut pieces begin in mid-segment, which such modules cannot do. The labelled ones do not.
-        episodes = held_out = as_episodes(labelled)
-    imitating = Recipe(
-        num_steps=2 * run.num_steps // 3,
-        batch_size=int(np.clip(_STEPS_A_BATCH // length, 4, 32)),
-        num_particles=int(np.clip(config.num_modules, 4, 8)),
-        method=run.method,
-        learning_rate=5e-3,
-        sticky=0.0,
-        curriculum=0.0,
-        first_switch_cost=0.0 if config.reset else Recipe.first_switch_cost,
-        hidden_share=0.25 * bool(config.feedback),
-    )
-    filtering = dataclasses.replace(
-        imitating, num_steps=run.num_steps - imitating.num_steps, learning_rate=2e-3
-    )
-    if run.method == "guided":
-        # Where two modules begin alike, every particle may draw the wrong one. The low rate keeps
-        # Adam's first steps from spoiling the fit so much that it looks like that.
-        lost_nats = 10.0 + 3 * config.output_size
-        filtering = dataclasses.replace(filtering, learning_rate=2e-4, lost_nats=lost_nats)
-    stages = (
-        ("start", Imitation(config, imitating, length, frozen=run.frozen), labelled),
-        (
-            "filter",
-            MarginalLikelihood(config, filtering, length, frozen=run.frozen),
-            with_spare_rows(episodes),
-        ),
-    )
-    for number, (name, objective, data) in enumerate(stages, start=1):
-        key = jax.random.fold_in(jax.random.key(run.seed), number)
-        model, _ = _stage(model, run, name, key, objective, model.params, data)
-    return with_reference(model, held_out, run.seed)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Descent(Stage):
+    """A stage that takes steps of Adam. The gate, the modules and the noise are clipped apart.
 
+    Attributes:
+        num_steps: the budget.
+        learning_rate: Adam's. The noise's is `noise_speed` times that: its logarithm has far to go.
+        decay: whether the rate falls to zero over the second half of the budget.
+        averaging: the rate of a running average of the weights, which is the result (Polyak and
+            Juditsky 1992). Below 1, any step is as good a place to stop as the end of a decay.
+        weight_decay, gate_decay: of the modules, and of the gate.
+        batch_frames: about how many frames a batch has.
+        patience: it stops after this many fiftieths of the budget without a gain on held-out
+            stretches, and takes the best weights. None holds out nothing.
+        last_share: it then goes on, on all stretches, for this share of the steps so far.
+        least_gain: it changes nothing unless those stretches gain more than two standard errors,
+            and this many nats a frame. None takes any result.
+    """
 
-def _cloning(model: FittedModel, found: dict[str, Any], run: Run) -> FittedModel:
-    """Modules without memory learn labelled steps one by one. Others imitate whole episodes."""
-    if not cloning.suits(model.config):
-        labelled = as_steps(run.pieces.training, found["path"])
-        return _imitating(model, {"labelled": labelled._asdict()}, run)
-    return cloning.learn(model, found["path"], run, functools.partial(_stage, model, run))
+    num_steps: int = 1500
+    learning_rate: float = 1e-2
+    noise_speed: float = 1.0
+    decay: bool = False
+    averaging: float = 0.015
+    weight_decay: float = 0.6
+    gate_decay: float = 0.6
+    batch_frames: int = 1024
+    patience: int | None = 8
+    last_share: float = 0.3
+    least_gain: float | None = 0.0
 
+    def __post_init__(self) -> None:
+        whole_number("num_steps", self.num_steps)
 
-def _best_entry(log: Log) -> int:
-    return int(np.nanargmin([entry["held_out"] for entry in log] + [math.inf]))
+    def adam(self, rate: float, weight_decay: float) -> optax.GradientTransformation:
+        """Returns the optimiser of one part."""
+        level = self.num_steps // 2
+        falling = optax.cosine_decay_schedule(rate, self.num_steps - level, 1e-3)
+        rates = (lambda step: falling((step - level).clip(0))) if self.decay else rate
+        steps = optax.adamw(rates, b2=0.999 if self.decay else 0.99, weight_decay=weight_decay)
+        return optax.chain(optax.clip_by_global_norm(1.0), steps)
 
+    def optimizer(self) -> optax.GradientTransformation:
+        """Returns that of a dictionary with any of a model's three parts."""
+        parts = {
+            "gate": self.adam(self.learning_rate, self.gate_decay),
+            "modules": self.adam(self.learning_rate, self.weight_decay),
+            "noise": self.adam(self.noise_speed * self.learning_rate, self.weight_decay),
+        }
+        return optax.partition(parts, lambda params: {name: name for name in params})
 
-def _refining(model: FittedModel, found: dict[str, Any], run: Run) -> FittedModel:
-    """A rehearsal holds out some windows. The real run stops where those were explained best."""
-    config, order, pieces = model.config, found["order"], cut(run.episodes, int(found["window"]))
-    objective = refining.objective(config, pieces, run.num_steps, found, run.method)
-    free, steps = np.float32(np.arange(config.num_modules) >= run.frozen), objective.num_steps
+    def descend(
+        self,
+        job: Job,
+        nats: Callable[..., Array],
+        params: Params,
+        units: Params,
+        fitted: Collection[str],
+        stretches: Stretch,
+    ) -> tuple[Params | None, float]:
+        """Returns trained `params`, or None if they gain too little; and their held-out gain.
 
-    def stage(name: str, params: Params, count: int, **options: Any) -> tuple[FittedModel, Log]:
-        origin = refining.Origin(params, found["features"], free)
-        data = refining.windows(origin, pieces, run.known, order, count, found["tempering"])
-        options["known_by"], data = data.identity, data.roomy
-        if checked := len(held_out := order[count:][: _FRAMES_CHECKED // objective.length]):
-            given = objective, np.resize(held_out, checked + -checked % 4), data
-            options["monitor"] = lambda change: {
-                "held_out": float(np.asarray(refining.losses(*given, change))[:checked].mean())
-            }
-        start = jax.random.key(run.seed), objective, refining.no_change(params), data
-        params_at = functools.partial(refining.changed, config, origin)
-        return _stage(model, run, name, *start, params_at, **options)
+        Args:
+            job: the data's seed, folder and label.
+            nats: hashable, and otherwise as a loss without its config.
+            params: where to begin.
+            units: broadcast to `params`: the size of a step in each, and 0 to hold it fixed.
+            fitted: under these names weights decay to where they begin, and elsewhere to 0.
+            stretches: [B, T, ...] in random order.
+        """
 
-    if "rehearsal" in found and (kept := refining.rehearsed(len(order))):
-        params = tree_like(model.params, named_leaves(found["rehearsal"]))
-        _, log = stage(
-            "rehearsal", params, kept, stop=lambda log: len(log) - 1 - _best_entry(log) >= _PATIENCE
+        def split(path: Any, value: Any, unit: Any) -> Any:
+            stays = (unit == 0) | any(getattr(name, "key", None) in fitted for name in path)
+            return np.float32(value * stays), np.float32(value * ~stays / (unit + (unit == 0)))
+
+        both = jax.tree.map_with_path(split, params, units := jax.tree.map(np.float32, units))
+        origin, change = jax.tree.transpose(jax.tree.structure(params), None, both)
+        (count, length), frames = stretches.counted.shape, stretches.counted.sum(axis=1).mean()
+        objective = _Objective(self, nats, int(np.clip(self.batch_frames // length, 2, 32)))
+        spared = min(count // _HELD_OUT_ONE_IN, max(_FRAMES_CHECKED // length, 8))
+        spared = 0 if self.patience is None else spared
+        held_out = jax.tree.map(lambda x: x[count - spared :], stretches)
+
+        def run(name: str, change: Params, count: int, **options: Any) -> Any:
+            data = _Data(origin, units, stretches, np.int32(count), np.float32(frames))
+            options |= {"checkpoint_dir": job.folder and job.folder / name, "label": job.label}
+            key = jax.random.fold_in(jax.random.key(job.seed), count)
+            try:
+                return train(key, objective, (change, change), data, small=True, **options)
+            except TrainingDiverged as error:
+                error.last_good = _move(origin, units, error.last_good[0])
+                raise
+
+        def measure(change: Params) -> np.ndarray:
+            return np.asarray(_measure(nats, _move(origin, units, change), held_out))
+
+        if not spared:
+            return _move(origin, units, run("all", change, count)[0][1]), 0.0
+        before = measure(change)
+        (_, best), log = run(
+            *("kept", change, count - spared),
+            monitor=lambda both: {"held_out": float(measure(both[1]).sum())},
+            patience=self.patience,
         )
-        steps = int(log[min(_best_entry(log), len(log) - 1)]["step"])
-    model, _ = stage("filter", model.params, len(order), stop=lambda log: log[-1]["step"] >= steps)
-    return dataclasses.replace(model, choices=model.choices | {"steps": steps})
+        # Parts of stretches stand for independent samples.
+        gains = (before - measure(best)).reshape(-1, length // _PARTS if spared < 16 else length)
+        gain, error = gains.sum(), math.sqrt(len(gains)) * gains.sum(axis=1).std(ddof=1)
+        share = float(gain / held_out.counted.sum())
+        if self.least_gain is not None and not (gain > 2 * error and share > self.least_gain):
+            return None, share
+        if entries := math.ceil(self.last_share * (1 + np.argmin([x["held_out"] for x in log]))):
+            (_, best), _ = run("all", best, count, stop=lambda log: len(log) >= entries)
+        return _move(origin, units, best), share
 
 
-def _from_chain(model: FittedModel, found: dict[str, Any], run: Run) -> FittedModel:
-    """Trains the modules, and then the gates, which need longer stretches."""
-    guessed = "known" in found and not run.frozen
-    run = run._replace(known=found.get("known", run.known))
-    data, steps = (run.episodes, run.known), max(run.num_steps // 5, 1)
-    if model.config.own_cells or run.frozen:
-        model = _refining(model, found, run)
-    else:
-        label = run.label and f"{run.label} (memory)"
-        model = remembering(model, *data, run.seed, run.num_steps, label)
-    own = () if model.config.gate in (None, Markov()) else (model.config.gate,)
-    gates = own or run.gates * (model.config.gate is not None)
-    several = model.config.num_modules > 1
-    fewest = contest.FEWEST_WITH_INPUTS if model.config.input_size else contest.FEWEST_SEGMENTS
-    enough = several and found.get("segments", 0) >= fewest
-    if len(gates) == 1 or (gates and enough):
-        model = contest.with_best_gate(model, *data, gates, run.seed, steps, run.label)
-    if guessed and several and not model.config.own_cells:
-        label = run.label and f"{run.label} (filter)"
-        model = released(model, run.episodes, run.seed, max(run.num_steps // 20, 1), label)
-    return with_reference(model, cut(run.episodes, LONGEST_PIECE), run.seed)
+class _Data(NamedTuple):
+    """The weights are `origin + units * change`. Training draws from the first `count` stretches."""
+
+    origin: Params
+    units: Params
+    stretches: Stretch
+    count: Any
+    frames: Any
 
 
-def learn(begun: Beginning, run: Run) -> FittedModel:
-    """Returns the trained and calibrated model."""
-    if "path" in begun.found:
-        return _cloning(*begun, run)
-    schedule = (
-        _imitating if "labelled" in begun.found else _from_chain if begun.found else _from_scratch
-    )
-    return schedule(*begun, run)
+def _move(origin: Params, units: Params, change: Params) -> Params:
+    return jax.tree.map(lambda a, b, c: a + b * c, origin, units, change)
+
+
+@compiled("nats")
+def _measure(nats: Callable[..., Array], params: Params, stretches: Stretch) -> Array:
+    """Returns [B, T] the counted nats of `stretches` [B, T, ...]."""
+    each = jax.vmap(lambda stretch: nats(params, jax.random.key(0), stretch, 1))(stretches)
+    return jax.numpy.where(stretches.counted, each, 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Objective:
+    """For the training loop. Its parameters are a change, and the running average of that."""
+
+    stage: Descent
+    nats: Callable[..., Array]
+    batch_size: int
+
+    @property
+    def num_steps(self) -> int:
+        return self.stage.num_steps
+
+    def optimizer(self) -> optax.GradientTransformation:
+        inner = self.stage.optimizer()
+
+        def update(gradient: PyTree, state: PyTree, both: Any = None) -> PyTree:
+            step, state = inner.update(gradient[0], state, both[0])
+            after = optax.apply_updates(both[0], step)
+            average = optax.incremental_update(after, both[1], self.stage.averaging)
+            return (step, optax.tree.sub(average, both[1])), state
+
+        return optax.GradientTransformation(lambda both: inner.init(both[0]), update)
+
+    def loss(self, params: PyTree, key: Array, step: Array, data: _Data) -> Array:
+        pick_key, own_key = jax.random.split(key)
+        index = jax.random.randint(pick_key, (), 0, data.count)
+        stretch = jax.tree.map(itemgetter(index), data.stretches)
+        params = _move(data.origin, data.units, params[0])
+        nats = self.nats(params, own_key, stretch, step / self.num_steps)
+        return nats.sum(where=stretch.counted) / data.frames

@@ -15,58 +15,79 @@ from compsmc.modular.model import likelihood
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import make_cues, prepared
 from compsmc.modular.model.records import Params
-from compsmc.modular.posterior.novelty import yardstick
+from compsmc.modular.posterior.novelty import find_stillest, yardstick
 from compsmc.training.compiling import compiled
-from compsmc.training.devices import spread
+from compsmc.training.devices import in_threads, spread
 
 MOST_EPISODES = 256
-LONGEST_PIECE = 64
-_MOST_STEPS = 16_384
+_LONGEST_PIECE = 64
+_BATCH, _PRODUCTS = 4, 2e9
 
 
-@compiled("config")
-def _increments(config: Config, key: Array, params: Params, ys: Array, inputs: Array) -> Array:
+@compiled("config", "complete")
+def _increments(
+    config: Config, complete: bool, key: Array, params: Params, ys: Array, inputs: Array
+) -> Array:
     """Returns log p(y_t | earlier y) [B, T] as `infer` estimates it, for `ys` [B, T, D]."""
     method, particles, *_ = yardstick(config)
 
     def one(episode: tuple[Array, Array]) -> Array:
-        setup, cues, _ = prepared(config, params, make_cues(config, *episode))
-        return likelihood.increments(
-            key, config, setup, cues, particles or config.num_modules, method
-        )
+        setup, cues, _ = prepared(config, params, make_cues(config, *episode), complete)
+        number = particles or config.num_modules
+        return likelihood.increments(key, config, setup, cues, number, method)
 
     return spread(functools.partial(lax.map, one))((ys, inputs))
+
+
+def _score_pieces(
+    model: FittedModel, seed: int, ys: np.ndarray, inputs: np.ndarray, complete: bool = False
+) -> np.ndarray:
+    """`_increments`, in batches of one size, so that other data need no compilation."""
+    given, size = (
+        (model.config, complete, jax.random.key(seed), model.params),
+        _BATCH * jax.device_count(),
+    )
+    first, *rest = np.resize(range(len(ys)), (-(-len(ys) // size), size))
+
+    def score(rows: np.ndarray) -> np.ndarray:
+        return np.asarray(_increments(*given, ys[rows], inputs[rows]))
+
+    found = score(first), *in_threads([functools.partial(score, x) for x in rest], spanning=True)
+    return np.vstack(found)[: len(ys)]
 
 
 def novelties(
     model: FittedModel, ys: np.ndarray, inputs: np.ndarray, lengths: np.ndarray, seed: int
 ) -> np.ndarray:
     """Returns [B] the novelty of `ys` [B, T, D] in the model's units, without seeking a path."""
-    found = np.asarray(_increments(model.config, jax.random.key(seed), model.params, ys, inputs))
     novelty = functools.partial(yardstick(model.config).novelty, model.reference)
-    return np.array([novelty(x[:n], y[:n]) for x, y, n in zip(found, ys, lengths, strict=True)])
+    each = zip(_score_pieces(model, seed, ys, inputs), ys, lengths, strict=True)
+    return np.array([novelty(x[:n], y[:n]) for x, y, n in each])
 
 
 def with_reference(model: FittedModel, episodes: Episodes, seed: int) -> FittedModel:
     """`calibrate`, for `episodes` in the model's units."""
-    rng, length, measure = (
-        np.random.default_rng(seed),
-        int(episodes.lengths.max()),
-        yardstick(model.config),
-    )
-    chosen = rng.permutation(len(episodes.lengths))[: min(MOST_EPISODES, _MOST_STEPS // length)]
-    (dense, inputs), lengths, rows = padded(episodes, chosen, length), episodes.lengths[chosen], []
+    rng, config, pieces = np.random.default_rng(seed), model.config, cut(episodes, _LONGEST_PIECE)
+    length, measure = int(pieces.lengths.max()), yardstick(config)
+    length = _LONGEST_PIECE if length > _LONGEST_PIECE / 2 else length  # so that it compiles once
+    chosen = rng.permutation(len(pieces.lengths))[:MOST_EPISODES]
+    (dense, inputs), lengths, rows = padded(pieces, chosen, length), pieces.lengths[chosen], []
+    # With gaps, a full covariance takes a Kalman filter for each module, so wide models get fewer.
+    cost = config.num_modules * length * (config.output_size * max(config.feedback, 1)) ** 3
+    affordable = int(_PRODUCTS // cost) if config.noise == "module_full" else len(chosen)
     for share in measure.shares:
+        complete = bool(share == 1 and affordable < len(chosen) and pieces.complete[chosen].all())
+        if not (count := len(chosen) if complete else max(affordable, _BATCH * (share == 1))):
+            continue
         shown = rng.random(dense.shape if measure.by_cell else (*dense.shape[:2], 1)) < share
-        ys = np.where(shown, dense, np.nan)
-        found = np.asarray(
-            _increments(model.config, jax.random.key(seed), model.params, ys, inputs)
-        )
-        for increments, y, whole in zip(found, ys, lengths, strict=True):
+        ys = np.where(shown, dense, np.nan)[:count]
+        found = _score_pieces(model, seed, ys, inputs[:count], complete)
+        for increments, y, whole in zip(found, ys, lengths[:count], strict=True):
             prefixes = sorted({-(-whole // part) for part in measure.parts})
             rows += [measure.standing(increments[:steps], y[:steps]) for steps in prefixes]
     rows = [row for row in rows if np.isfinite(row).all()]
-    return dataclasses.replace(model, reference=np.array(rows) if rows else None)
+    reference = np.array(rows) if rows else None
+    return dataclasses.replace(model, reference=reference, stillness=find_stillest(episodes))
 
 
 def calibrate(
@@ -85,7 +106,7 @@ def calibrate(
     also knows any new groups among them.
     """
     taken = take(model, ys, inputs, lengths, groups)
-    model = with_reference(model, cut(taken.episodes, LONGEST_PIECE), checked_seed(seed))
+    model = with_reference(model, taken.episodes, checked_seed(seed))
     if model.reference is None:
         raise ValueError("`ys` has no observation that the model can explain.")
     return dataclasses.replace(model, groups=taken.groups)

@@ -14,8 +14,10 @@ from compsmc.data.recordings import Recordings
 from compsmc.modular.fitted import FittedModel, take
 from compsmc.modular.posterior import filling
 from compsmc.modular.posterior.decoders import DECODERS, Decoder
-from compsmc.modular.posterior.novelty import NOVEL, yardstick
+from compsmc.modular.posterior.decoders.exact import Exact
+from compsmc.modular.posterior.novelty import NOVEL, rate_stillness, yardstick
 
+_NOVELTY_OF_DOUBT = 10  # so a tenth of doubt about a new group's offset gets the warning
 OVERFLOW = "its numbers overflowed. Check that it is in the units of the training data."
 
 
@@ -32,6 +34,7 @@ class Inference:
         log_likelihood: log p(ys | inputs), in the data's units, and never tempered.
         novelty: the share of familiar episodes, of like length and feedback, that the model
             explains better. It is roughly uniform from 0 to 1 on familiar episodes.
+            It is also near 1 if the episode is far stiller than they are, and so fits too well.
             NaN if nothing was observed, or the model was never calibrated.
         filled: [T, D] y, with each missing cell's mean given `path`.
         filled_sd: [T, D] that cell's error, doubt about the path included; 0 where y was observed.
@@ -92,19 +95,21 @@ def infer(
         method: "expand" keeps distinct hypotheses, and finds the path by beam search.
             "merge" keeps as many for each module, on episodes of any length.
             "bootstrap" is the paper's filter, with the most probable of its last particles' paths.
-            None is "merge" if modules have their own noise, and else "expand". Or a `Decoder`.
+            None is "merge" if modules have their own noise, or forward-backward where that is
+            exact; and else "expand". Or a `Decoder`.
         tempering: in place of `model.tempering`. 1 gives the model's own posterior.
         progress: whether to show a progress bar, under "merge".
 
     Returns:
         One result an episode.
     """
-    given, episodes, scalings, _ = take(model, ys, inputs, lengths, groups)
+    given, episodes, scalings, _, doubts = take(model, ys, inputs, lengths, groups)
     config, key, measure = model.config, jax.random.key(checked_seed(seed)), yardstick(model.config)
     tempering = checked_tempering(model.tempering if tempering is None else tempering)
     if not isinstance(method, Decoder):
         one_of("method", method, (*DECODERS, None))
-        method = DECODERS[method or measure.method](num_particles)
+        usual = method is None and num_particles is None and config.module_noise
+        method = Exact() if usual else DECODERS[method or measure.method](num_particles)
     decode = functools.partial(method.decode, key, config, model.params, tempering=tempering)
     found = decode(episodes, label="infer" if progress else None)
     for index, one in enumerate(found):
@@ -121,6 +126,16 @@ def infer(
     each = list(zip(found, np.split(given.ys, given.starts[1:]), scalings, strict=True))
     for index, (one, y, scaling) in enumerate(each):
         missing, (means, variances) = np.isnan(y), fills.get(index, (y, np.float32(0)))
+        rank, seen = measure.novelty(model.reference, one.increments, y), scaling.apply(y)
+        rank = float(np.maximum(rank, rate_stillness(model.stillness, seen)))
+        if (chances := doubts[index]) is not None:
+            rest = np.float32(chances * (chances < chances.max()))
+            share = float(rest.sum())
+            one = one._replace(
+                filtered=(1 - share) * one.filtered + rest,
+                smoothed=(1 - share) * one.smoothed + rest,
+            )
+            rank = max(rank, min(_NOVELTY_OF_DOUBT * share, 1))
         results.append(
             Inference(
                 path=one.path,
@@ -128,7 +143,7 @@ def infer(
                 smoothed=one.smoothed,
                 prediction=scaling.undo(one.means),
                 log_likelihood=float(one.increments.sum(dtype=np.float64) - scaling.stretch(y)),
-                novelty=measure.novelty(model.reference, one.increments, y),
+                novelty=rank,
                 filled=np.where(missing, scaling.undo(means), y) if index in fills else y,
                 filled_sd=np.where(missing, np.sqrt(variances.clip(0)), 0)
                 * np.float32(scaling.scale),

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from compsmc.data.episodes import Episodes, cut
 from compsmc.modular.model.config import Config
 
 NOVEL = 0.95
 _PEERS = 200
+_SHORTEST_STILL = 3  # 2**3 frames
 _FREEDOM = 4
 _MOST_A_STEP, _A_STRETCH = 3.0, 8.0  # nats
 
@@ -73,6 +75,47 @@ def rank(reference: np.ndarray | None, standing: np.ndarray, nearest: int = 1) -
     beyond = max(peers.min() - standing[2], 0)
     above = np.sum(peers > standing[2]) + beyond / (beyond + peers.std() + 1e-6)
     return float(above / (len(peers) + 1))
+
+
+def _log_changes(ys: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Returns [B] the log of a column's usual change a frame, in the B stretches between `edges`.
+
+    `edges` [B, 2] are rows of `ys` [S, D]. A stretch without two observed frames in a row has NaN.
+    """
+    changes = np.abs(np.diff(ys, axis=0, prepend=np.nan))
+    sums, counts = (
+        np.diff(x.cumsum(axis=0, dtype=float)[edges - [0, 1]], axis=1)[:, 0]
+        for x in (np.nan_to_num(changes), ~np.isnan(changes))
+    )
+    with np.errstate(invalid="ignore"):
+        return np.sum(np.log(sums / counts.clip(1) + 1e-4) * (counts > 0), 1) / np.sum(
+            counts > 0, 1
+        )
+
+
+def find_stillest(episodes: Episodes) -> np.ndarray:
+    """Returns [K] the least `_log_changes` among pieces of up to 2**k frames."""
+    least = []
+    for power in range(
+        _SHORTEST_STILL, max(int(episodes.lengths.max()).bit_length(), _SHORTEST_STILL) + 1
+    ):
+        _, _, starts, lengths = cut(episodes, 2**power)
+        edges = np.column_stack([starts, starts + lengths])[2 * lengths >= lengths.max()]
+        least.append(np.fmin.reduce(_log_changes(episodes.ys, edges[:: len(edges) // 4096 + 1])))
+    return np.nan_to_num(np.append([np.nan] * _SHORTEST_STILL, least), nan=np.log(1e-4))
+
+
+def rate_stillness(stillest: np.ndarray | None, y: np.ndarray) -> float:
+    """Returns 0, unless `y` [T, D] changes less than any familiar piece of like length.
+
+    Such an episode fits too well. At a third of the stillest piece's changes this passes 0.95.
+    """
+    if stillest is None:
+        return 0.0
+    pairs = int(np.sum(~np.isnan(np.diff(y, axis=0)).all(axis=1)))
+    usual = stillest[min((pairs + 1).bit_length() - 1, len(stillest) - 1)]
+    beyond = np.nan_to_num(usual - _log_changes(y, np.array([[0, len(y)]]))[0]).clip(0)
+    return float(1 - np.exp(-((beyond / 0.6) ** 2)))
 
 
 def unexplained(config: Config, errors: np.ndarray, variances: np.ndarray) -> np.ndarray:

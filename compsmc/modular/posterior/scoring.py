@@ -16,7 +16,7 @@ from compsmc.data.episodes import Episodes
 from compsmc.data.recordings import Recordings
 from compsmc.modular.fitted import FittedModel, take
 from compsmc.modular.model.config import Config, gate_of
-from compsmc.modular.model.embedding import embed, plain
+from compsmc.modular.model.embedding import embed, plain_config
 from compsmc.modular.model.records import Params
 from compsmc.modular.posterior.chunks import batches, forward_only
 from compsmc.modular.posterior.decoders.merging import Merging
@@ -100,7 +100,7 @@ def score(
             the downward bias of an estimate's logarithm.
         progress: whether to show progress bars.
     """
-    given, episodes, scalings, _ = take(model, ys, inputs, lengths, groups)
+    given, episodes, scalings, *_ = take(model, ys, inputs, lengths, groups)
     config, decoder, accuracy, others = model.config, Merging(num_particles), None, {}
     if not (frames := int(np.sum(~np.isnan(episodes.ys).all(axis=1)))):
         raise ValueError("`ys` is empty of observations: every value is NaN.")
@@ -122,7 +122,7 @@ def score(
     if not np.isfinite(runs).all():
         raise ValueError(f"The model finds some of `ys` impossible: {OVERFLOW}")
     for name, chain in (model.baselines or {}).items():
-        simple = plain(config, chain)
+        simple = plain_config(config, chain)
         total = totals(Merging(), simple, embed(0, simple, chain), episodes, keys[:1]).sum()
         others[name] = float((total - stretch) / frames)
     return Score(

@@ -2,16 +2,30 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
 from compsmc.data.arguments import checked_seed, checked_tempering
 from compsmc.modular.fitted import FittedModel, groups_for, scaling_of, take
 from compsmc.modular.posterior.chunks import Chunk, Memory, advance
 from compsmc.modular.posterior.decoders.merging import Merging
 from compsmc.modular.posterior.inference import OVERFLOW
+
+
+def _as_episode(row: Any) -> Any:
+    """Returns a frame as an episode of one, which `infer` would take too."""
+    row = row._asdict() if hasattr(row, "_asdict") else row
+    if isinstance(row, Mapping | pd.Series):
+        # A row of a table has its whole numbers as floats.
+        row = pd.DataFrame([dict(row)]).convert_dtypes(convert_string=False)
+    row = [row] if isinstance(row, str) else row
+    if np.shape(row)[:-1] != (1,) * isinstance(row, pd.DataFrame) or not np.ndim(row):
+        raise ValueError("`update` takes one frame: `y` of shape [D], and `inputs` [U] or None.")
+    return row if isinstance(row, pd.DataFrame) else [list(row)]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,13 +44,14 @@ class Stream:
     _memory: Memory | None = dataclasses.field(repr=False)
 
     def update(self, y: Any, inputs: Any = None) -> "Stream":
-        """Returns the filter after the frame `y` [D], NaN where missing, with `inputs` [U]."""
-        y = [y] if isinstance(y, str) else y
-        if np.ndim(y) != 1 or (inputs is not None and np.ndim(inputs) != 1):
-            raise ValueError(
-                "`update` takes one frame: `y` of shape [D], and `inputs` [U] or None."
-            )
-        frame = take(self._model, [[y]], None if inputs is None else [[inputs]]).episodes
+        """Returns the filter after the frame `y` [D], NaN where missing, with `inputs` [U].
+
+        Either may be a named row: a dictionary, a Series, a named tuple or a DataFrame of one row.
+        """
+        y, inputs = _as_episode(y), None if inputs is None else _as_episode(inputs)
+        if inputs is not None and isinstance(y, list) != isinstance(inputs, list):
+            y, inputs = (pd.DataFrame(x) for x in (y, inputs))
+        frame = take(self._model, [y], None if inputs is None else [inputs]).episodes
         memory, report = self._advance(
             self._memory, Chunk(frame.ys[None], frame.inputs[None], frame.lengths)
         )

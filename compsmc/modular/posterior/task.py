@@ -108,10 +108,7 @@ def several(task: Any) -> bool:
 
 def usual_limit(model: FittedModel) -> int:
     """Returns the steps after which a module is taken never to end."""
-    lengths = (
-        model.choices.get(x, _USUAL_SEGMENT) for x in ("segment_length", "mean_segment_found")
-    )
-    return round(_SEGMENTS_A_LIMIT * max(lengths))
+    return round(_SEGMENTS_A_LIMIT * model.segment_length)
 
 
 def packed(task: Task) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

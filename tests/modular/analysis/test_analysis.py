@@ -131,15 +131,15 @@ def test_agreement_ignores_the_numbers_of_modules():
     np.testing.assert_allclose(selection.agreement([first, other], 3), [1, 20 / 25, 10 / 15])
 
 
-def test_select_scores_only_groups_that_a_fit_has_not_seen(monkeypatch):
+def test_select_scores_only_episodes_that_a_fit_has_not_seen(monkeypatch):
     seeds = []
 
     def fit(ys, groups, num_modules, seed, **options):
         seeds.append(seed)
-        return num_modules, set(groups)
+        return num_modules, {y[0, 0] for y in ys}
 
     def score(model, ys, groups, **options):
-        assert {*groups} == {*"abc"} - model[1]
+        assert {y[0, 0] for y in ys} == {y[0, 0] for y in episodes} - model[1]
         return types.SimpleNamespace(log_likelihood=min(model[0], 3), frames=len(ys))
 
     monkeypatch.setattr(selection, "fit", fit)
@@ -147,8 +147,8 @@ def test_select_scores_only_groups_that_a_fit_has_not_seen(monkeypatch):
     monkeypatch.setattr(
         selection, "infer", lambda model, ys, **_: results_of([np.arange(9) % model[0]])
     )
-    ys = list(np.random.default_rng(0).random((6, 9, 1)))
-    found = compsmc.select(ys, num_modules=[4, 2, 3], groups=list("aabbcc"), progress=False)
+    episodes = list(np.random.default_rng(0).random((6, 9, 1)))
+    found = compsmc.select(episodes, num_modules=[4, 2, 3], groups=list("aabbcc"), progress=False)
     assert (found.best, len(set(seeds))) == (3, 9)
     assert found.table.used.tolist() == [2, 3, 4]
     assert len(compsmc.plot.selection(found).axes) == 2

@@ -3,12 +3,12 @@
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 
-from compsmc.modular.em import chains
-from compsmc.modular.em.forward_backward import by_doubling
-from compsmc.modular.em.frames import Frames
-from compsmc.modular.em.least_squares import LeastSquares
-from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.model import markov
+from compsmc.modular.model.emissions import EMISSIONS
+from compsmc.modular.starts import chains
+from compsmc.modular.starts.frames import Frames
 from tests.modular.chains import TRANSITIONS, forward_backward, random_chain, simulate
 
 
@@ -18,28 +18,60 @@ def test_the_parallel_scan_equals_forward_backward_on_each_episode(lengths):
     episodes = [rng.normal(0, 8, (length, 3)) for length in lengths]
     first = np.concatenate([np.arange(length) == 0 for length in lengths])
     moves, initial = np.float32(TRANSITIONS[:-1]), np.float32(TRANSITIONS[-1])
-    found = jax.jit(by_doubling)(moves, initial, first, np.float32(np.vstack(episodes)))
+    found = jax.jit(markov.parallel_passes)(moves, initial, first, np.float32(np.vstack(episodes)))
     totals, filtered, smoothed, _ = zip(*map(forward_backward, episodes), strict=True)
-    assert found.log_likelihood == pytest.approx(sum(totals), rel=1e-5)
+    assert found.increments.sum() == pytest.approx(sum(totals), rel=1e-5)
     np.testing.assert_allclose(found.filtered, np.vstack(filtered), atol=1e-4)
     np.testing.assert_allclose(found.posterior, np.vstack(smoothed), atol=1e-4)
     arrivals = (found.filtered[:-1] @ moves) * found.ahead[1:]
     np.testing.assert_allclose(arrivals, np.vstack(smoothed)[1:] * ~first[1:, None], atol=1e-4)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("parallel", "places"), [(True, 3), (False, 5), (True, 5)])
-def test_spare_places_and_the_accelerators_form_change_no_result(monkeypatch, parallel, places):
-    ys, path = simulate(random_chain(), 400)
-    steps = np.arange(400)
-    frames = Frames(
-        np.float32(ys), np.zeros((400, 0)), steps % 250 == 0, steps // 250, 0 * steps - 1
+def frames_of(ys):
+    steps = np.arange(len(ys))
+    given = np.float32(ys), np.zeros((len(ys), 0), np.float32)
+    return Frames(*given, steps % 250 == 0, steps // 250, 0 * steps - 1)
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+def test_padding_and_the_accelerators_form_change_no_result(monkeypatch, parallel):
+    monkeypatch.setattr(markov, "on_accelerator", lambda: parallel)
+    densities = np.random.default_rng(0).normal(0, 3, (400, 3))
+    given = TRANSITIONS, np.arange(400) % 250 == 0, densities
+    totals, filtered, smoothed, paths = zip(
+        *map(forward_backward, np.split(densities, [250])), strict=True
     )
-    family = chains.Chains(frames, LeastSquares(Gaussian(), 1, True), 10)
-    monkeypatch.setattr(chains, "on_accelerator", lambda: False)
-    plain = family.run(np.eye(3)[path])
-    monkeypatch.setattr(chains, "on_accelerator", lambda: parallel)
-    family.places = places
-    found = family.run(np.eye(3)[path])
-    for one, other in zip(*map(jax.tree.leaves, (found, plain)), strict=True):
-        np.testing.assert_allclose(one, other, rtol=1e-3, atol=1e-3)
+    found = markov.smooth(*given)
+    assert found.increments.sum() == pytest.approx(sum(totals), rel=1e-5)
+    np.testing.assert_allclose(found.filtered, np.vstack(filtered), atol=1e-4)
+    np.testing.assert_allclose(found.posterior, np.vstack(smoothed), atol=1e-4)
+    np.testing.assert_array_equal(markov.viterbi(*given), np.concatenate(paths))
+
+
+def test_least_squares_gives_each_modules_own_regression_and_its_density():
+    ys, path = simulate(random_chain(), 1000)
+    regression = chains.pose_regression(EMISSIONS["gaussian"](), frames_of(ys), 1)
+    modules = regression.settle(np.eye(3)[path], 1e-3)
+    chain, features = (
+        regression.chain(modules, None),
+        np.column_stack([np.roll(ys, 1, 0), np.ones(1000)]),
+    )
+    for module, (weights, covariance) in enumerate(zip(*chain[:2], strict=True)):
+        own = (path == module) & regression.usable
+        np.testing.assert_allclose(weights, np.linalg.lstsq(features[own], ys[own])[0], atol=1e-3)
+        exact = stats.multivariate_normal(cov=covariance).logpdf((ys - features @ weights)[own])
+        np.testing.assert_allclose(modules.log_densities[own, module], exact, atol=0.02)
+
+
+@pytest.mark.parametrize("lags", [0, 1])
+def test_gradient_steps_reach_the_rates_of_counts_with_gaps(lags):
+    rng, path = np.random.default_rng(0), np.arange(1000) // 100 % 2
+    ys = np.where(
+        rng.random((1000, 2)) < 0.1, np.nan, rng.poisson(np.array([[1, 9], [5, 2]])[path])
+    )
+    regression = chains.pose_regression(EMISSIONS["poisson"](), frames_of(ys), lags)
+    modules = regression.settle(np.eye(2)[path], 1e-3)
+    rates = np.array([np.nanmean(ys[path == k], axis=0) for k in range(2)])
+    exact = np.nansum(stats.poisson.logpmf(ys, rates[path]), axis=1)[regression.usable]
+    found = modules.log_densities[np.arange(1000), path][regression.usable]
+    assert found.sum() == pytest.approx(exact.sum() + 4 * lags, abs=0.5 + 6 * lags)

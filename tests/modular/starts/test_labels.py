@@ -3,30 +3,30 @@ import pytest
 from scipy.stats import ortho_group
 
 from compsmc.data import motor, rules
-from compsmc.experiments import scoring
-from compsmc.modular.em.steps import Steps
-from compsmc.modular.fitting.starts import FromLabels
-from compsmc.modular.fitting.starts.base import Brief
-from compsmc.modular.fitting.successors import successors_matter
+from compsmc.data.annotations import matched_accuracy
+from compsmc.data.episodes import gather
+from compsmc.modular.fitting.task_order import successors_matter
+from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.starts import FromChain, FromTemplates
+from compsmc.modular.starts.base import Brief
+from compsmc.modular.starts.frames import select_frames
 
 
-def guess_labels(rng, steps, segment_length, number=None, reset=None):
-    return FromLabels().find(
-        rng, Brief(None, None, steps, None, number, segment_length, reset=reset)
-    )
+def episodes_of(data):
+    given = gather((data.ys - np.nanmean(data.ys)) / np.nanstd(data.ys), data.inputs, data.lengths)
+    return given._replace(ys=np.float32(given.ys), inputs=np.float32(given.inputs))
 
 
-def steps_of(data, known=None):
-    ys = np.float32((data.ys - np.nanmean(data.ys)) / np.nanstd(data.ys))
-    inputs = ys[..., :0] if data.inputs is None else np.float32(data.inputs)
-    known = np.full(data.paths.shape, -1) if known is None else known
-    return Steps(ys, inputs, np.int32(known), np.int32(data.lengths))
+def guess_labels(start, data, segment_length, number=None):
+    episodes = episodes_of(data)
+    brief = Brief(episodes, np.full(len(episodes.ys), -1), Gaussian(), number, segment_length)
+    return start.find(np.random.default_rng(0), brief)
 
 
 def accuracy(guess, data):
-    paths = [row[:n] for row, n in zip(guess.labelled.known, guess.labelled.lengths, strict=True)]
-    truth = data.paths[: len(paths)]
-    return scoring.path_accuracy(paths, truth, scoring.matching_by_paths(paths, truth, 8))
+    """Of the steps that have a label, from the second of an episode on."""
+    counted = (guess.path >= 0) & ~episodes_of(data).first
+    return matched_accuracy(guess.path[counted], data.paths[data.paths >= 0][counted])
 
 
 def rotations(squash=None):
@@ -39,7 +39,7 @@ def rotations(squash=None):
 @pytest.mark.parametrize("number", [3, 4, pytest.param(None, marks=pytest.mark.slow)])
 def test_three_operations_take_three_modules(number):
     data = rotations()
-    guess = guess_labels(np.random.default_rng(0), steps_of(data), 3, number)
+    guess = guess_labels(FromChain(), data, 3, number)
     assert (guess.number, guess.reset) == (3, False)
     assert accuracy(guess, data) > 0.97
 
@@ -48,7 +48,7 @@ def test_three_operations_take_three_modules(number):
 def test_nonlinear_operations_are_found():
     # Linear regressions alone label only about three quarters.
     data = rotations(np.abs)
-    assert accuracy(guess_labels(np.random.default_rng(0), steps_of(data), 3, 3), data) > 0.88
+    assert accuracy(guess_labels(FromChain(), data, 3, 3), data) > 0.88
 
 
 @pytest.mark.slow
@@ -58,19 +58,19 @@ def test_skills_are_counted_and_found_in_pieces_that_begin_anywhere():
     tasks = np.cumsum(rng.integers(1, 5, (100, 12)), axis=1) % 5
     data = motor.episodes(rng, tasks, motor.random_skills(rng)[:5])
     pieces = rules.Labelled(data.ys[:, 4:34], None, data.paths[:, 4:34], np.full(100, 30))
-    guess = guess_labels(rng, steps_of(pieces), 4, reset=True)
+    guess = guess_labels(FromTemplates(), pieces, 4)
     assert guess.number == 5
-    skipped = 30 - guess.labelled.lengths
+    skipped = np.sum(guess.path.reshape(100, 30) < 0, axis=1)
     np.testing.assert_array_equal(skipped, np.argmax(np.diff(data.paths[:, 3:]) != 0, axis=1))
-    truth = np.array([np.roll(row, -n) for row, n in zip(pieces.paths, skipped, strict=True)])
-    assert accuracy(guess, pieces._replace(paths=truth)) > 0.99
+    assert accuracy(guess, pieces) > 0.99
 
 
 def matter(tasks, cue=0.0):
     rng = np.random.default_rng(0)
     data = rules.episodes(rng, rng.choice(tasks, 1500))
     data.inputs[..., 0] += cue * (data.paths == 2)
-    return successors_matter(steps_of(data, data.paths), 6)
+    path = data.paths[data.paths >= 0]
+    return successors_matter(select_frames(episodes_of(data), path, np.arange(len(path))), 6)
 
 
 def test_a_random_choice_of_tasks_is_no_grammar():
@@ -97,7 +97,7 @@ def test_a_skill_that_ends_as_another_begins_stays_whole():
     rng, skills = np.random.default_rng(0), motor.standard_skills()
     skills[4, 2:] = skills[5, :3] + 0.04
     data = motor.episodes(rng, rng.choice(rules.split_tasks(rng)[0], 400), skills)
-    assert accuracy(guess_labels(rng, steps_of(data), 4, 6, reset=True), data) > 0.99
+    assert accuracy(guess_labels(FromTemplates(), data, 4, 6), data) > 0.99
 
 
 @pytest.mark.slow
@@ -109,6 +109,6 @@ def test_two_skills_that_differ_by_little_are_told_apart():
     twin[0, :3, 0] += motor.NOISE * np.array([2, 4, 8])
     tasks = np.cumsum(rng.integers(1, 7, (2000, 3)), axis=1) % 7
     data = motor.episodes(rng, tasks, np.concatenate([skills, twin]))
-    guess = guess_labels(rng, steps_of(data), 4, reset=True)
+    guess = guess_labels(FromTemplates(), data, 4)
     assert guess.number == 7
     assert accuracy(guess, data) > 0.99

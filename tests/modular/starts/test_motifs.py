@@ -7,8 +7,8 @@ from compsmc.data.annotations import matched_accuracy
 from compsmc.data.episodes import gather
 from compsmc.experiments import hidden_markov, songs
 from compsmc.modular import EMISSIONS
-from compsmc.modular.em import dictionary
-from compsmc.modular.fitting.starts.motifs import spells_motifs
+from compsmc.modular.starts import dictionary
+from compsmc.modular.starts.motifs import spells_motifs
 
 
 def codes(bouts, length=64):
@@ -24,9 +24,12 @@ def spelled(motifs):
 @pytest.mark.parametrize(("seed", "most"), [(100, 6), (101, 6), (102, 8)])
 def test_the_motifs_are_found_and_no_spare_module_takes_a_pair_of_them(seed, most):
     song = songs.simulate(np.random.default_rng(seed), 32, planted=True)
-    motifs = dictionary.motifs_of(symbols := codes(song.bouts), most)
+    motifs = dictionary.find_motifs(symbols := codes(song.bouts), most)
     assert sorted(spelled(motifs)) == sorted(song.motifs)
-    labels, truth = dictionary.labelled(motifs, symbols), np.array([x[:64] for x in song.paths])
+    labels, truth = (
+        dictionary.parse_symbols(motifs, symbols),
+        np.array([x[:64] for x in song.paths]),
+    )
     assert matched_accuracy(np.ravel(labels), truth.ravel()) > 0.98
 
 
@@ -34,7 +37,7 @@ def test_a_parse_allows_repeats_strays_gaps_and_padding():
     motifs = np.full((2, dictionary.LONGEST), -1)
     motifs[0, :3], motifs[1, :2] = [0, 1, 2], [3, 0]
     symbols = codes(["abbbcdaabcdzaa`cda__"])  # ` is missing, and _ is padding
-    labels = "".join(map(str, dictionary.labelled(motifs, symbols)[0, :-2]))
+    labels = "".join(map(str, dictionary.parse_symbols(motifs, symbols)[0, :-2]))
     assert labels == "000001100011100011"
 
 

@@ -8,9 +8,9 @@ from compsmc.experiments import imitation
 from compsmc.experiments import imitation_bodies as bodies
 from compsmc.modular import scaling
 from compsmc.modular.fitting import cloning
-from compsmc.modular.fitting.starts.base import Brief
-from compsmc.modular.fitting.starts.effects import FromEffects
 from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.starts.base import Brief
+from compsmc.modular.starts.effects import FromEffects
 
 
 def shown(name, count, skills=5):
@@ -23,7 +23,7 @@ def started(data, number, known=None):
     given = gather(data.actions, data.states)
     ys, inputs = (scaling.of_inputs(x).apply(x) for x in given[:2])
     known = np.full(len(ys), -1) if known is None else known
-    brief = Brief(given._replace(ys=ys, inputs=inputs), known, None, Gaussian(), number, 8)
+    brief = Brief(given._replace(ys=ys, inputs=inputs), known, Gaussian(), number, 8)
     return FromEffects().find(np.random.default_rng(0), brief)
 
 

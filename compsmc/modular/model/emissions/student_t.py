@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
 
@@ -27,9 +28,11 @@ class StudentT(Gaussian):
             raise ValueError(f"`degrees` must be finite and above 2, not {self.degrees!r}.")
 
     def radial(self, squares: Any, count: Any) -> Array:
+        # EM calls this with NumPy arrays, for which JAX would compile.
+        xp, lgamma = (np, math.lgamma) if isinstance(squares, np.ndarray) else (jnp, gammaln)
         shape = (self.degrees + count) / 2
         constant = math.lgamma(self.degrees / 2) + count * math.log(self.degrees * math.pi) / 2
-        return gammaln(shape) - constant - shape * jnp.log1p(jnp.maximum(squares, 0) / self.degrees)
+        return lgamma(shape) - constant - shape * xp.log1p(xp.maximum(squares, 0) / self.degrees)
 
     def trust(self, squares: Any, count: Any) -> Any:
         return (self.degrees + count) / (self.degrees + squares)

@@ -55,7 +55,7 @@ class Gate(abc.ABC):
 
     def undecayed(self, params: Params) -> Collection[str]:
         """Returns the names under which `from_chain` puts the chain. Other weights decay to 0."""
-        return params.keys()
+        return ("gate",)
 
     def from_chain(self, seed: int, transitions: np.ndarray, input_size: int) -> Params:
         """Returns parameters under which the gate is about the Markov chain [N + 1, N].

@@ -6,11 +6,18 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from compsmc.modular.model.emissions.base import Emission
 from compsmc.modular.model.outputs.kalman import Dynamics
 from compsmc.modular.model.records import Chain, Cue, Hidden, Params, PyTree, Seen
+from compsmc.training.compiling import compiled
+
+
+@compiled("outputs", brief=True)
+def _feed_back(outputs: "Outputs", ys: Array) -> Array:
+    return jax.vmap(outputs.fed_back)(ys)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +51,10 @@ class Outputs(abc.ABC):
     def fed_back(self, y: Array) -> Array:
         """Returns [F] what later steps see of `y` [D]; NaN where that is missing."""
         return y
+
+    def feed_back(self, ys: np.ndarray) -> np.ndarray:
+        """Returns [S, F] `fed_back` for each of `ys` [S, D]."""
+        return np.asarray(_feed_back(self, ys.astype(np.float32)))
 
     def pushed(self, values: Array, past: Array) -> Array:
         """Returns [L F] the `past`, after one more step with `values` [F]."""
@@ -79,12 +90,3 @@ class Outputs(abc.ABC):
     def from_chain(self, chain: Chain) -> Params:
         """Returns the parameters under which the modules have the noise of `chain`."""
         return chain.own
-
-    def units(self, params: Params) -> tuple[Array, Array]:
-        """Returns [F, F] a map that whitens errors, and [N, F, F] each module's unit of error."""
-        unit = jnp.eye(self.size, dtype=params["modules"]["direct"]["bias"].dtype)
-        return unit, unit[None]
-
-    def moved(self, noise: Params, change: Params) -> Params:
-        """Returns the parameters `noise`, after a `change` in those units."""
-        return jax.tree.map(jnp.add, noise, change)

@@ -48,12 +48,12 @@ class Columns(Outputs):
             for name, emission, columns, _ in self._batches
         }
 
-    def scored(self, own: Params, drive: Array, y: Array) -> Array:
-        """Returns [] the log-density of `y` [D] under one module's parameters and `drive` [F]."""
+    def score_cells(self, own: Params, drive: Array, y: Array) -> Array:
+        """Returns [D] the log-densities of `y` [D] under one module's parameters and `drive` [F]."""
         # A missing cell is scored at its prediction, since NaN would reach the gradient.
         usual = jax.lax.stop_gradient(self._each("moments", params=own, drive=drive)[0])
         cells = self._each("log_density", params=own, drive=drive, y=jnp.where(y == y, y, usual))
-        return jnp.where(y == y, cells, 0).sum()
+        return jnp.where(y == y, cells, 0)
 
     def fed_back(self, y: Array) -> Array:
         missing = jnp.repeat(jnp.isnan(y), np.array([x.size for x in self.emissions]))
@@ -64,7 +64,9 @@ class Columns(Outputs):
         values = jnp.where(jnp.isnan(values), expected.clip(-FARTHEST, FARTHEST), values)
         error = (values - expected)[: len(past)].astype(drive.dtype)
         return Seen(
-            self.pushed(values, past).astype(drive.dtype), error, self.scored(own, drive, y)
+            self.pushed(values, past).astype(drive.dtype),
+            error,
+            self.score_cells(own, drive, y).sum(),
         )
 
     def _active(self, params: Params, hidden: Hidden) -> Params:

@@ -84,20 +84,3 @@ class Correlated(Outputs):
         y = hidden.drive + error
         past = self.pushed(y.clip(-FARTHEST, FARTHEST), past + before[: len(past)])
         return y, hidden.seen._replace(past=past, error=error[: len(past)])
-
-    def units(self, params: Params) -> tuple[Array, Array]:
-        # The same whitened axes for all modules, and each module's own spread along them.
-        noise = kalman.as_matrices(self._covariances(params))
-        axes = jnp.linalg.cholesky(noise.mean(axis=0)).T
-        whitening = jnp.linalg.inv(axes)
-        return whitening, jnp.linalg.cholesky(whitening.T @ noise @ whitening).mT @ axes
-
-    def moved(self, noise: Params, change: Params) -> Params:
-        after = noise | {"log_scale": noise["log_scale"] + change["log_scale"]}
-        if self.full:
-            # The root is multiplied on the right by one of the same form.
-            widening = jnp.exp(change["log_scale"])[..., None]
-            unit = jnp.eye(self.size, dtype=widening.dtype)
-            old, new = (unit + jnp.tril(x["lower"], -1) for x in (noise, change))
-            after["lower"] = noise["lower"] + jnp.tril(old @ (widening * new) / widening - old, -1)
-        return after

@@ -168,7 +168,7 @@ class Merging(Decoder):
 
         return batch.by_episode(there_and_back(batch.count, forward, backward))
 
-    def drawn(
+    def draw_paths(
         self, key: Array, config: Config, params: Params, episodes: Episodes, tempering: float
     ) -> np.ndarray:
         """Returns [S] a draw of each episode's path from its posterior, end to end."""

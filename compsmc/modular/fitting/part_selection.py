@@ -1,0 +1,208 @@
+"""Picks the parts that `fit` was not given, to suit the start's labels."""
+
+from dataclasses import replace
+
+import flax.linen as nn
+import numpy as np
+
+from compsmc.modular.fitting.options import Options, name_of
+from compsmc.modular.fitting.plan import GIVEN, Plan
+from compsmc.modular.fitting.preparation import Data
+from compsmc.modular.fitting.regressions import Design, Labelled, Trial
+from compsmc.modular.fitting.rules import RULES
+from compsmc.modular.fitting.start_selection import select_start
+from compsmc.modular.fitting.task_order import successors_matter
+from compsmc.modular.model.cells import Elman, FeedForward, Linear
+from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.model.emissions.student_t import StudentT
+from compsmc.modular.model.gates import Ending, Markov
+from compsmc.modular.starts import STARTS
+from compsmc.modular.starts.base import Found
+from compsmc.modular.starts.frames import mean_segment, select_frames
+
+_MOST_COVARIANCES, _MOST_FED_BACK = 2**21, 1024
+_ALL_ALIKE = 1e6  # pseudo-frames
+
+
+def _select_design(labelled: Labelled, options: Options) -> Trial:
+    """Returns the likeliest design, held out, among those that find the labels again."""
+    found, emission, cell = labelled.found, labelled.emission, options.module_cell or Linear()
+    feedback = found.feedback if options.feedback is None else options.feedback
+    if not isinstance(emission, Gaussian):
+        trials = labelled.try_design(Design(emission, feedback, cell, False), RULES.discrete_priors)
+        return max(trials, key=lambda x: x.nats)._replace(tempering=found.tempering)
+    room = (options.num_modules or found.number) * labelled.episodes.ys.shape[
+        1
+    ] ** 2 <= _MOST_COVARIANCES
+    if options.noise == "module_full" and not room:
+        raise ValueError(
+            f"With noise='module_full', modules times columns squared can be at most "
+            f"{_MOST_COVARIANCES:,}. Use 'module_diagonal'."
+        )
+    laws, size = [emission, StudentT()][: 1 + (options.emission is None)], labelled.size
+    shapes = [False, True][: 1 + (room and size > 1)]
+    if options.noise or labelled.projection.rotates:
+        shapes = [room and options.noise != "module_diagonal"]
+    noises = (
+        labelled.try_design(Design(x, feedback, full=y), RULES.priors[1:2])[0]
+        for x in laws
+        for y in shapes
+    )
+    noise, memories = max(noises, key=lambda x: x.nats).design, [(feedback, cell)]
+    if options.feedback is None:
+        memories = labelled.list_memories()
+        memories = (
+            [(x, cell) for x, own in memories if own == Linear()]
+            if options.module_cell
+            else memories
+        )
+
+    def rate(design: Design, priors: tuple[float, ...] = RULES.priors) -> list[Trial]:
+        return labelled.try_design(design, priors, decode=True)
+
+    # Guessed labels must beat one module. EM saw the held-out frames too, and gained about half a
+    # nat on them for each parameter.
+    (alike,) = rate(noise._replace(feedback=memories[:2][-1][0], cell=cell), (_ALL_ALIKE,))
+    width = labelled.episodes.inputs.shape[1] + (found.feedback + 0.5) * size + 1
+    leak = (
+        (found.probabilities is not None)
+        * (found.number - 1)
+        * size
+        * width
+        / 2
+        / len(labelled.path)
+    )
+
+    def pick(trials: list[Trial]) -> Trial:
+        trials = [x for x in trials if labelled.given or x.nats >= alike.nats + leak] or [alike]
+        least = max(x.agreement for x in trials) - RULES.slack
+        return max((x for x in trials if x.agreement >= least), key=lambda x: x.nats)
+
+    trials = [x for lags, own in memories for x in rate(noise._replace(feedback=lags, cell=own))]
+    best = pick(trials).design
+    return pick(
+        trials
+        + [x for law in laws if law != best.emission for x in rate(best._replace(emission=law))]
+    )
+
+
+def _are_tasks(labelled: Labelled, design: Design) -> bool:
+    """Whether episodes are many, each a few precise operations, with one noise for all."""
+    lengths, sees = labelled.episodes.lengths, design.feedback or labelled.episodes.inputs.size
+    many = (
+        len(lengths) >= RULES.fewest_tasks
+        and lengths.mean() <= RULES.most_segments * labelled.length
+    )
+    if labelled.given or not (isinstance(design.emission, Gaussian) and sees and many):
+        return False
+    shares, covariances = labelled.weights.mean(axis=0), labelled.fit_chain(design).covariance
+    variances = shares @ covariances.diagonal(0, 1, 2)
+    lost = np.log(variances).sum() - shares @ np.linalg.slogdet(covariances)[1]
+    return max(variances.mean(), lost / 2 / len(variances)) <= RULES.task_noise
+
+
+def _choose_networks(plan: Plan, data: Data, found: Found, options: Options, reason: str) -> Plan:
+    """The paper's model: recurrent modules with one noise, and a recurrent gate."""
+    units, activation = (32, "tanh") if plan.reset else (48, "half_tanh")
+    cell = Elman(max(units, 4 * data.episodes.ys.shape[1]), activation, init_scale=0.3)
+    plan = (
+        plan.choose(reason, noise="diagonal")
+        .choose(reason, module_cell=cell)
+        .choose(reason, gate=None)
+    )
+    plan = plan.choose("The start's modules saw as many.", feedback=found.feedback)
+    if found.path is None or options.gate or options.transitions:
+        return plan
+    frames = select_frames(data.episodes, found.path, np.flatnonzero(found.path >= 0))
+    if successors_matter(frames, plan.num_modules or found.number):
+        return plan.choose(
+            "Something predicts the next module in new tasks.", transitions="learned"
+        )
+    reason = "Nothing predicts the next module in new tasks, which a learned order would rule out."
+    return plan.choose(reason, transitions="durations")
+
+
+def _choose_regressions(plan: Plan, data: Data, found: Found, options: Options) -> Plan:
+    given = found.probabilities is None and data.known.max() >= 0
+    labelled = Labelled(data.episodes, found, plan.emission, plan.project(data), given)
+    design, *_, agreement, tempering = _select_design(labelled, options)
+    if not options.noise and _are_tasks(labelled, design):
+        reason = "Episodes are many tasks, each of a few precise operations with a like noise."
+        return _choose_networks(plan, data, found, options, reason)
+    reason = "It is the likeliest on held-out frames, of those that find the start's labels again."
+    if design.pseudo_frames == _ALL_ALIKE:
+        reason = "No modules beat a single one on held-out frames, so all are made alike."
+    noise = "module_full" if design.full else "module_diagonal"
+    for name, value in zip(
+        ("emission", "feedback", "module_cell", "noise", "pseudo_frames"),
+        design._replace(full=noise),
+        strict=True,
+    ):  # type: ignore[arg-type]
+        plan = plan.choose(reason, **{name: value})
+    reason = (
+        f"The best path then has {agreement:.1%} of those labels."
+        if agreement
+        else "The start needed as much."
+    )
+    plan = plan.choose(reason, tempering=tempering)
+    emissions, own = data.blank.config.emissions, bool(options.module_cell or plan.reset)
+    discrete = not any(x.standardised for x in emissions)
+    # The likelihood of real values would let one memory blur modules that no label holds.
+    held = discrete or (data.known.min() >= 0 and len(data.known) >= RULES.fewest_for_memory)
+    if held and not own and (design.feedback or data.episodes.inputs.size):
+        cell = nn.GRUCell(16 if discrete and sum(x.size for x in emissions) == 1 else 48)
+        reason = "The outputs or the labels hold the modules apart, so they can share one memory."
+        plan = plan.choose(reason, module_cell=cell).choose(reason, feedback=max(plan.feedback, 1))
+    return replace(plan, own_cells=own or plan.module_cell == Linear())
+
+
+def choose_parts(data: Data, options: Options, label: str | None) -> tuple[Plan, Found]:
+    """Returns a plan that lacks only its stages, and what its start finds."""
+    config = data.blank.config
+    if not (real := isinstance(config.emission, Gaussian)) and (
+        options.noise or options.demonstrations
+    ):
+        name = "`noise`" if options.noise else "`demonstrations=True`"
+        raise ValueError(
+            f"{name} goes only with one Gaussian or Student-t emission for all columns."
+        )
+    if options.demonstrations and not config.input_size:
+        raise ValueError("`demonstrations=True` needs the states, as `inputs`.")
+    if (seen := config.output_size * (options.feedback or 0)) > _MOST_FED_BACK:
+        raise ValueError(f"`feedback` times the columns can be {_MOST_FED_BACK:,}, not {seen:,}.")
+    plan, found = select_start(data, options, label)
+    searched = found.probabilities is not None or found.reset
+    if options.restarts and not (hasattr(plan.start, "restarts") and searched):
+        name = name_of(plan.start, STARTS)
+        raise ValueError(f"`restarts` would have no effect: the start {name!r} makes none here.")
+    if found.path is not None:
+        length = mean_segment(found.path, data.episodes.first)
+        plan = plan.choose(f"The start finds {found.number}.", num_modules=plan.num_modules)
+        plan = plan.choose(
+            f"The start's segments last {length:.1f} steps.", segment_length=plan.segment_length
+        )
+    plan = replace(plan, reset=found.reset if options.reset is None else options.reset)
+    plan = plan.choose(
+        "It begins as the chain of the labels.", gate=None if options.transitions else Markov()
+    )
+    if options.demonstrations:
+        reason = "A policy acts on the present state, until that shows its end."
+        plan = plan.choose(reason, module_cell=FeedForward(), feedback=0)
+        plan = plan.choose(reason, gate=None if options.transitions else Ending())
+        plan = plan.choose(
+            "A policy now and then errs by far more than its noise.", emission=StudentT()
+        )
+    elif options.noise == "diagonal" or (
+        real and not options.noise and (found.path is None or plan.reset)
+    ):
+        plan = _choose_networks(plan, data, found, options, "This is the paper's model.")
+    elif found.path is None:
+        plan = replace(plan, module_cell=Elman(32, init_scale=0.3), feedback=found.feedback)
+    else:
+        plan = _choose_regressions(plan, data, found, options)
+    given = options._replace(
+        emission=options.emission and config.emission, segment_length=None
+    )._asdict()
+    for name in (x for x in vars(plan) if x not in ("start", "seed") and given.get(x) is not None):
+        plan = plan.choose(GIVEN, **{name: given[name]})
+    return plan, found

@@ -1,0 +1,110 @@
+"""Takes a user's episodes to the units of a model that does not exist yet."""
+
+import functools
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from compsmc.data.annotations import anchor_rows
+from compsmc.data.columns import warn_of_idle_columns
+from compsmc.data.episodes import Episodes, gather
+from compsmc.data.frames import as_recordings
+from compsmc.data.recordings import Recordings
+from compsmc.data.sentinels import find_sentinels
+from compsmc.data.symbols import coded
+from compsmc.modular import scaling
+from compsmc.modular.fitted import FittedModel, check_values, hide_sentinels, scaled
+from compsmc.modular.fitting.options import Options, list_emissions, symbol_columns
+from compsmc.modular.model.config import MAX_MODULES, Config
+from compsmc.modular.model.emissions.categorical import Categorical
+
+_LARGEST_COUNT = 256
+
+
+class Data(NamedTuple):
+    """S rows of B episodes, checked.
+
+    Attributes:
+        blank: a model with only what the data settle: emissions, scalings, layout and names.
+        given, episodes: in the data's units, and in the model's.
+        known: [S] each step's module if that is given, else -1.
+        groups: [B] the episodes' groups, or None.
+    """
+
+    blank: FittedModel
+    given: Episodes
+    episodes: Episodes
+    known: np.ndarray
+    groups: list[str] | None = None
+
+
+def _suggest_emission(ys: np.ndarray, names: tuple[str, ...] | None) -> None:
+    """Warns if a column of `ys` [S, D] holds only choices or counts."""
+    for place, column in enumerate(ys.T):
+        seen = column[~np.isnan(column)]
+        if seen.size and 0 <= seen.min() < seen.max() <= _LARGEST_COUNT and np.all(seen % 1 == 0):
+            kind, better = (
+                ("0 and 1", "'bernoulli'")
+                if seen.max() == 1
+                else ("small whole numbers", "'poisson' or 'categorical'")
+            )
+            warnings.warn(
+                f"Column {repr(names[place]) if names else place} holds only {kind}, which "
+                f"a Gaussian describes badly. Pass emission={better}, or 'gaussian' to keep it.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+            return
+
+
+def prepare_data(
+    ys: Any, inputs: Any, lengths: Any, groups: Any, anchors: Any, options: Options
+) -> Data:
+    """Checks those arguments of `fit`, under the emission and the count of `options`."""
+    emission, column = options.emission, groups if isinstance(groups, str) else None
+    texts = symbol_columns(emission)
+    if lengths is None and (framed := as_recordings(ys, inputs, symbols=texts, groups=column)):
+        ys, inputs, groups = framed, None, None if column else groups
+    groups = ys.groups if groups is None and isinstance(ys, Recordings) else groups
+    layout = ys.layout if isinstance(ys, Recordings) else None
+    names = layout.columns if layout else None
+    asked = functools.cache(lambda count: list_emissions(emission, count, names))
+    numbers, symbols = coded(ys, lambda place, count: isinstance(asked(count)[place], Categorical))
+    given = gather(numbers, inputs, lengths)
+    if np.isnan(given.ys).all():
+        raise ValueError("`ys` is empty of observations: every value is NaN.")
+    size = given.ys.shape[1]
+    for name, vocabulary in layout.symbols if layout else ():
+        if names and name in names:
+            symbols[place := names.index(name)] = vocabulary
+            if not isinstance(asked(size)[place], Categorical):
+                raise ValueError(
+                    f"Column {name!r} holds symbols, so it needs emission='categorical'."
+                )
+    each = tuple(
+        x.adapted(y[~np.isnan(y)], symbols.get(place, ()))
+        for place, (x, y) in enumerate(zip(asked(size), given.ys.T, strict=True))
+    )
+    check_values(each, given, ys)
+    real = np.array([x.standardised for x in each])
+    # An action may well be exactly 0, or at its limit.
+    sentinels = None if options.demonstrations else find_sentinels(given.ys, real)
+    given = hide_sentinels(sentinels, given, ys)
+    known, module_names = anchor_rows(anchors, given.lengths, options.num_modules or MAX_MODULES)
+    warn_of_idle_columns(given.ys, names)
+    if emission is None and not options.demonstrations:
+        _suggest_emission(given.ys, names)
+
+    usual = scaling.of_outputs(given.ys, real)
+    if groups is not None:
+        groups = scaling.group_names(groups, len(given.lengths))
+        usual = scaling.within_groups(given, groups, real)
+    law = each[0] if len(set(each)) == 1 else each
+    config = Config(num_modules=1, output_size=size, input_size=given.inputs.shape[1], emission=law)
+    about = {"layout": layout, "module_names": module_names, "sentinels": sentinels}
+    parts = config, {}, usual, scaling.of_inputs(given.inputs)
+    taken = scaled(FittedModel(*parts, **about), given, groups)
+    return Data(
+        FittedModel(*parts, **about, groups=taken.groups), given, taken.episodes, known, groups
+    )

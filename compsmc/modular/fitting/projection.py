@@ -1,0 +1,79 @@
+"""The directions of y in which modules may differ. In all others they are alike."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from compsmc.data.dependence import find_noise_columns
+from compsmc.data.episodes import Episodes
+from compsmc.modular.model.records import Chain
+from compsmc.modular.starts.frames import interpolate_gaps
+
+_MOST_FRAMES = 20_000
+
+
+class Projection(NamedTuple):
+    """K of D directions: orthonormal `axes` [D, K], along which y has the deviations `scales` [K]."""
+
+    axes: np.ndarray
+    scales: np.ndarray
+
+    @property
+    def rotates(self) -> bool:
+        """Whether it does more than leave columns out."""
+        return np.count_nonzero(self.axes) > len(self.scales)
+
+    def apply(self, episodes: Episodes) -> Episodes:
+        """Returns `episodes` with K columns."""
+        if len(self.scales) == (ys := episodes.ys).shape[1]:
+            return episodes
+        if not self.rotates:
+            return episodes._replace(ys=ys[:, self.axes.any(axis=1)])
+        moved = interpolate_gaps(ys, episodes.first) @ np.float32(self.axes / self.scales)
+        return episodes._replace(ys=np.where(np.isnan(ys).all(axis=1)[:, None], np.nan, moved))
+
+    def lift(self, chain: Chain, episodes: Episodes, lags: int, full: bool) -> Chain:
+        """Returns the `chain` of K columns for all D. What it leaves out gets one plain AR(1)."""
+        (size, kept), inputs = self.axes.shape, episodes.inputs.shape[1]
+        if kept == size:
+            return chain
+        into, back, others = (
+            self.axes / self.scales,
+            (self.axes * self.scales).T,
+            np.eye(size) - self.axes @ self.axes.T,
+        )
+        rest = np.nan_to_num(episodes.ys[:_MOST_FRAMES]) @ others
+        carry = min(lags, 1) * np.sum(rest[1:] * rest[:-1]) / (np.sum(rest**2) + 1e-9)
+        errors = rest[1:] - carry * rest[:-1]
+        squares = errors.T @ errors
+        shared = (squares + others * (np.trace(squares) + 1e-3)) / (len(errors) + size - kept)
+        parts = np.split(chain.weights @ back, inputs + kept * np.arange(lags + 1), axis=1)
+        pasts = [into @ part + carry * others * (not lag) for lag, part in enumerate(parts[1:-1])]
+        covariance = (back.T @ chain.covariance @ back + shared) * (1 if full else np.eye(size))
+        before = back.T @ chain.before @ back + shared / (1 - carry**2)
+        return Chain(
+            np.hstack([parts[0], *pasts, parts[-1]]), covariance, chain.transitions, before
+        )
+
+
+def find_projection(episodes: Episodes, idle: tuple[int, ...], most: int | None) -> Projection:
+    """Leaves out the `idle` columns, and then principal components: all but `most`, and pure noise.
+
+    With `most` None, or with gaps in no more columns than that, only columns are left out.
+    """
+    columns = np.delete(np.eye(episodes.ys.shape[1]), list(idle), axis=1)
+    plain, some = Projection(columns, np.ones(len(columns.T))), episodes.ys[:_MOST_FRAMES]
+    if most is None or (len(plain.scales) <= most and np.isnan(some).any()):
+        return plain
+    values = np.nan_to_num(some) @ columns
+    variances, axes = (
+        x[..., ::-1][..., :most] for x in np.linalg.eigh(values.T @ values / len(values))
+    )
+    kept = np.delete(
+        np.arange(len(variances)), list(find_noise_columns(episodes._replace(ys=values @ axes)))
+    )
+    return (
+        plain
+        if len(kept) == len(plain.scales)
+        else Projection(columns @ axes[:, kept], np.sqrt(variances[kept].clip(1e-6)))
+    )

@@ -1,0 +1,195 @@
+"""Fits modules to a start's labels in closed form, with the memory that does best held out."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import numpy as np
+
+from compsmc.data.episodes import Episodes
+from compsmc.modular.fitting.projection import Projection
+from compsmc.modular.fitting.rules import RULES
+from compsmc.modular.model import markov
+from compsmc.modular.model.cells import Linear
+from compsmc.modular.model.delay_line import DelayLine
+from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.model.records import Chain, Params
+from compsmc.modular.starts.ar_hmm import refill_gaps
+from compsmc.modular.starts.base import Found
+from compsmc.modular.starts.chains import Chains, count_transitions, pose_regression
+from compsmc.modular.starts.frames import interpolate_gaps, mean_segment, sample_rows, select_frames
+from compsmc.modular.starts.regression import Regression
+
+_FOLDS, _BLOCKS_A_MODULE = 3, 6
+_LADDER = 2 ** (-np.arange(11) / 2)
+
+
+class Design(NamedTuple):
+    """How the modules are regressed.
+
+    Attributes:
+        emission, feedback, cell: as in `Config`. Only a `DelayLine` adds features.
+        full: whether the noise's covariances are full.
+        pseudo_frames: how many frames of the fit to all frames each module is given.
+    """
+
+    emission: Any
+    feedback: int
+    cell: nn.RNNCellBase = Linear()
+    full: bool = True
+    pseudo_frames: float = 10.0
+
+
+class Trial(NamedTuple):
+    """How a `design` did.
+
+    Attributes:
+        nats, labelled_nats: the log-likelihood a held-out frame, and the same given its label;
+            less a toll for the memory.
+        agreement: the share of the labels that its best path finds again, under `tempering`.
+    """
+
+    design: Design
+    nats: float
+    labelled_nats: float
+    agreement: float = 0.0
+    tempering: float = 1.0
+
+
+@dataclasses.dataclass(eq=False)
+class Labelled:
+    """A sample of up to `most` frames that a start has labelled.
+
+    Attributes:
+        episodes: all of them.
+        found: the start's result.
+        emission: as in `Config`.
+        projection: the directions of y that modules see and explain.
+        given: whether the labels are the user's, so that new frames should get them right.
+    """
+
+    episodes: Episodes
+    found: Found
+    emission: Any
+    projection: Projection
+    given: bool = False
+    most: int = 12_000
+
+    def __post_init__(self) -> None:
+        path, rows = self.found.path, np.flatnonzero(self.found.path >= 0)
+        self.size = len(self.projection.scales)
+        episodes = self.projection.apply(self.episodes)
+        some = sample_rows(0, select_frames(episodes, path, rows).episodes, path[rows], self.most)
+        self.rows = rows[some]
+        frames = select_frames(episodes, path, self.rows)
+        self.path, self.first, number = frames.known, frames.first, self.found.number
+        self.weights = np.eye(number, dtype=np.float32)[self.path]
+        if self.found.probabilities is not None:
+            self.weights = self.found.probabilities[some]
+        self.length = mean_segment(self.path, self.first)
+        self.chain = count_transitions(self.path, self.first, number)
+        self.base = pose_regression(self.emission, frames, min(self.found.feedback, 1))
+        if isinstance(self.emission, Gaussian) and np.isnan(frames.ys).any():
+            family = Chains(self.base, self.length)
+            best = family.run(self.weights, 2)
+            self.base = refill_gaps(np.random.default_rng(0), family, best, 3)[0].regression
+
+    def list_memories(self) -> list[tuple[int, nn.RNNCellBase]]:
+        """Returns the feedbacks and cells that the data can afford, from the shortest memory on."""
+        size, inputs = self.episodes.ys.shape[1], self.episodes.inputs.shape[1]
+        longest, width = np.median(self.episodes.lengths) / 2, inputs + size
+        lags = [0, 1, *(x for x in (2, 4) if x * size <= RULES.most_lagged and 8 * x <= longest)]
+        window = int(min(DelayLine.window, RULES.most_delayed // width, longest))
+        blind = tuple((inputs + np.flatnonzero(~self.projection.axes.any(axis=1))).tolist())
+        lines = [
+            (x, DelayLine(width, steps, blind=blind))
+            for x, steps in ((1, 1), (lags[:3][-1], window))
+        ]
+        return [(x, Linear()) for x in lags] + lines * (
+            size - len(blind) <= RULES.most_lagged and window > 1
+        )
+
+    def _pose(self, design: Design, weights: Params | None = None) -> Regression:
+        base, fields = self.base, {"lags": design.feedback}
+        if isinstance(design.emission, Gaussian):
+            fields |= {"emission": design.emission, "full": design.full}
+        if isinstance(cell := design.cell, DelayLine):
+            past = np.roll(base.filled, 1, axis=0)
+            if self.size < self.episodes.ys.shape[1]:
+                past = np.roll(interpolate_gaps(self.episodes.ys[self.rows], self.first), 1, axis=0)
+            inputs = np.hstack([base.frames.inputs, past * ~self.first[:, None]])
+            fields["extra"] = cell.run_along(
+                weights or cell.draw_weights(), inputs, base.frames.ages
+            )
+        return dataclasses.replace(base, **fields)
+
+    def _pace(self, log_densities: np.ndarray) -> tuple[float, float]:
+        """Returns the best agreement with the labels, and the middle tempering that gives it."""
+        free = self.found.probabilities is None or self.found.tempering < 1
+        ladder = _LADDER if free and isinstance(self.emission, Gaussian) else [self.found.tempering]
+        paths = (markov.viterbi(self.chain, self.first, x * log_densities) for x in ladder)
+        shares = np.array([np.mean(path == self.path) for path in paths])
+        best = np.flatnonzero(shares >= shares.max() - 0.002)
+        return float(shares.max()), round(float(ladder[best[len(best) // 2]]), 4)
+
+    def try_design(
+        self, design: Design, priors: tuple[float, ...], decode: bool = False
+    ) -> list[Trial]:
+        """Cross-validates `design` with each of these pseudo-frames, and may `decode` with each."""
+        whole, sizes = self._pose(design), np.bincount(self.path)
+        block = max(int(np.median(sizes[sizes > 0])) // _BLOCKS_A_MODULE, 1)
+        masks = np.arange(len(self.path)) // block % _FOLDS != np.arange(_FOLDS)[:, None]
+        folds = [dataclasses.replace(whole, shown=shown) for shown in masks]
+        # Every memory is judged on the same frames.
+        ages = self.base.frames.ages
+        scored = (ages >= min(4, np.quantile(ages, 0.5))) & ~np.isnan(self.base.frames.ys).all(1)
+        steps = math.log2(1 + design.feedback) + 3 * isinstance(design.cell, DelayLine)
+        toll = RULES.memory_worth * self.size * steps
+
+        def rate(prior: float) -> Trial:
+            fits = (x.settle(self.weights * x.shown[:, None], prior).log_densities for x in folds)
+            held_out = np.nan_to_num(np.sum(np.array(list(fits)) * ~masks[..., None], 0), nan=-1e9)
+            increments = markov.smooth(self.chain, self.first, held_out).increments
+            nats = (
+                float(x[scored].sum() / max(scored.sum(), 1)) - toll
+                for x in (increments, np.sum(self.weights * held_out, 1))
+            )
+            trial = Trial(design._replace(pseudo_frames=prior), *nats)
+            if not decode:
+                return trial
+            own = held_out if self.given else whole.settle(self.weights, prior).log_densities
+            return Trial(*trial[:3], *self._pace(own))
+
+        return list(map(rate, priors))
+
+    @property
+    def path_nats(self) -> float:
+        """What the labels cost a frame, under their own Markov chain."""
+        before = np.where(self.first, -1, np.roll(self.path, 1))
+        return float(-np.log(self.chain[before, self.path]).mean())
+
+    def fit_chain(self, design: Design, weights: Params | None = None) -> Chain:
+        """Returns the AR-HMM. The rows for a delay line's units, with `weights`, precede the last."""
+        regression = self._pose(design, weights)
+        modules = regression.settle(self.weights, design.pseudo_frames)
+        transitions = self.chain.copy()
+        if self.found.probabilities is not None and self.found.tempering == 1:
+            regression.frames = regression.frames._replace(known=0 * self.path - 1)
+            family = Chains(regression, self.length)
+            transitions[:-1] = family.run(self.weights, 10, modules).transitions[:-1]
+        return self.projection.lift(
+            regression.chain(modules, transitions), self.episodes, design.feedback, design.full
+        )
+
+    def fit_baselines(self, design: Design) -> dict[str, Chain]:
+        """Returns the single AR(1) and the AR-HMM that `score` shows beside a model."""
+        simple = design._replace(
+            feedback=min(self.found.feedback, design.feedback, 2), cell=Linear()
+        )
+        single = self._pose(simple._replace(feedback=1))
+        pooled = single.chain(single.settle(np.ones((len(self.path), 1)), 1.0), np.ones((2, 1)))
+        return {
+            "ar1": self.projection.lift(pooled, self.episodes, 1, design.full),
+            "ar_hmm": self.fit_chain(simple),
+        }

@@ -1,0 +1,59 @@
+"""The numbers behind a plan's choices. Those of a start or a stage are its own fields."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    """Each was set on the part of the suite that is developed on.
+
+    Attributes:
+        components: the most principal components in which modules differ.
+        switch_weights: how many times a switch's cost counts when starts are compared, and how many
+            if a long memory predicts best: an AR-HMM's modules are then likely phases of a wave.
+        slower: it counts once if the AR-HMM needs no tempering, unless the windows' segments are
+            this many times as long as its own, and so are something that it does not see.
+        shortest_wave, longest_template: segment lengths, beyond which that start is not tried.
+        template_lead, fewest_for_templates: the nats a cell, and the frames, that templates need.
+        priors, discrete_priors: the pseudo-frames that are tried.
+        memory_worth: the held-out nats a cell that each doubling of the feedback must gain. A delay
+            line must gain three times that.
+        most_lagged, most_delayed: how many numbers a feedback above 1, and a delay line, may hold.
+        slack: the share of the labels that may be lost for a better likelihood.
+        fewest_tasks, most_segments, task_noise: episodes are tasks if there are so many, of so few
+            segments, with noise of so small a variance, which differs by as many nats a cell.
+        fewest_for_memory: the labelled frames that real values need for a trained memory.
+        frames_a_step, little_data: further training gets a step for each so many frames; and less
+            weight decay from so many on.
+        fewest_segments, segments_a_pair: a gate with a memory is tried from so many segments on,
+            and so many for each pair of modules.
+        fewest_if_certain: the same where labels are certain, or the gate has inputs.
+        gates_worth: the held-out nats a segment that it must gain.
+    """
+
+    components: int = 32
+    switch_weights: tuple[float, float] = (3.0, 12.0)
+    slower: float = 20
+    shortest_wave: float = 80
+    longest_template: float = 16
+    template_lead: float = 0.1
+    fewest_for_templates: int = 1000
+    priors: tuple[float, ...] = (3.0, 30.0, 300.0)
+    discrete_priors: tuple[float, ...] = (1.0, 3.0, 10.0, 30.0)
+    memory_worth: float = 0.005
+    most_lagged: int = 32
+    most_delayed: int = 512
+    slack: float = 0.01
+    fewest_tasks: int = 100
+    most_segments: float = 16
+    task_noise: float = 0.25
+    fewest_for_memory: int = 2000
+    frames_a_step: int = 35
+    little_data: int = 20_000
+    fewest_segments: int = 200
+    segments_a_pair: int = 2
+    fewest_if_certain: int = 50
+    gates_worth: float = 0.02
+
+
+RULES = Rules()

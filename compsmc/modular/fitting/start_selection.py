@@ -1,0 +1,126 @@
+"""Runs the starts that suit the data, and keeps the best."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from compsmc.data.dependence import find_noise_columns
+from compsmc.modular import starts
+from compsmc.modular.fitting.options import Options
+from compsmc.modular.fitting.plan import GIVEN, Plan
+from compsmc.modular.fitting.preparation import Data
+from compsmc.modular.fitting.regressions import Design, Labelled, Trial
+from compsmc.modular.fitting.rules import RULES
+from compsmc.modular.model.cells import Linear
+from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.model.emissions.student_t import StudentT
+from compsmc.modular.starts.base import Brief, Found, Start
+from compsmc.modular.starts.frames import mean_segment
+from compsmc.modular.starts.motifs import spells_motifs
+
+
+def _compare_windows(plan: Plan, data: Data, windows: Found) -> float:
+    """Returns their lead over a quick AR-HMM, in held-out nats a frame less the cost of switches."""
+    quick = starts.FromChain(feedback=1, restarts=1, searched=4000, finished=4000)
+    pilot = replace(plan, start=quick, num_modules=plan.num_modules or 4).search(data)
+    shared = np.where(pilot.path >= 0, windows.path, -1)  # the same frames, if there are any
+
+    def rate(path: np.ndarray) -> tuple[Trial, Labelled]:
+        labelled = Labelled(
+            data.episodes, Found(path.max() + 1, path=path), StudentT(), plan.project(data)
+        )
+        memories = labelled.list_memories()
+        memories = [x for x in memories if x[1] == Linear()][1::2] + memories[-1:]
+        trials = (labelled.try_design(Design(StudentT(), *x), RULES.priors[1:]) for x in memories)
+        return max((x for some in trials for x in some), key=lambda x: x.labelled_nats), labelled
+
+    their_best, theirs = rate(pilot.path)
+    waves = their_best.design.cell != Linear()
+    if windows.number == 1 and not waves:
+        return -np.inf
+    our_best, ours = rate(shared if shared.max() >= 0 else windows.path)
+    explained = pilot.tempering == 1 and not waves and ours.length < RULES.slower * theirs.length
+    weight = 1 if explained else RULES.switch_weights[waves and windows.number > 1]
+    lead = our_best.labelled_nats - their_best.labelled_nats
+    return lead + weight * (theirs.path_nats - ours.path_nats)
+
+
+def _screen_columns(plan: Plan, data: Data, options: Options) -> Plan:
+    """Leaves out the columns, and the principal components, that tell nothing."""
+    size, layout = data.episodes.ys.shape[1], data.blank.layout
+    if options.demonstrations or not isinstance(plan.emission, Gaussian):
+        return plan
+    screens = data.known.max() < 0 and options.noise in (None, "module_full") and not options.reset
+    if idle := find_noise_columns(data.episodes) if screens else ():
+        names = ", ".join(layout.columns[x] if layout else str(x) for x in idle)
+        reason = f"These tell nothing, being independent of the past and of all else: {names}."
+        plan = plan.choose(reason, idle_columns=idle)
+    wide = replace(plan, components=RULES.components)
+    if (screens or size > RULES.components) and (found := wide.project(data)).rotates:
+        reason = (
+            f"Modules differ only in the {len(found.scales)} that lead, and are not pure noise."
+        )
+        return plan.choose(reason, components=wide.components)
+    return plan
+
+
+def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan, Found]:
+    """Returns a plan that has only its start, and what that finds."""
+    emission, number, length = (
+        data.blank.config.emission,
+        options.num_modules,
+        options.segment_length,
+    )
+    brief, first = Brief(data.episodes, data.known, emission, number), data.episodes.first
+    real, free = isinstance(emission, Gaussian), data.known.max() < 0
+    fields = {"num_modules": number, "segment_length": length, "seed": options.seed}
+    plan = _screen_columns(
+        Plan(start=starts.FromChain(), emission=emission, **fields), data, options
+    )
+
+    def run(start: Start, reason: str) -> tuple[Plan, Found]:
+        given = {x: getattr(options, x) for x in ("feedback", "tempering", "restarts")}
+        given = {name: x for name, x in given.items() if x is not None and hasattr(start, name)}
+        chosen = plan.choose(reason, start=replace(start, **given) if given else start)  # type: ignore[type-var]
+        return chosen, chosen.search(data, label)
+
+    if options.start:
+        return run(options.start, GIVEN)
+    if options.demonstrations:
+        return run(starts.FromEffects(), "The skills of demonstrations show in where they end.")
+    if real and options.reset:
+        return run(starts.FromTemplates(), "Modules that start afresh play out alike every time.")
+    if not free and starts.FromLabels().suffice(brief):
+        return run(starts.FromLabels(), "The anchors show every module, and enough switches.")
+    if free and spells_motifs(brief):
+        return run(
+            starts.FromMotifs(), "The symbols come in an order that is seldom met backwards."
+        )
+
+    reason, contested = "Linear modules suit most data.", real and number != 1
+    long = min(length or np.inf, data.episodes.lengths.max()) >= RULES.shortest_wave
+    if contested and long and free and not options.restarts and options.feedback is None:
+        chosen, found = run(starts.FromWindows(), "")
+        ratio = mean_segment(found.path, first) / length if length else 1
+        suits = found.number == (number or found.number) and 1 / 4 < ratio < 4
+        lead = _compare_windows(plan, data, found) if suits else -np.inf
+        if lead > 0:
+            reason = f"Held out, its labels lead an AR-HMM's by {lead:.2f} nats a frame."
+            return chosen.choose(reason, start=chosen.start), found
+        reason = "Held out, its labels do better than those from recurring windows."
+    chosen, found = run(starts.FromChain(), reason)
+    length = length or mean_segment(found.path, first)
+    playable = (
+        contested and options.reset is None and not (options.feedback or data.episodes.inputs.size)
+    )
+    if playable and length <= RULES.longest_template and len(first) >= RULES.fewest_for_templates:
+        templates = starts.FromTemplates(
+            segment_length=max(length, starts.FromTemplates.segment_length)
+        )
+        trial = replace(
+            plan, start=replace(templates, restarts=1), num_modules=min(found.number, 8)
+        )
+        lead = (trial.search(data).nats - found.nats) / len(plan.project(data).scales)
+        if lead > RULES.template_lead:
+            return run(templates, f"Templates fit {lead:.2f} nats a cell better than an AR-HMM.")
+    return chosen, found

@@ -1,0 +1,242 @@
+"""Starts from a sticky AR-HMM: modules that are linear in the inputs and the last frames."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy
+from threadpoolctl import threadpool_limits
+from tqdm.auto import tqdm
+
+from compsmc.modular.model.delay_line import DelayLine
+from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.model.emissions.student_t import StudentT
+from compsmc.modular.starts.base import Brief, Found, Start
+from compsmc.modular.starts.chains import Chains, Solution, pose_regression
+from compsmc.modular.starts.frames import (
+    Frames,
+    mean_segment,
+    sample_rows,
+    scatter_labels,
+    select_frames,
+)
+from compsmc.modular.starts.least_squares import Trimmed
+from compsmc.modular.starts.regression import Regression
+from compsmc.modular.starts.search import Rng, prune, repair, resize, restart
+from compsmc.training.devices import in_threads
+
+Pilot = tuple[Chains, Solution]
+
+
+def refill_gaps(rng: Rng, family: Chains, best: Solution, rounds: int) -> Pilot:
+    """Alternates EM with new draws of the missing cells (stochastic EM)."""
+    for _ in range(rounds):
+        if (filled := family.regression.draw_gaps(rng, best.modules, family.path(best))) is None:
+            break
+        family = replace(family, regression=replace(family.regression, filled=filled))
+        best = family.run(best.posterior, 2)
+    return family, best
+
+
+def _rate(pilot: Pilot) -> float:
+    """Returns the evidence a frame."""
+    return pilot[0].evidence(pilot[1]) / max(pilot[0].regression.usable.sum(), 1)
+
+
+def vote(posteriors: list[np.ndarray]) -> np.ndarray:
+    """Returns [S, N] the majority of `posteriors` [S, N] at each frame, one-hot."""
+
+    def match(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return other[:, scipy.optimize.linear_sum_assignment(one.T @ other, maximize=True)[1]]
+
+    votes = max(posteriors, key=lambda x: sum(np.sum(x * match(x, y)) for y in posteriors))
+    for _ in range(2):
+        votes = np.sum([match(votes, other) for other in posteriors], axis=0)
+    return np.eye(votes.shape[1])[votes.argmax(axis=1)]
+
+
+@dataclasses.dataclass(frozen=True)
+class FromChain(Start):
+    """Searches on a sample of the frames, and finishes on a larger one.
+
+    The errors of real recordings persist from frame to frame, so frames are weaker evidence than
+    the model takes them for, and its best path switches too often. EM is then tempered. The best
+    optimum of a wrong model has a quirk like any other, so the restarts then vote.
+
+    Attributes:
+        feedback: how many past frames modules see. None takes the one of 0, 1 and 2 that pays.
+        tempering: None follows from the frames' redundancy, and from any `segment_length`.
+        restarts: how many independent searches there are. None is 12 if they vote, else 2.
+        least_tempering: more would merge modules, since fewer of them pay for fewer switches.
+        least_evidence: a tempered segment is expected to be worth at least this many frames.
+        pseudo_switches: as in `Chains`, where frames are redundant.
+        pseudo_frames: likewise, after the vote. Before it, so many would keep a rare behaviour from
+            gaining enough to pay the charge.
+        charge: as in `Chains`, for each frame by which the redundancy exceeds 1.
+        worth: as in `Chains`.
+        lags_worth: the nats a cell that a second past frame must gain.
+        degrees: of the Student-t noise in the first fits, lest a module stand for outliers.
+        units, curves_worth, fewest_for_curves: modules also see so many random curves of the last
+            frame, if those gain so many nats a cell, and there are so many episodes.
+        lengths: the segment lengths that are tried first, if the user gives none.
+        searched, finished: the most frames in each sample.
+    """
+
+    feedback: int | None = None
+    tempering: float | None = None
+    restarts: int | None = None
+    least_tempering: float = 1 / 8
+    least_evidence: float = 7.0
+    pseudo_switches: float = 0.5
+    pseudo_frames: float = 30.0
+    charge: float = 2.0
+    worth: float = 0.01
+    lags_worth: float = 0.02
+    degrees: float = 2.1
+    units: int = 48
+    curves_worth: float = 0.3
+    fewest_for_curves: int = 100
+    lengths: tuple[float, ...] = (4, 20, 100)
+    searched: int = 6000
+    finished: int = 50_000
+
+    def _select_feedback(self, rng: Rng, begin: Callable[..., Pilot]) -> Pilot:
+        """Compares the fits that `begin` makes for a number of lags, by their evidence a frame."""
+
+        def refit(lags: int, family: Chains, best: Solution) -> Pilot:
+            family = replace(family, regression=replace(family.regression, lags=lags))
+            return family, family.run(best.posterior)
+
+        one = begin(1, (none := begin(0))[0].segment_length)
+        none = max(none, (none[0], none[0].run(one[1].posterior)), key=_rate)
+        # Gaps that were bridged by lines would speak for feedback.
+        none = refill_gaps(rng, *none, 2)
+        fair = (
+            one[0] if none[0].regression.filled is one[0].regression.filled else refit(1, *none)[0]
+        )
+        if _rate(none) + self.lags_worth / 4 > max(
+            _rate((fair, fair.run(x[1].posterior))) for x in (none, one)
+        ):
+            return none
+        one = refill_gaps(rng, *one, 3)
+        if not isinstance(one[0].regression.emission, Gaussian):
+            return one
+        # On smooth recordings every further frame pays, and labels are no better for it.
+        two, worth = refit(2, *one), self.lags_worth * one[0].frames.ys.shape[1]
+        pays = _rate(two) - _rate(one) > worth and _rate(refit(3, *one)) - _rate(two) < worth / 4
+        return two if pays else one
+
+    def _bend(self, regression: Regression) -> np.ndarray:
+        """Returns [S, units] random curves of the last frame."""
+        line = DelayLine(regression.filled.shape[1], 1, self.units)
+        return line.run_along(
+            line.draw_weights(), np.roll(regression.filled, 1, 0), regression.frames.ages
+        )
+
+    def _temper(self, rng: Rng, family: Chains, best: Solution, length: float | None) -> Chains:
+        """Sets the noise's law, the tempering and the charge, by the frames' redundancy."""
+        frames, laws = family.frames, (Trimmed(), StudentT())
+        others = [replace(family, regression=replace(family.regression, emission=x)) for x in laws]
+        pilots = [*((x, x.run(best.posterior)) for x in others), (family, best)]
+        likeliest = max(pilots, key=_rate)
+        redundancy, least = (
+            x.regression.redundancy(y.modules, x.path(y)) for x, y in (pilots[0], likeliest)
+        )
+        # That is two standard errors, for white errors.
+        if min(redundancy, least) < 1 + 13 / math.sqrt(len(frames.first)):
+            return likeliest[0]
+        family = others[0]
+        family = replace(
+            family, charge=self.charge * (redundancy - 1), pseudo_switches=self.pseudo_switches
+        )
+        if self.tempering:
+            return family
+        factor = max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
+        family = replace(family, tempering=factor)
+        for _ in range(4 if length else 0):
+            tried = family.run(best.posterior), family.fresh(rng, len(best.merit))
+            ratio = min(mean_segment(family.path(x), frames.first) for x in tried) / length
+            factor = family.tempering * np.clip(ratio, 0.7, 1.4) ** (not 0.8 < ratio < 2)
+            family = replace(family, tempering=np.clip(factor, self.least_tempering / 2, 1).item())
+        return family
+
+    def _search(
+        self, rng: Rng, brief: Brief, frames: Frames, bar: tqdm
+    ) -> tuple[Chains, Solution, int]:
+        real, number = isinstance(brief.emission, Gaussian), brief.num_modules
+        regression = pose_regression(StudentT(self.degrees) if real else brief.emission, frames, 0)
+        guess = number or max(int(frames.known.max()) + 1, 4)
+
+        def begin(lags: int, length: float | None = None, extra: Any = None) -> Pilot:
+            posed = replace(regression, lags=lags, extra=extra) if lags else regression
+            usual = Chains(posed, 1, self.tempering or 1.0, worth=self.worth, tick=bar.update)
+            lengths = (brief.segment_length,) * 2 if brief.segment_length else self.lengths
+            lengths = (length,) if length and not real else lengths  # gradient steps are slow
+            families = (replace(usual, segment_length=x) for x in lengths)
+            return max(((x, x.fresh(rng, guess)) for x in families), key=lambda x: x[1].fit)
+
+        if self.feedback is None:
+            family, best = self._select_feedback(rng, begin)
+        else:
+            family, best = refill_gaps(rng, *begin(self.feedback), 3)
+        best = repair(rng, replace(family, moves=1), best)
+        if real and self.feedback != 0 and len(brief.episodes.lengths) >= self.fewest_for_curves:
+            curved, found = begin(1, None, self._bend(regression))
+            found = repair(rng, curved, max(found, curved.run(best.posterior), key=curved.score))
+            if (
+                _rate((curved, found)) - _rate((family, best))
+                > self.curves_worth * frames.ys.shape[1]
+            ):
+                family, best = curved, found
+        family = self._temper(rng, family, best, brief.segment_length) if real else family
+        best = family.run(best.posterior)
+        usual_length = mean_segment(family.path(best), frames.first)
+        least = self.least_evidence / family.tempering * bool(family.charge)
+        length = brief.segment_length or min(max(usual_length, least), len(frames.first) / guess)
+        family = replace(family, segment_length=length)
+        if number is None:
+            best = resize(rng, family, family.fresh(rng, max(family.kept, 1)))
+        votes = bool(family.charge) and len(best.merit) > max(family.kept, 1)
+        search = functools.partial(restart, family=family, number=len(best.merit), starts=3)
+        count = self.restarts or (12 if votes else 2)
+        with threadpool_limits(1):  # the products are small, and the restarts take all cores
+            results = in_threads([functools.partial(search, own) for own in rng.spawn(count)])
+        if votes and count >= 3:
+            family = replace(family, pseudo_frames=self.pseudo_frames)
+            best = family.run(vote([x.posterior for x in results]))
+        else:
+            best = max(best, *results, key=family.score)
+        return family, prune(family, best, family.needs), count
+
+    def find(self, rng: Rng, brief: Brief) -> Found:
+        given, seed = (brief.episodes, brief.known), int(rng.integers(2**31))
+        some, rows = (sample_rows(seed, *given, most) for most in (self.searched, self.finished))
+        with tqdm(desc=brief.label, unit=" runs", disable=not brief.label, mininterval=1) as bar:
+            family, best, restarts = self._search(rng, brief, select_frames(*given, some), bar)
+        law, lags = family.regression.emission, family.regression.lags
+        posterior = np.zeros((len(rows), len(best.merit)))
+        posterior[np.searchsorted(rows, some)] = best.posterior
+        if len(rows) > len(some):
+            regression = pose_regression(law, select_frames(*given, rows), lags)
+            if family.regression.extra is not None:
+                regression = replace(regression, extra=self._bend(regression))
+            family = replace(family, regression=regression)
+        best = family.run(posterior, family.regression.iterations * (1 if family.charge else 4))
+        family, best = refill_gaps(rng, family, best, 4)
+        use = np.where(np.arange(len(best.merit)) < family.kept, np.inf, best.posterior.sum(axis=0))
+        order = np.argsort(-use, kind="stable")
+        path = scatter_labels(order.argsort()[family.path(best)], rows, len(brief.known))
+        return Found(
+            len(order),
+            lags,
+            False,
+            path,
+            best.posterior[:, order],
+            family.tempering,
+            _rate((family, best)),
+            {"restarts": restarts},
+        )

@@ -1,0 +1,234 @@
+"""EM for a sticky AR-HMM with tempered emissions, and its moves in the search."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from compsmc.modular.model import markov
+from compsmc.modular.model.emissions import Emission
+from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.model.outputs.columns import Columns
+from compsmc.modular.starts.frames import Frames, interpolate_gaps, number_segments
+from compsmc.modular.starts.gradient_steps import GradientSteps
+from compsmc.modular.starts.least_squares import LeastSquares
+from compsmc.modular.starts.regression import Modules, Regression
+from compsmc.modular.starts.search import Family, Rng
+
+_ROUNDS_OF_K_MEANS = 6
+_FEWEST_ANCHORS, _FEWEST_POOLED = 20, 200
+
+
+def pose_regression(emission: Any, frames: Frames, lags: int) -> Regression:
+    """Returns the regression that suits `emission`, with straight lines across gaps."""
+    if isinstance(emission, Gaussian):
+        return LeastSquares(emission, frames, lags, interpolate_gaps(frames.ys, frames.first))
+    each = (emission,) * frames.ys.shape[1] if isinstance(emission, Emission) else emission
+    filled = interpolate_gaps(Columns(each, 0).feed_back(frames.ys), frames.first)
+    return GradientSteps(each, frames, lags, filled)
+
+
+def count_transitions(path: np.ndarray, first: np.ndarray, number: int) -> np.ndarray:
+    """Returns [N + 1, N] the Markov chain of `path` [S]. A module that it lacks stays out of use."""
+    counts, uses = np.zeros((number + 1, number)), np.bincount(path, minlength=number)
+    np.add.at(counts, (np.where(first, -1, np.roll(path, 1)), path), 1)
+    counts[-1] += 2 * uses / uses.mean()
+    counts += Chains.pseudo_switches * ((uses > 0) + 1e-9)
+    return counts / counts.sum(axis=1, keepdims=True)
+
+
+class Solution(NamedTuple):
+    """Where EM stands, for S frames and N modules.
+
+    Attributes:
+        posterior: [S, N]
+        modules: as last fitted.
+        transitions: [N + 1, N]; the last row is for a first frame.
+        fit: [] log p(frames, parameters). The path's prior counts 1 / tempering times.
+    """
+
+    posterior: np.ndarray
+    modules: Modules
+    transitions: np.ndarray
+    fit: float
+
+    @property
+    def merit(self) -> np.ndarray:
+        """[N] each module's lead over the best of the others, on its own frames."""
+        densities = self.modules.log_densities
+        second, best = np.sort(densities, axis=1)[:, [-min(densities.shape[1], 2), -1]].T[..., None]
+        return np.sum(self.posterior * (densities - np.where(densities == best, second, best)), 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Chains(Family[Solution]):
+    """The sticky AR-HMMs of a `regression`'s frames. Scores are in nats.
+
+    Attributes:
+        segment_length: the mean under the transitions' prior, and the scale of fresh starts.
+        tempering: the factor on the frames' log-densities.
+        pseudo_frames: how many frames of the pooled fit each module is given.
+        pseudo_switches: how many switches each pair of modules is given.
+        charge: the nats taken from the score for each that the modules tell about the episodes.
+        worth: the tempered nats a frame that a module must gain to be added unasked.
+        moves: the most that a repair tries for each module.
+        tick: called at each run of EM.
+    """
+
+    regression: Regression
+    segment_length: float
+    tempering: float = 1.0
+    pseudo_frames: float = 3.0
+    pseudo_switches: float = 0.1
+    charge: float = 0.0
+    worth: float = 0.01
+    moves: int = 3
+    tick: Callable[[], object] = int
+    attempts, worthwhile = 6, 4.0
+
+    @property
+    def frames(self) -> Frames:
+        """Those of the regression."""
+        return self.regression.frames
+
+    @property
+    def kept(self) -> int:
+        return int(self.frames.known.max()) + 1
+
+    def _evidence(self, modules: Modules) -> np.ndarray:
+        evidence, known = self.tempering * modules.log_densities, self.frames.known[:, None]
+        if not self.kept:
+            return evidence
+        allowed = (known < 0) | (known == np.arange(evidence.shape[1]))
+        return np.where(allowed, evidence, markov.RULED_OUT)
+
+    def run(
+        self, posterior: np.ndarray, iterations: int | None = None, modules: Modules | None = None
+    ) -> Solution:
+        """Runs EM from `posterior` [S, N], whose rows may be zero. Given `modules` stay fixed."""
+        self.tick()
+        number, known, fixed = posterior.shape[1], self.frames.known[:, None], modules is not None
+        posterior = np.where(known < 0, posterior, known == np.arange(number))
+        odds = max(number - 1, 1) * (max(self.segment_length, 1.1) - 1)
+        prior = self.pseudo_switches * np.where(np.eye(number + 1, number), odds, 1)
+        transitions = prior / prior.sum(axis=1, keepdims=True)
+        for _ in range(iterations or self.regression.iterations):
+            if modules is None or not fixed:
+                state = None if modules is None else modules.state
+                modules = self.regression.fit(posterior, self.pseudo_frames, state)
+            found = markov.smooth(transitions, self.frames.first, self._evidence(modules))
+            posterior, counts = found.posterior, prior.copy()
+            counts[:-1] += transitions[:-1] * (found.filtered[:-1].T @ found.ahead[1:])
+            transitions = counts / counts.sum(axis=1, keepdims=True)
+        assert modules is not None
+        fit = found.increments.sum(dtype=float) / self.tempering + modules.log_prior
+        return Solution(posterior, modules, transitions, float(np.nan_to_num(fit, nan=-np.inf)))
+
+    def path(self, solution: Solution) -> np.ndarray:
+        """Returns [S] the most probable path."""
+        evidence = self._evidence(solution.modules)
+        return markov.viterbi(solution.transitions, self.frames.first, evidence)
+
+    def score(self, solution: Solution) -> float:
+        """Returns the fit, less the charge for modules that tell the episodes apart.
+
+        The best-fitting model gives a common behaviour one module for each subject, and lumps rare
+        ones together.
+        """
+        if not self.charge:
+            return solution.fit
+        edges = np.flatnonzero(np.diff(self.frames.owner, prepend=-1))
+        # A short episode holds few modules in any case, so those are pooled with their neighbours.
+        edges = edges[np.unique(edges // _FEWEST_POOLED, return_index=True)[1]]
+        counts = np.add.reduceat(solution.posterior, edges, dtype=float)
+        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+        return solution.fit - self.charge * scipy.special.rel_entr(counts, expected).sum()
+
+    def evidence(self, solution: Solution) -> float:
+        """Returns the fit less Occam's term, with successors drawn by their overall use.
+
+        Learned transitions would reward twins, which together can model a duration.
+        """
+        stay, use = np.diag(solution.transitions), solution.posterior.sum(axis=0) + 1
+        others = (use * (1 - stay) + 1e-9) * (1 - np.eye(len(use))) + 1e-12
+        moves = np.diag(stay) + (1 - stay[:, None]) * others / others.sum(axis=1, keepdims=True)
+        plain, modules = np.vstack([moves, use / use.sum()]), solution.modules
+        total = markov.smooth(plain, self.frames.first, self._evidence(modules)).increments.sum()
+        return float(total / self.tempering + modules.log_prior - modules.occam / 2)
+
+    def effort(self, free: int) -> tuple[int, int]:
+        return self.moves * free, 3 * free if self.charge else 4 + free // 2
+
+    def needs(self, larger: Solution, smaller: Solution) -> bool:
+        if self.charge:  # a wrong model has no twins
+            return larger.fit - smaller.fit > 1
+        return self.evidence(larger) - self.evidence(smaller) > 1
+
+    def pays(self, larger: Solution, smaller: Solution) -> bool:
+        gain = self.evidence(larger) - self.evidence(smaller)
+        return self.tempering * gain >= self.worth * len(larger.posterior)
+
+    def spare(self, solution: Solution, rng: Rng | None = None) -> int:
+        """With `rng`, it may be one that would be missed a little more."""
+        order = self.kept + np.argsort(solution.merit[self.kept :])
+        return int(order[min(rng.geometric(0.35), len(order)) - 1 if rng else 0])
+
+    @functools.cached_property
+    def _views(self) -> list[np.ndarray]:
+        return [self.regression.filled.clip(-4, 4), *self.regression.deviations()]
+
+    def _cluster(self, rng: Rng, rows: np.ndarray, number: int) -> np.ndarray:
+        """Groups the frames `rows` by k-means on a random mix of their local statistics."""
+        width = max(int(self.segment_length * rng.uniform(0.4, 1)), 1)
+        views = (scipy.ndimage.uniform_filter1d(x[rows], width, axis=0) for x in self._views)
+        features = np.hstack([(x - x.mean(0)) / (x.std(0) + 1e-3) * rng.random() for x in views])
+        centres = features[rng.choice(len(rows), number, len(rows) < number)]
+        for _ in range(_ROUNDS_OF_K_MEANS):
+            labels = np.argmax(features @ centres.T - np.sum(centres**2, axis=1) / 2, axis=1)
+            members = np.eye(number, dtype=features.dtype)[labels].T
+            centres = members @ features / (members.sum(axis=1, keepdims=True) + 1e-6)
+        return labels
+
+    def fresh(self, rng: Rng, number: int) -> Solution:
+        known, agreement = self.frames.known, np.zeros((number, number))
+        labels = self._cluster(rng, np.arange(len(known)), number)
+        np.add.at(agreement, (labels[known >= 0], known[known >= 0]), 1)
+        labels = scipy.optimize.linear_sum_assignment(agreement, maximize=True)[1][labels]
+        # A module with enough anchors starts from those alone, or it would drift from them.
+        taught = np.bincount(known[known >= 0], minlength=number) >= _FEWEST_ANCHORS
+        posterior = np.eye(number)[labels] * ~taught[labels, None]
+        return self.run(posterior, 2 * self.regression.iterations)
+
+    def _hand_on(self, solution: Solution, module: int) -> np.ndarray:
+        """Returns labels [S] in which each segment of `module` has gone to its next best."""
+        labels = solution.posterior.argmax(axis=1)
+        segments = number_segments(labels, self.frames.first)
+        edges = np.flatnonzero(np.diff(segments, prepend=-1))
+        totals = np.add.reduceat(solution.modules.log_densities, edges)
+        totals[:, module : module + 1] = -np.inf
+        return np.where(labels == module, totals.argmax(axis=1)[segments], labels)
+
+    def remove(self, solution: Solution, module: int) -> Solution:
+        posterior = np.eye(solution.posterior.shape[1])[self._hand_on(solution, module)]
+        return self.run(np.delete(posterior, module, axis=1))
+
+    def renew(self, rng: Rng, solution: Solution, module: int, attempt: int) -> Solution:
+        """`module` takes a random stretch, or one half of a random module."""
+        labels = self._hand_on(solution, module)
+        frame = rng.choice(np.flatnonzero((self.frames.known < 0) | (self.frames.known.min() >= 0)))
+        rows = np.flatnonzero(labels == labels[frame])
+        if rng.random() < 0.5:
+            taken = np.abs(rows - frame) < self.segment_length * rng.uniform(0.3, 1)
+        else:
+            taken = self._cluster(rng, rows, 2) == 0
+        labels[rows[taken]] = module
+        return self.run(np.eye(max(solution.posterior.shape[1], module + 1))[labels])
+
+    def split(self, rng: Rng, solution: Solution, module: int) -> Solution:
+        labels, number = solution.posterior.argmax(axis=1), solution.posterior.shape[1]
+        if (rows := np.flatnonzero(labels == module)).size:
+            labels[rows[self._cluster(rng, rows, 2) == 0]] = number
+        return self.run(np.eye(number + 1)[labels])

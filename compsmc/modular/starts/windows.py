@@ -1,0 +1,186 @@
+"""Starts from recurring windows, for long states that are waveforms or levels.
+
+Each window of frames is linked to those most like it, and a state is a set of stretches that keeps
+its links to itself. Time is cut into C cells, so links are counted in a [C, C] matrix.
+"""
+
+import dataclasses
+import itertools
+
+import numpy as np
+import scipy
+
+from compsmc.modular.model import markov
+from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.starts.base import Brief, Found, Start
+from compsmc.modular.starts.frames import (
+    Frames,
+    interpolate_gaps,
+    sample_rows,
+    scatter_labels,
+    select_frames,
+)
+
+_QUERIES, _QUERIES_AT_ONCE = 3000, 256
+_MOST_SAMPLES = 40  # of a window. A wider one is smoothed and thinned.
+_FRAMES_A_CELL, _MOST_CELLS = 8, 200
+_SWEEPS = 4
+
+
+def _renumber(labels: np.ndarray) -> np.ndarray:
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def _cut_runs(excess: np.ndarray, price: float) -> np.ndarray:
+    """Returns [C] the runs of cells that hold most `excess` [C, C], by dynamic programming."""
+    sums = np.pad(excess.cumsum(axis=0).cumsum(axis=1), (1, 0))
+    inside = np.diag(sums)[:, None] + np.diag(sums) - sums - sums.T - price
+    best, starts = np.zeros(len(sums)), [[]]  # type: ignore[var-annotated]
+    for stop in range(1, len(sums)):
+        totals = best[:stop] + inside[:stop, stop]
+        best[stop] = totals[start := int(totals.argmax())]
+        starts.append([*starts[start], start])
+    return np.searchsorted(starts[-1], np.arange(len(excess)), "right") - 1
+
+
+def _agglomerate(excess: np.ndarray, labels: np.ndarray, price: float) -> np.ndarray:
+    """Joins groups of cells while that gains `excess`, or saves the `price` of a switch."""
+    members, labels = np.eye(labels.max() + 1)[labels], labels.copy()
+    gains = members.T @ (excess + price * np.eye(len(excess), k=1)) @ members
+    gains = gains + gains.T - np.diag(np.full(len(gains), np.inf))
+    while gains.max() > 0:
+        kept, gone = np.unravel_index(gains.argmax(), gains.shape)
+        labels[labels == gone] = kept
+        gains[kept] = gains[:, kept] = gains[kept] + gains[gone]
+        gains[gone] = gains[:, gone] = -np.inf
+    return _renumber(labels)
+
+
+def _relabel(excess: np.ndarray, labels: np.ndarray, price: float) -> np.ndarray:
+    """Moves each cell to the state that it links to most, at a `price` for each switch."""
+    for _ in range(_SWEEPS):
+        number = labels.max() + 1
+        votes = (excess + excess.T) @ np.eye(number)[labels] / price
+        moves = np.exp(np.eye(number + 1, number) - 1)
+        labels = _renumber(markov.viterbi(moves, np.arange(len(labels)) == 0, votes))
+    return labels
+
+
+def _information(links: np.ndarray, chance: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the nats by which links stay within the states `labels` [C] more than by `chance`."""
+    same = labels[:, None] == labels
+    inside, usual, total = (
+        np.bincount(labels, x.sum(1)) for x in (links * same, chance * same, links)
+    )
+    inside = np.maximum(inside, usual)
+    parts = np.array([inside, total - inside]).clip(0), np.array([usual, total - usual]).clip(1e-9)
+    return float(scipy.special.rel_entr(*parts).sum())
+
+
+@dataclasses.dataclass(frozen=True)
+class FromWindows(Start):
+    """Needs no count and no length, but finds only segments that hold several windows.
+
+    Attributes:
+        widths: of the windows, in frames. Each is tried with its level, and centred and scaled.
+        neighbours: how many links a window has.
+        prices: of a run in the first cut, and of a switch later, as shares of all links.
+        nats: what a switch must gain in the end, and how much more for each independent link.
+        frames: the most that are sampled.
+    """
+
+    widths: tuple[int, ...] = (10, 20, 40, 80)
+    neighbours: int = 3
+    prices: tuple[float, float] = (0.002, 0.01)
+    nats: tuple[float, float] = (2.0, 0.02)
+    frames: int = 24_000
+
+    def _link(self, frames: Frames, ys: np.ndarray, width: int, scaled: bool) -> np.ndarray:
+        """Returns [2, C, C] the links, and as many by chance. A window's width counts as one."""
+        count, stride = len(ys), -(-width // _MOST_SAMPLES)
+        smooth = scipy.ndimage.uniform_filter1d(ys, stride, axis=0)
+        windows = np.lib.stride_tricks.sliding_window_view(smooth, width, axis=0)[..., ::stride]
+        windows = (windows - scaled * windows.mean(axis=2, keepdims=True)).reshape(len(windows), -1)
+        windows /= np.linalg.norm(windows, axis=1, keepdims=True) + 1e-6 if scaled else 1
+        cells = min(max(count // _FRAMES_A_CELL, 1), _MOST_CELLS)
+        middles = np.arange(len(windows)) + width // 2
+        cell, owner = middles * cells // count, frames.owner[middles]
+        # Windows of one episode share its quirks, so states are to recur in others if there are any.
+        across = np.bincount(frames.owner).max() < 2 * count / 3
+        times, reach = np.arange(len(windows)), np.arange(1 - width, width)
+        queries, marks = (times[:: -(-len(times) // most)] for most in (_QUERIES, 5 * cells))
+        found, halves = np.zeros((2, cells, cells)), np.sum(windows**2, axis=1) / 2
+        for some in np.array_split(queries, -(-len(queries) // _QUERIES_AT_ONCE)):
+            distances, nearest = halves - windows[some] @ windows.T, some
+            if across:
+                distances[owner[some, None] == owner] = np.inf
+            for turn in range(self.neighbours):
+                overlap = (nearest[:, None] + reach).clip(0, len(times) - 1)
+                np.put_along_axis(distances, overlap, np.inf, axis=1)
+                if not turn:
+                    allowed = np.isfinite(distances[:, marks])
+                    shares = self.neighbours * allowed / allowed.sum(axis=1, keepdims=True)
+                    np.add.at(found[1], (cell[some, None], cell[marks]), shares)
+                np.add.at(found[0], (cell[some], cell[nearest := distances.argmin(axis=1)]), 1)
+        return found * len(times) / len(queries) / width / self.neighbours**0.5
+
+    def _simplify(
+        self, links: np.ndarray, chance: np.ndarray, labels: np.ndarray, number: int | None
+    ) -> tuple[float, np.ndarray]:
+        """Merges states, and gives segments to their neighbours, while that pays."""
+        price = self.nats[0] + self.nats[1] * links.sum()
+
+        def rate(labels: np.ndarray) -> tuple[float, np.ndarray]:
+            return _information(links, chance, labels) - price * np.sum(
+                np.diff(labels) != 0
+            ), labels
+
+        best = rate(labels)
+        while (states := (labels := best[1]).max() + 1) > 1:
+            pairs = itertools.combinations(range(states), 2)
+            options = [np.where(labels == gone, kept, labels) for kept, gone in pairs]
+            segments = np.cumsum(np.diff(labels, prepend=labels[0]) != 0)
+            options += [
+                np.where(segments == segments[edge + side], labels[edge + 1 - side], labels)
+                for edge in np.flatnonzero(np.diff(labels))
+                for side in (0, 1)
+            ]
+            tried = max(map(rate, map(_renumber, options)), key=lambda x: x[0])
+            needed = number is not None and states > number
+            if not needed and (tried[0] < best[0] or tried[1].max() + 1 < (number or 0)):
+                break
+            best = tried
+        return best
+
+    def find(self, rng: np.random.Generator, brief: Brief) -> Found:
+        if not isinstance(brief.emission, Gaussian) or brief.known.max() >= 0:
+            raise ValueError("start='windows' needs real-valued outputs, and takes no `anchors`.")
+        rows = sample_rows(int(rng.integers(2**31)), brief.episodes, brief.known, self.frames)
+        frames = select_frames(brief.episodes, brief.known, rows)
+        ys, labels = interpolate_gaps(frames.ys, frames.first), np.zeros(1, int)
+        if widths := [x for x in self.widths if _FRAMES_A_CELL * x < len(rows)]:
+            graphs = [self._link(frames, ys, *x) for x in itertools.product(widths, (False, True))]
+            labels = self._partition(graphs, brief.num_modules)
+        order = np.argsort(-np.bincount(labels), kind="stable").argsort()
+        path = order[labels[np.arange(len(rows)) * len(labels) // len(rows)]]
+        return Found(len(order), path=scatter_labels(path, rows, len(brief.known)))
+
+    def _partition(self, graphs: list[np.ndarray], number: int | None) -> np.ndarray:
+        """Returns [C] the states. Each graph counts by the square of its own modularity."""
+
+        def cut(links: np.ndarray, chance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            excess = (links - chance) / links.sum()
+            return excess, _agglomerate(excess, _cut_runs(excess, self.prices[0]), 0)
+
+        def modularity(excess: np.ndarray, labels: np.ndarray) -> float:
+            switches = np.sum(np.diff(labels) != 0)
+            return max(excess[labels[:, None] == labels].sum() - self.prices[0] * switches, 1e-3)
+
+        links, chance = np.average(graphs, 0, [modularity(*cut(*x)) ** 2 for x in graphs])
+        excess, runs = cut(links, chance)
+        # A state that comes back often has few of its links within any one run.
+        groups = _agglomerate(excess, np.arange(len(excess)), self.prices[1])
+        options = (_relabel(excess, labels, self.prices[1]) for labels in (runs, groups))
+        return max((self._simplify(links, chance, x, number) for x in options), key=lambda x: x[0])[
+            1
+        ]

@@ -1,0 +1,184 @@
+"""With nothing but its defaults, `fit` is right on data that are awkward or of another kind."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import compsmc
+from compsmc.data import switching
+from compsmc.data.annotations import matched_accuracy
+from compsmc.data.dependence import find_noise_columns
+from compsmc.data.episodes import gather
+from compsmc.data.sentinels import find_sentinels
+
+pytestmark = [pytest.mark.optimised, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+
+
+def states(frames, columns, length=40, seed=0):
+    """Returns levels [frames, columns] of three states, and those."""
+    rng = np.random.default_rng(seed)
+    path = np.cumsum((rng.random(frames) < 1 / length) * rng.integers(1, 3, frames)) % 3
+    return rng.standard_normal((3, columns))[path], path
+
+
+def accuracy(ys, truth, **options):
+    model = compsmc.fit(ys, progress=False, **{"num_modules": truth.max() + 1} | options)
+    path = np.concatenate([x.path for x in compsmc.infer(model, ys)])
+    return matched_accuracy(path, truth), model
+
+
+@pytest.mark.slow
+def test_waveforms_are_counted_and_found_again_in_new_data(tmp_path):
+    def draw(order, seed):
+        rng, path = np.random.default_rng(seed), np.repeat(order, 600)
+        phase = np.cumsum(rng.normal(1 / 25, 0.002, len(path))) % 1
+        waves = np.sin(2 * np.pi * phase), 2 * phase - 1, 1 - 2 * phase
+        return np.choose(path, waves)[:, None] + rng.normal(0, 0.1, (len(path), 1)), path
+
+    (ys, truth), (new, wanted) = draw([0, 1, 2, 1], 0), draw([2, 0, 1, 0], 1)
+    found, model = accuracy([ys], truth, num_modules=None)
+    assert (model.config.num_modules, model.choices["start"]) == (3, "windows")
+    assert found > 0.97
+    compsmc.save(model, tmp_path / "model")
+    (result,) = compsmc.infer(model := compsmc.load(tmp_path / "model"), [new])
+    assert matched_accuracy(result.path, wanted) > 0.95
+    stream = compsmc.stream(model)
+    for frame in new[:60]:
+        stream = stream.update(frame)
+    np.testing.assert_allclose(stream.probabilities, result.filtered[59], atol=1e-3)
+    assert np.abs(compsmc.sample(model, lengths=[300])[0].ys[50:]).mean() < 1.5
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize("fault", ["row", "cells", "dropouts"])
+def test_codes_for_missing_values_cost_the_bees_nothing(fault, data_file):
+    table, rng = pd.read_csv(data_file("recordings/bees.csv")), np.random.default_rng(0)
+    values, truth = table.iloc[:, 2:6].to_numpy(copy=True), pd.factorize(table.label)[0]
+    edges = np.flatnonzero(table.t.diff() < 0)
+    clean = accuracy(np.split(values, edges), truth)[0]
+    if fault == "dropouts":
+        values[rng.integers(2000, size=(12, 1)) + np.arange(5)] = 0
+    else:
+        values[100 if fault == "row" else rng.random(values.shape) < 0.01] = -999
+    assert accuracy(np.split(values, edges), truth)[0] >= clean - 0.02
+
+
+@pytest.mark.slow
+def test_a_row_of_codes_is_named_and_counts_as_missing_in_the_stored_model_too(tmp_path):
+    levels, truth = states(1000, 2)
+    ys = 4 * np.eye(3, 2)[truth] + np.random.default_rng(0).standard_normal(levels.shape)
+    ys[123] = -999
+    with pytest.warns(RuntimeWarning, match=r"`ys\[0\]` is -999 at step 123, column 0"):
+        found, model = accuracy([ys], truth)
+    assert found > 0.97
+    compsmc.save(model, tmp_path / "model")
+    (result,) = compsmc.infer(compsmc.load(tmp_path / "model"), [ys])
+    assert np.abs(result.filled[123] - 4 * np.eye(3, 2)[truth[123]]).max() < 2
+
+
+def test_only_codes_and_dropouts_are_taken_for_such():
+    rng, real = np.random.default_rng(0), np.ones(3, bool)
+    smooth = 5 + np.sin(np.arange(3000)[:, None] / [9, 20, 33]) + rng.normal(0, 0.05, (3000, 3))
+    rare = smooth + 50 * (np.arange(3000) < 30)[:, None]
+    for ordinary in (smooth, rare, (smooth - 4.1).clip(0), (smooth - 5).round(1), smooth**8):
+        assert find_sentinels(ordinary, real) is None
+    cells, rows = rng.random(smooth.shape) < 0.02, rng.random((3000, 1)) < [0.05] * 3
+    for centre in (0, 5):
+        for where, code in ((cells, -999), (cells, 9999), (cells, 0), (rows, 0)):
+            ys = np.where(where, code, smooth - centre)
+            np.testing.assert_array_equal(find_sentinels(ys, real).mark(ys), where)
+
+
+@pytest.mark.slow
+def test_columns_of_noise_are_named_and_cost_nothing():
+    (levels, truth), rng = states(2000, 3), np.random.default_rng(1)
+    ys = np.hstack([2 * levels, np.zeros((2000, 32))]) + rng.standard_normal((2000, 35))
+    plan = compsmc.plan([ys], num_modules=3, progress=False)
+    assert plan.idle_columns == tuple(range(3, 35))
+    assert "tell nothing" in str(plan)
+    assert accuracy([ys], truth, plan=plan)[0] >= accuracy([ys[:, :3]], truth)[0] - 0.03
+
+
+def test_a_column_that_is_white_only_on_average_is_no_noise():
+    rng, sign = np.random.default_rng(0), np.where(np.arange(4000) // 50 % 2, 1, -1)
+    noise, x = rng.standard_normal((8, 4000)), rng.standard_normal(4000)
+    columns = sign + noise[0], noise[1], sign * noise[1] + noise[2], sign * x + noise[3]
+    ys = np.column_stack([*columns, (2 + sign) * noise[4], noise[5], np.ones(4000)])
+    assert find_noise_columns(gather([ys], [x])) == (5,)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.long)])
+def test_very_heavy_tails_and_gaps_do_not_pass_for_feedback(seed):
+    (levels, truth), rng = states(3000, 5, seed=seed), np.random.default_rng(seed)
+    ys = np.where(rng.random(levels.shape) < 0.05, np.nan, levels + rng.standard_t(2, levels.shape))
+    found, model = accuracy([ys], truth)
+    assert (model.choices["feedback"], model.choices["emission"]) == (0, "student_t")
+    assert found >= 0.88
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("modules", [1, 3])
+def test_a_few_short_episodes_are_not_learned_by_heart(modules):
+    ys = switching.recording(np.random.default_rng(0), 2640, 4, 2, 12)[0].reshape(-1, 12, 4)
+    single = {"num_modules": 1, "module_cell": "linear", "feedback": 1, "emission": "gaussian"}
+    ours, plain = (
+        compsmc.score(compsmc.fit(ys[:20], progress=False, **x), ys[20:]).log_likelihood
+        for x in ({"num_modules": modules}, single)
+    )
+    assert ours >= plain - 0.02
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize("sizes", [((64, 4), (65, 4)), ((500, 128), (500, 129))])
+def test_one_step_or_one_column_more_changes_little(sizes):
+    found = []
+    for length, columns in sizes:
+        ys, truth = switching.recording(np.random.default_rng(0), 4200, 4, 3, 30)
+        rng, frames = np.random.default_rng(1), 4000 // length * length
+        ys = (
+            ys @ rng.standard_normal((4, 129)) + rng.normal(0, 0.1, (4200, 129))
+            if columns > 4
+            else ys
+        )
+        found.append(
+            accuracy(ys[:frames, :columns].reshape(-1, length, columns), truth[:frames])[0]
+        )
+    assert min(found) > 0.8
+    assert abs(found[0] - found[1]) <= 0.03
+
+
+@pytest.mark.slow
+def test_labels_give_the_count_and_the_memory_that_tells_them_apart():
+    """A slow drift makes the last frame the best predictor, and hides the levels."""
+    (levels, truth), rng = states(6000, 2, length=100), np.random.default_rng(0)
+    kernel = np.hanning(41) / np.hanning(41).sum()
+    ys = np.column_stack(
+        [np.convolve(x + rng.normal(0, 1, 6000), kernel, "same") for x in levels.T]
+    )
+    model = compsmc.fit([ys[:4000]], anchors=[truth[:4000]], gate="markov", progress=False)
+    assert model.config.num_modules == 3
+    assert np.mean(compsmc.infer(model, [ys[4000:]])[0].path == truth[4000:]) > 0.85
+
+
+@pytest.mark.slow
+def test_other_units_and_a_flat_line_are_novel():
+    ys = switching.recording(np.random.default_rng(0), 3000, 4, 3, 40)[0]
+    model = compsmc.fit([ys[:2000]], num_modules=3, segment_length=40, progress=False)
+    with warnings.catch_warnings(action="ignore"):
+        usual, small, flat = compsmc.infer(
+            model, [ys[2000:], ys[2000:] / 10, 0 * ys[2000:] + ys[0]]
+        )
+    assert usual.novelty < 0.95 < min(small.novelty, flat.novelty)
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_select_counts_behaviours_that_episodes_hold_in_very_unequal_shares():
+    rng, paths = np.random.default_rng(0), np.repeat([[0, 0, 0], [0, 0, 1], [0, 2, 0]], 300, axis=1)
+    ys = 4 * np.eye(3)[paths] + rng.standard_normal((*paths.shape, 3))
+    assert compsmc.select(ys, num_modules=[1, 2, 3, 4], progress=False).best == 3
