@@ -1,10 +1,10 @@
 """A differentiable particle filter for any state-space model. See docs/filter.md."""
 
 from compsmc.filter.checks import as_arrays
+from compsmc.filter.compiling import jit
 from compsmc.filter.continuous import Moment, euler_model, time_grid
 from compsmc.filter.counts import (
     binomial_log_density,
-    euler_multinomial,
     euler_multinomial_log_density,
     negative_binomial_log_density,
     poisson_log_density,
@@ -17,8 +17,10 @@ from compsmc.filter.quantiles import Quantiles
 from compsmc.filter.resampling import multinomial, residual, stratified, systematic
 from compsmc.filter.results import History, Report, Result, State
 from compsmc.filter.running import run, start, update
+from compsmc.filter.samplers import binomial, euler_multinomial, gamma, poisson
 from compsmc.filter.simulation import simulate
 from compsmc.filter.smoothing import Smoothed, backward_sample, fixed_lag, genealogy
+from compsmc.filter.variance import log_likelihood_error
 
 __all__ = [
     "Discounted",
@@ -37,17 +39,22 @@ __all__ = [
     "State",
     "as_arrays",
     "backward_sample",
+    "binomial",
     "binomial_log_density",
     "euler_model",
     "euler_multinomial",
     "euler_multinomial_log_density",
     "fixed_lag",
     "forecast",
+    "gamma",
     "gaussian_log_density",
     "genealogy",
     "gumbel_softmax",
+    "jit",
+    "log_likelihood_error",
     "multinomial",
     "negative_binomial_log_density",
+    "poisson",
     "poisson_log_density",
     "predict",
     "residual",

@@ -1,8 +1,7 @@
 """Processes in continuous time, as models that take Euler sub-steps between observations."""
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +10,21 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from compsmc.filter import checks, keys
+from compsmc.filter.clock import SplitTime
 from compsmc.filter.model import Model, PyTree
-from compsmc.filter.rewriting import call_rewritten, taken_apart
 
 
 class Moment(NamedTuple):
     """The `u` of an `euler_model`'s functions.
 
     Attributes:
-        t: [] the time.
+        t: [] the time. If float32 would round it by a tenth of a sub-step, as it does Unix times,
+            it is a value that allows only `t - number`, `t % period` and comparisons.
         dt: [] the length of the sub-step that begins at `t`; 0 at an observation.
         covariates: their values at `t`, or None.
     """
 
-    t: Array
+    t: Any
     dt: Array
     covariates: PyTree
 
@@ -34,7 +34,7 @@ class Interval(NamedTuple):
 
     Attributes:
         substeps: [S] moments.
-        live: [S] false for padding; None if no interval has any.
+        live: [S] false for padding; None if none is to be skipped.
         end: the moment of the observation.
     """
 
@@ -50,6 +50,7 @@ def time_grid(
     dt: float,
     covariates: PyTree = None,
     covariate_times: ArrayLike | None = None,
+    constant: bool | Sequence[str] = False,
     max_substeps: int | None = None,
 ) -> Interval:
     """Returns the `inputs` [T, ...] of an `euler_model`. It works in float64, outside `jit`.
@@ -58,8 +59,10 @@ def time_grid(
         times: [T] when the observations were made, in order, at any spacing.
         start: when the process begins, no later than the first of them.
         dt: the longest sub-step. Each interval is cut into equal ones.
-        covariates: [N, ...] any pytree, interpolated linearly to the start of each sub-step.
+        covariates: [N, ...] any pytree, interpolated to the start of each sub-step.
         covariate_times: [N] increasing, and covering `start` and `times`.
+        constant: the keys of those `covariates` that keep their value from each of their times
+            until the next, as school terms do; True for all. The others change linearly.
         max_substeps: the room to leave in each interval, so that the grids of a panel's series
             have one shape. Sub-steps that are not needed are skipped.
     """
@@ -84,16 +87,20 @@ def time_grid(
     live = index < counts[:, None]
     lengths = (gaps / np.maximum(counts, 1))[:, None]
     inner = begins[:, None] + np.minimum(index, counts[:, None]) * lengths
-    at = _interpolator(covariates, covariate_times, start, ends[-1], slack=dt / 100)
+    at = _interpolate(covariates, covariate_times, constant, start, ends[-1], slack=dt / 100)
+    rounding = np.abs(inner.astype(jnp.result_type(float)) - inner).max()
+    clock: Any = SplitTime.split if rounding > dt / 10 else np.asarray
+    # On a CPU, a branch around each sub-step also keeps XLA from passing it between threads.
+    skips = max_substeps is not None or not live.all() or jax.default_backend() == "cpu"
     return Interval(
-        substeps=Moment(inner, lengths * live, at(inner)),
-        live=None if live.all() and max_substeps is None else live,
-        end=Moment(ends, np.zeros_like(ends), at(ends)),  # type: ignore[arg-type]
+        substeps=Moment(clock(inner), lengths * live, at(inner)),
+        live=live if skips else None,
+        end=Moment(clock(ends), np.zeros_like(ends), at(ends)),  # type: ignore[arg-type]
     )
 
 
-def _interpolator(
-    covariates: PyTree, times: ArrayLike | None, first: float, last: float, slack: float
+def _interpolate(
+    covariates: PyTree, times: Any, constant: Any, first: float, last: float, slack: float
 ) -> Callable[[np.ndarray], PyTree]:
     if (covariates is None) != (times is None):
         raise ValueError("Give both `covariates` and `covariate_times`, or neither.")
@@ -102,9 +109,12 @@ def _interpolator(
     covariates = checks.as_arrays(covariates, "covariates")
     knots = np.asarray(checks.as_arrays(times, "covariate_times"), float)
     checks.common_length(covariates=covariates, covariate_times=knots)
+    held = jax.tree.map(lambda _: constant is True, covariates)
+    if not isinstance(constant, bool):
+        held = _map_parts(held, constant, lambda _: True, "constant")
     if knots.ndim != 1 or knots.size < 2 or not (np.diff(knots) > 0).all():
         raise ValueError("`covariate_times` must be two or more times that increase.")
-    if knots[0] > first + slack or knots[-1] < last - slack:
+    if knots[0] > first + slack or (knots[-1] < last - slack and not jax.tree.all(held)):
         raise ValueError(
             f"`covariate_times` runs from {knots[0]} to {knots[-1]}, but the process runs from "
             f"{first} to {last}."
@@ -118,12 +128,14 @@ def _interpolator(
         left = np.clip(np.searchsorted(knots, moments, side="right") - 1, 0, knots.size - 2)
         share = (moments - knots[left]) / (knots[left + 1] - knots[left])
 
-        def blend(leaf: ArrayLike) -> np.ndarray:
+        def blend(leaf: ArrayLike, is_held: bool) -> np.ndarray:
+            if is_held:  # a sub-step that starts at a change must see it, however it was rounded
+                return np.asarray(leaf)[np.searchsorted(knots, moments + slack, side="right") - 1]
             values = np.asarray(leaf, float)
             weight = share.reshape(share.shape + (1,) * (values.ndim - 1))
             return values[left] + weight * (values[left + 1] - values[left])
 
-        return jax.tree.map(blend, covariates)
+        return jax.tree.map(blend, covariates, held)
 
     return at
 
@@ -149,53 +161,54 @@ def euler_model(
         accumulators: the keys of a state that is a dict (or the fields of a named tuple) that
             count events since the last observation, and so restart from zero after each.
     """
-    names = (accumulators,) if isinstance(accumulators, str) else tuple(accumulators)
-    fast_substep = functools.partial(call_rewritten, substep)
 
     def step(key: Array, params: PyTree, state: PyTree, u: Interval) -> PyTree:
-        (first, second), whole = keys.seed_words(key), taken_apart(params)
+        first, second = keys.seed_words(key)
 
         def advance(state: PyTree, now: tuple[Array, Moment, Array | None]) -> tuple[PyTree, None]:
             index, moment, live = now
 
-            def moved() -> PyTree:
+            def move() -> PyTree:
                 # Consecutive keys, as for particles: a split would cost more than the draw.
                 words = jnp.stack([first, second + index])
-                new = keys.with_key(fast_substep, words, whole(), state, moment)
+                new = keys.with_key(substep, words, params, state, moment)
                 return checks.same_state("substep", state, new)
 
-            return moved() if live is None else lax.cond(live, moved, lambda: state), None
+            return move() if live is None else lax.cond(live, move, lambda: state), None
 
-        indices = lax.iota(np.uint32, len(_interval(u).substeps.t))
-        return lax.scan(advance, _restarted(state, names), (indices, u.substeps, u.live))[0]
+        indices = lax.iota(np.uint32, len(_check_interval(u).substeps.dt))
+        state = _map_parts(state, accumulators, jnp.zeros_like, "accumulators")
+        return lax.scan(advance, state, (indices, u.substeps, u.live))[0]
 
     def first_state(key: Array, params: PyTree, u: Interval) -> PyTree:
         init_key, step_key = jax.random.split(key)
-        state = init(init_key, params, jax.tree.map(lambda x: x[0], _interval(u).substeps))
+        state = init(init_key, params, jax.tree.map(lambda x: x[0], _check_interval(u).substeps))
         return step(step_key, params, jax.tree.map(jnp.asarray, state), u)
+
+    def observe(key: Array, params: PyTree, state: PyTree, u: Interval) -> PyTree:
+        return sample_obs and sample_obs(key, params, state, u.end)
 
     return Model(
         init=first_state,
         step=step,
         log_obs=lambda params, state, y, u: log_obs(params, state, y, u.end),
-        sample_obs=sample_obs and (lambda key, params, x, u: sample_obs(key, params, x, u.end)),
+        sample_obs=observe if sample_obs else None,
     )
 
 
-def _interval(u: PyTree) -> Interval:
+def _check_interval(u: PyTree) -> Interval:
     if not isinstance(u, Interval):
         raise TypeError("An `euler_model` needs `inputs=time_grid(times, start=..., dt=...)`.")
     return u
 
 
-def _restarted(state: PyTree, names: tuple[str, ...]) -> PyTree:
-    if not names:
-        return state
-    parts = state._asdict() if hasattr(state, "_asdict") else state
+def _map_parts(tree: PyTree, names: Sequence[str], function: Callable, argument: str) -> PyTree:
+    """Applies `function` to the leaves of the named parts of a dict or a named tuple."""
+    if not (names := [names] if isinstance(names, str) else list(names)):
+        return tree
+    parts = tree._asdict() if hasattr(tree, "_asdict") else tree
     known = list(parts) if isinstance(parts, dict) else []
     if unknown := [name for name in names if name not in known]:
-        raise ValueError(
-            f"`accumulators` names {unknown[0]!r}, but the state's named parts are {known}."
-        )
-    zeros = {name: jax.tree.map(jnp.zeros_like, parts[name]) for name in names}
-    return state | zeros if parts is state else state._replace(**zeros)
+        raise ValueError(f"`{argument}` names {unknown[0]!r}, but the named parts are {known}.")
+    changed = {name: jax.tree.map(function, parts[name]) for name in names}
+    return tree | changed if parts is tree else tree._replace(**changed)

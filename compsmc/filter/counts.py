@@ -7,18 +7,19 @@ once a population nears a million.
 
 import math
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 
 _SERIES_FROM = 8.0
 
 
-def _reals(*values: ArrayLike) -> list[Array]:
+def as_reals(*values: ArrayLike) -> list[Array]:
+    """Returns `values` as floats of one shape and dtype."""
     arrays = [jnp.asarray(value) for value in values]
-    return jnp.broadcast_arrays(*(x.astype(jnp.result_type(*arrays, float)) for x in arrays))
+    dtype = jnp.promote_types(jnp.result_type(*arrays, float), jnp.float32)
+    return jnp.broadcast_arrays(*(x.astype(dtype) for x in arrays))
 
 
 def _log_peak(count: Array) -> Array:
@@ -58,13 +59,13 @@ def _total(y: Array, log_densities: Array, valid: Array) -> Array:
 
 def poisson_log_density(y: ArrayLike, rate: ArrayLike) -> Array:
     """Returns [] log Poisson(y; rate), over the entries of `y` that are not NaN."""
-    y, rate = _reals(y, rate)
+    y, rate = as_reals(y, rate)
     return _total(y, _poisson(jnp.nan_to_num(y), rate), rate >= 0)
 
 
 def binomial_log_density(y: ArrayLike, trials: ArrayLike, probability: ArrayLike) -> Array:
     """Returns [] log Binomial(y; trials, probability), over the entries of `y` that are not NaN."""
-    y, trials, chance = _reals(y, trials, probability)
+    y, trials, chance = as_reals(y, trials, probability)
     seen = jnp.nan_to_num(y)
     found = _binomial(seen, trials - seen, chance, 1 - chance)
     return _total(y, found, (chance >= 0) & (chance <= 1))
@@ -72,49 +73,33 @@ def binomial_log_density(y: ArrayLike, trials: ArrayLike, probability: ArrayLike
 
 def negative_binomial_log_density(y: ArrayLike, mean: ArrayLike, size: ArrayLike) -> Array:
     """Returns [] the log-density of counts `y` with variance mean + mean**2 / size, NaN apart."""
-    y, mean, size = _reals(y, mean, size)
+    y, mean, size = as_reals(y, mean, size)
     seen = jnp.nan_to_num(y)
     found = _binomial(size, seen, size / (size + mean), mean / (size + mean))
     found -= jnp.log1p(jnp.maximum(seen, 0) / size)
     return _total(y, found, (mean >= 0) & (size > 0))
 
 
-def _chances(rates: Array, dt: ArrayLike) -> tuple[Array, Array]:
-    """Returns the chances of leaving by each route [R], and of staying []."""
+def route_chances(rates: Array, dt: ArrayLike) -> tuple[list[Array], Array]:
+    """Returns the chance [] of leaving within `dt` by each route of `rates` [R], and of staying."""
     if rates.ndim != 1:
         raise ValueError(f"`rates` must have shape [R], one for each route, not {rates.shape}.")
-    hazard = rates.sum() * dt
+    # Taken apart, since a CPU cannot vectorise over particles that each hold a short vector.
+    hazards = [rate * dt for rate in rates]
+    hazard = sum(hazards[1:], hazards[0])
     tiny = hazard < 1e-4
     safe = jnp.where(tiny, 1, hazard)
     ratio = jnp.where(tiny, 1 - hazard / 2 + hazard**2 / 6, -jnp.expm1(-safe) / safe)
-    return rates * dt * ratio, jnp.exp(-hazard)
-
-
-def euler_multinomial(key: Array, size: ArrayLike, rates: ArrayLike, dt: ArrayLike) -> Array:
-    """Returns [R] how many of `size` [] leave within `dt`, by routes that compete at `rates` [R].
-
-    The counts are floats, and never add up to more than `size` (Bretó et al. 2009).
-    """
-    (rates,) = _reals(rates)
-    chances, stay = _chances(lax.stop_gradient(rates), dt)
-    open_to = lax.cumsum(chances, reverse=True) + stay
-    shares = jnp.minimum(chances / jnp.where(open_to > 0, open_to, 1), 1)
-
-    def route(left: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        leaving = jax.random.binomial(now[0], left, now[1], dtype=left.dtype)
-        return left - leaving, leaving
-
-    everyone = lax.stop_gradient(jnp.asarray(size, rates.dtype))
-    return lax.scan(route, everyone, (jax.random.split(key, rates.size), shares))[1]
+    return [own * ratio for own in hazards], jnp.exp(-hazard)
 
 
 def euler_multinomial_log_density(
     y: ArrayLike, size: ArrayLike, rates: ArrayLike, dt: ArrayLike
 ) -> Array:
     """Returns [] the log-probability that `euler_multinomial` draws `y` [R]."""
-    y, rates = _reals(y, rates)
-    chances, stay = _chances(rates, dt)
+    y, rates = as_reals(y, rates)
+    chances, stay = route_chances(rates, dt)
     size = jnp.asarray(size, rates.dtype)
-    joint = _poisson(y, size * chances).sum() + _poisson(size - y.sum(), size * stay)
+    joint = _poisson(y, size * jnp.stack(chances)).sum() + _poisson(size - y.sum(), size * stay)
     found = joint - jnp.where(size > 0, _log_peak(jnp.where(size > 0, size, 1)), 0)
     return jnp.where((rates >= 0).all(), found, jnp.nan)

@@ -23,6 +23,17 @@ _PLAIN = "threefry2x32"
 _PARITY = np.uint32(0x1BD11BDA)
 
 
+def compute_once(value: Array) -> Array:
+    """Returns `value`, and keeps XLA from copying the work behind it into each loop that reads it.
+
+    XLA copies whatever it takes to be cheap, which a whole hash is. It never copies a division,
+    and cannot tell that this one is by 1.
+    """
+    if jnp.issubdtype(value.dtype, jnp.integer):
+        return lax.div(value, (value | 1) & 1)
+    return value / jnp.where(jnp.isnan(value), 2, jnp.ones_like(value))
+
+
 @jax.jit
 def _threefry(words: Array, left: Array, right: Array) -> tuple[Array, Array]:
     """Threefry-2x32 with 20 rounds (Salmon et al. 2011), of a counter under the key `words` [2]."""
@@ -46,7 +57,7 @@ def _random_bits(words: Array, width: int, shape: tuple[int, ...]) -> Array:
     left, right = _hash_counters(words, shape)
     if width == 64:
         return (left.astype(np.uint64) << np.uint64(32)) | right.astype(np.uint64)
-    return (left ^ right).astype(f"uint{width}")
+    return compute_once(left ^ right).astype(f"uint{width}")
 
 
 def _fold_in(words: Array, data: Any) -> Array:
@@ -54,7 +65,7 @@ def _fold_in(words: Array, data: Any) -> Array:
 
 
 @functools.cache
-def _generator() -> Any:
+def _find_generator() -> Any:
     """Returns ours on a CPU, if `jax.extend`, which is unstable, can build it. Else JAX's own."""
     if jax.default_backend() != "cpu":
         return _PLAIN
@@ -86,7 +97,7 @@ def stream(words: Array, t: Array | int, purpose: int) -> Array:
 def with_key(function: Callable[..., PyTree], words: Array, *args: PyTree) -> PyTree:
     """Calls `function(key, *args)` with the key that `words` [2] stand for."""
     try:
-        return function(jax.random.wrap_key_data(words, impl=_generator()), *args)
+        return function(jax.random.wrap_key_data(words, impl=_find_generator()), *args)
     except NotImplementedError:
         # jax.random.poisson accepts only JAX's own Threefry.
         return function(jax.random.wrap_key_data(words, impl=_PLAIN), *args)

@@ -18,8 +18,8 @@ class Model:
     comes before it. Build a model once and pass what varies as `params`, because compiled code
     is cached by the identity of these functions.
 
-    Gradients through `init` and `step` are pathwise, so a discrete draw there has a gradient of
-    zero. Give such a model `log_init` and `log_step`, or `expand` and a method that uses it.
+    Gradients through `init` and `step` are pathwise. To differentiate a discrete draw there, give
+    the model `log_init` and `log_step`, or `expand_init` and `expand`.
 
     Attributes:
         log_obs: `(params, state, y, u) -> []`, the log-density of an observation.

@@ -1,5 +1,6 @@
 """One step's new particles and their weights, for each kind of proposal."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,17 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from compsmc.filter import checks, keys
+from compsmc.filter.evidence import Evidence, any_in_batch, select, shield
 from compsmc.filter.model import PyTree, require
 from compsmc.filter.settings import Settings
 from compsmc.filter.weights import gradient_only, normalise, take
-
-
-class Evidence(NamedTuple):
-    """One step's observation `y`, its input `u`, and whether it was `observed` []."""
-
-    y: PyTree
-    u: PyTree
-    observed: Array
 
 
 class Moved(NamedTuple):
@@ -42,16 +36,10 @@ def score(
 ) -> Array:
     """Returns the model's `log_obs` or `look_ahead` for each particle [M], or 0 if unobserved."""
     function = require(settings.model, name, "Weighing")
-
-    @jax.jit  # traced once, for its shape and for the branch
-    def observed() -> Array:
-        return jax.vmap(
-            lambda state: checks.log_density(name, function(params, state, evidence.y, evidence.u))
-        )(particles)
-
-    # A branch, not a mask: a mask lets NaN from the missing value into the gradient.
-    shape = jax.eval_shape(observed)
-    return lax.cond(evidence.observed, observed, lambda: jnp.zeros(shape.shape, shape.dtype))
+    (y, u), observed = evidence.scored(), evidence.observed
+    params, particles = shield(observed, params), shield(observed, particles, math.inf)
+    found = jax.vmap(lambda x: checks.log_density(name, function(params, x, y, u)))(particles)
+    return jnp.where(observed, found, 0)
 
 
 class _Mover:
@@ -76,15 +64,12 @@ class _Mover:
         state = jax.tree.map(jnp.asarray, state)
         return checks.same_state(name, parent[0], state) if parent else state
 
-    def log_density(self, particles: PyTree) -> Array | None:
+    def log_density(self, params: PyTree, parents: PyTree, particles: PyTree, u: PyTree) -> Array:
         name, function = self.find("log_init", "log_step")
-        if function is None:
-            return None
-        return jax.vmap(
-            lambda *states: checks.log_density(
-                name, function(self.params, *states, self.evidence.u)
-            )
-        )(*self.parents, particles)
+        assert function is not None
+        return jax.vmap(lambda *states: checks.log_density(name, function(params, *states, u)))(
+            *parents, particles
+        )
 
     def log_obs(self, particles: PyTree) -> Array:
         return score("log_obs", self.settings, self.params, particles, self.evidence)
@@ -92,17 +77,20 @@ class _Mover:
     def from_prior(self) -> tuple[PyTree, Array]:
         """Returns draws [K, ...] from `init` or `step`, and zeros [K] that carry their score."""
         name, _ = self.find("init", "step")
-        draw = require(self.settings.model, name, "Drawing particles")
+        draw, u = require(self.settings.model, name, "Drawing particles"), self.evidence.u
+        scored = self.settings.uses_densities and self.find("log_init", "log_step")[1]
+        expand_name, expand = self.find("expand_init", "expand")
+        if self.settings.uses_densities and expand and not scored:
+            children, log_prior = self.list_children(expand_name, expand)
+            chosen = self.choose(log_prior)
+            return take(children, chosen), gradient_only(take(log_prior, chosen))
         particles = self.for_each(
-            lambda key, *parent: self.checked(
-                name, draw(key, self.params, *parent, self.evidence.u), *parent
-            ),
+            lambda key, *parent: self.checked(name, draw(key, self.params, *parent, u), *parent),
             *self.parents,
         )
-        if self.settings.uses_densities:
+        if scored:
             held = lax.stop_gradient(particles)
-            if (log_density := self.log_density(held)) is not None:
-                return held, gradient_only(log_density)
+            return held, gradient_only(self.log_density(self.params, self.parents, held, u))
         return particles, jnp.zeros(self.settings.num_particles, jnp.float32)
 
     def bootstrap(self) -> Moved:
@@ -111,57 +99,58 @@ class _Mover:
 
     def guided(self, name: str, propose: Callable[..., PyTree]) -> Moved:
         """Weighs by transition * likelihood / proposal. An unobserved step uses the prior."""
-        y, u, observed = self.evidence
+        (y, u), observed = self.evidence.scored(), self.evidence.observed
+        params, parents = shield(observed, self.params), shield(observed, self.parents, math.inf)
 
         def one(key: Array, *parent: PyTree) -> tuple[PyTree, Array]:
-            drawn = propose(key, self.params, *parent, y, u)
+            drawn = propose(key, params, *parent, y, u)
             state, log_proposal = checks.pair(name, drawn, "(state, log_density)")
             return self.checked(name, state, *parent), checks.log_density(name, log_proposal)
 
-        @jax.jit  # traced once, for its shape and for the branch
-        def proposed() -> tuple[PyTree, Array]:
-            drawn = self.for_each(one, *self.parents)
-            if self.settings.uses_densities:
-                drawn = lax.stop_gradient(drawn)
-            particles, log_proposal = drawn
-            return particles, self.log_density(particles) - log_proposal
-
-        shapes = jax.eval_shape(proposed)
+        drawn = self.for_each(one, *parents)
+        particles, log_proposal = (
+            lax.stop_gradient(drawn) if self.settings.uses_densities else drawn
+        )
+        proposed = particles, self.log_density(params, parents, particles, u) - log_proposal
 
         def unguided() -> tuple[PyTree, Array]:
             particles, log_prior = self.from_prior()
-            like = jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), shapes[0])
-            checks.same_state(name, jax.tree.map(lambda x: x[0], particles), like)
-            return particles, log_prior.astype(shapes[1].dtype)
+            checks.same_state(name, *jax.tree.map(lambda x: x[0], (particles, proposed[0])))
+            return select(observed, proposed, (particles, log_prior.astype(proposed[1].dtype)))
 
-        particles, log_prior = lax.cond(observed, proposed, unguided)
+        particles, log_prior = lax.cond(any_in_batch(~observed), unguided, lambda: proposed)
         return Moved(particles, log_prior, self.log_obs(particles))
 
-    def all_children(self, name: str, expand: Callable[..., PyTree]) -> Moved:
-        """Returns K * N children, or the N first states."""
+    def list_children(self, name: str, expand: Callable[..., PyTree]) -> tuple[PyTree, Array]:
+        """Returns K * N children, or the N first states, and their log-probabilities."""
 
         def one(*parent: PyTree) -> tuple[PyTree, Array]:
             return checks.children(name, expand(self.params, *parent, self.evidence.u), *parent)
 
-        if self.parents:
-            families = jax.vmap(one)(*self.parents)
-            children, log_prior = jax.tree.map(lambda x: lax.collapse(x, 0, 2), families)
-        else:
-            children, log_prior = one()
-        return Moved(children, log_prior, self.log_obs(children))
+        if not self.parents:
+            return one()
+        return jax.tree.map(lambda x: lax.collapse(x, 0, 2), jax.vmap(one)(*self.parents))
+
+    def by_family(self, values: Array) -> Array:
+        """Returns [K, N] the `values` of `list_children`, with a row for each particle."""
+        number = self.settings.num_particles
+        return values.reshape(number, -1) if self.parents else jnp.tile(values, (number, 1))
+
+    def choose(self, logits: Array) -> Array:
+        """Returns [K] the place of one child for each particle, drawn by `logits`."""
+        rows = self.by_family(logits)
+        first = jnp.arange(len(rows)) * rows.shape[1] if self.parents else 0
+        return first + self.for_each(jax.random.categorical, rows)
 
     def best_guided(self, name: str, expand: Callable[..., PyTree]) -> Moved:
         """Draws one child a parent from its posterior: the locally optimal proposal."""
-        number = self.settings.num_particles
-        children, log_prior, log_evidence, _ = self.all_children(name, expand)
-        joint = (log_prior + log_evidence).reshape(number if self.parents else 1, -1)
+        children, log_prior = self.list_children(name, expand)
+        joint = log_prior + self.log_obs(children)
         nan_count = jnp.sum(~(joint < jnp.inf), dtype=jnp.int32)
         joint = jnp.where(joint < jnp.inf, joint, -jnp.inf)
-        rows = jnp.arange(number) % joint.shape[0]
-        chosen = rows * joint.shape[1] + self.for_each(jax.random.categorical, joint[rows])
-        log_total = normalise(joint)[1][rows]
+        chosen, log_total = self.choose(joint), normalise(self.by_family(joint))[1]
         if self.settings.uses_densities:
-            log_total = lax.stop_gradient(log_total) + gradient_only(joint.reshape(-1)[chosen])
+            log_total = lax.stop_gradient(log_total) + gradient_only(joint[chosen])
         return Moved(take(children, chosen), jnp.zeros_like(log_total), log_total, nan_count)
 
 
@@ -173,7 +162,8 @@ def move(
     expand_name, expand = mover.find("expand_init", "expand")
     propose_name, propose = mover.find("propose_init", "propose")
     if settings.prune and expand:
-        return mover.all_children(expand_name, expand)
+        children, log_prior = mover.list_children(expand_name, expand)
+        return Moved(children, log_prior, mover.log_obs(children))
     if settings.method in ("guided", "auxiliary") and propose:
         return mover.guided(propose_name, propose)
     if settings.method == "guided" and expand:

@@ -1,7 +1,6 @@
 """Forecasts, one-step predictions, and what checks a model against them."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 
 import jax
@@ -10,11 +9,12 @@ import numpy as np
 from jax import Array, lax
 
 from compsmc.filter import checks, keys
+from compsmc.filter.compiling import jit
 from compsmc.filter.model import Model, PyTree, require
 from compsmc.filter.quantiles import Quantiles
 from compsmc.filter.resampling import multinomial, systematic
-from compsmc.filter.results import History, Result, State
-from compsmc.filter.weights import take, unless_failed
+from compsmc.filter.results import History, Result, State, rests_on_fault, warn_of_collapse
+from compsmc.filter.weights import blank_reals, take, unless_failed
 
 _CHOOSE, _MOVE, _OBSERVE = range(3)
 
@@ -27,8 +27,8 @@ class Prediction:
     Attributes:
         states: [T, M, ...]
         observations: [T, M, ...], or None if the model has no `sample_obs`.
-        failed: [T] whether a row rests on a step at which the filter failed. Its floating-point
-            draws, its quantiles and its residuals are then NaN.
+        failed: [T] whether a row rests on a step at which the filter failed or collapsed. Its
+            floating-point draws, its quantiles and its residuals are then NaN.
     """
 
     states: PyTree
@@ -66,7 +66,7 @@ class Prediction:
         return jax.vmap(unless_failed)(self.failed, found)
 
 
-def _chosen(words: Array, t: Array | int, log_weights: Array, number: int) -> Array:
+def _choose(words: Array, t: Array | int, log_weights: Array, number: int) -> Array:
     """Returns the indices [number] of a sample by `log_weights` [K]."""
     size = len(log_weights)
     weights = jnp.pad(jax.nn.softmax(log_weights), (0, max(number - size, 0)))
@@ -75,7 +75,7 @@ def _chosen(words: Array, t: Array | int, log_weights: Array, number: int) -> Ar
     return keys.with_key(resample, keys.stream(words, t, _CHOOSE), weights)[:number]
 
 
-def _moved(
+def _move(
     model: Model, params: PyTree, words: Array, t: Array, parents: PyTree, u: PyTree, number: int
 ) -> PyTree:
     step = require(model, "step", "Predicting")
@@ -86,7 +86,7 @@ def _moved(
     return keys.for_each(one, keys.stream(words, t, _MOVE), number, parents)
 
 
-def _observed(
+def _observe(
     model: Model, params: PyTree, words: Array, states: PyTree, inputs: PyTree, failed: Array
 ) -> Prediction:
     """Adds observations to `states` [T, M, ...], and blanks the rows that have `failed` [T]."""
@@ -99,10 +99,7 @@ def _observed(
             number,
             states,
         )
-        return jax.tree.map(
-            lambda x: unless_failed(failed, x) if jnp.issubdtype(x.dtype, jnp.inexact) else x,
-            (states, ys),
-        )
+        return blank_reals(failed, (states, ys))
 
     states, ys = jax.vmap(row)(jnp.arange(failed.size), states, inputs, failed)
     return Prediction(states, ys, failed)
@@ -119,8 +116,7 @@ def forecast(
     num_paths: int = 1000,
 ) -> Prediction:
     """Draws paths for the `num_steps` steps after a run, whose `inputs` are [num_steps, ...]."""
-    state = result.state if isinstance(result, Result) else result
-    if not isinstance(state, State):
+    if not isinstance(result, Result | State):
         raise TypeError(f"`result` must come from `run` or `update`, not {type(result).__name__}.")
     num_steps, inputs = checks.count("num_steps", num_steps), checks.as_arrays(inputs, "inputs")
     if inputs is not None and (length := checks.common_length(inputs=inputs)) != num_steps:
@@ -128,21 +124,31 @@ def forecast(
             f"`inputs` has {length} steps, but `num_steps` is {num_steps}. Give only the future's."
         )
     number = checks.count("num_paths", num_paths)
-    return _forecast(key, model, params, state, inputs, num_steps, number)
+    warn_of_collapse(result, "its forecast is NaN")
+    state = result.state if isinstance(result, Result) else result
+    failed = jnp.full(num_steps, rests_on_fault(result, state.num_steps))
+    return _forecast(key, model, params, state, inputs, failed, number=number)
 
 
-@functools.partial(jax.jit, static_argnames=("model", "length", "number"))
+@jit
 def _forecast(
-    key: Array, model: Model, params: PyTree, state: State, inputs: PyTree, length: int, number: int
+    key: Array,
+    model: Model,
+    params: PyTree,
+    state: State,
+    inputs: PyTree,
+    failed: Array,
+    *,
+    number: int,
 ) -> Prediction:
     words = keys.seed_words(key)
 
     def advance(parents: PyTree, now: tuple[Array, PyTree]) -> tuple[PyTree, PyTree]:
-        return (_moved(model, params, words, now[0], parents, now[1], number),) * 2
+        return (_move(model, params, words, now[0], parents, now[1], number),) * 2
 
-    last = take(state.particles, _chosen(words, 0, state.log_weights, number))
-    _, states = lax.scan(advance, last, (jnp.arange(length), inputs))
-    return _observed(model, params, words, states, inputs, jnp.full(length, state.failed_at >= 0))
+    last = take(state.particles, _choose(words, 0, state.log_weights, number))
+    _, states = lax.scan(advance, last, (jnp.arange(failed.size), inputs))
+    return _observe(model, params, words, states, inputs, failed)
 
 
 def predict(
@@ -163,17 +169,20 @@ def predict(
     inputs = checks.as_arrays(inputs, "inputs")
     checks.common_length(history=result.history.log_weights, inputs=inputs)
     number = checks.count("num_draws", num_draws)
-    return _predict(key, model, params, result.history, result.failed_at, inputs, number)
+    warn_of_collapse(result, "the later predictions are NaN")
+    failed = rests_on_fault(result, jnp.arange(len(result.history.log_weights)) - 1)
+    return _predict(key, model, params, result.history, failed, inputs, number=number)
 
 
-@functools.partial(jax.jit, static_argnames=("model", "number"))
+@jit
 def _predict(
     key: Array,
     model: Model,
     params: PyTree,
     history: History,
-    failed_at: Array,
+    failed: Array,
     inputs: PyTree,
+    *,
     number: int,
 ) -> Prediction:
     init, words = require(model, "init", "Predicting"), keys.seed_words(key)
@@ -181,8 +190,8 @@ def _predict(
 
     def one_step(t: Array) -> PyTree:
         particles, log_weights = take((history.particles, history.log_weights), t - 1)
-        parents = take(particles, _chosen(words, t, log_weights, number))
-        return _moved(model, params, words, t, parents, take(inputs, t), number)
+        parents = take(particles, _choose(words, t, log_weights, number))
+        return _move(model, params, words, t, parents, take(inputs, t), number)
 
     first = keys.for_each(
         lambda key: init(key, params, take(inputs, times[0])), keys.stream(words, 0, _MOVE), number
@@ -190,4 +199,4 @@ def _predict(
     states = jax.tree.map(
         lambda x, xs: jnp.concatenate([x[None], xs]), first, lax.map(one_step, times[1:])
     )
-    return _observed(model, params, words, states, inputs, (failed_at >= 0) & (times > failed_at))
+    return _observe(model, params, words, states, inputs, failed)

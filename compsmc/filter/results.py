@@ -1,12 +1,14 @@
 """What the filter returns. Every record is a frozen pytree."""
 
 import dataclasses
+import warnings
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from compsmc.filter.model import PyTree
+from compsmc.filter.collapse import Crowding
+from compsmc.filter.model import ModelWarning, PyTree
 from compsmc.filter.settings import Settings
 
 
@@ -21,12 +23,15 @@ class State:
             next increment, so take their softmax.
         num_steps: [] how many steps have been taken.
         failed_at: [] the first step at which every particle was impossible, else -1.
+        collapsed_at: [] as in `Result`.
     """
 
     particles: PyTree
     log_weights: Array
     num_steps: Array
     failed_at: Array
+    collapsed_at: Array
+    _crowding: Crowding | None
     _total: Array
     _lost: Array
     _ess: Array
@@ -37,7 +42,8 @@ class State:
     @property
     def log_likelihood(self) -> Array:
         """[] the estimate of log p(y so far); -inf after a failure."""
-        return jnp.where(self.failed_at < 0, self._total + self._lost, -jnp.inf)
+        total = self._total + self._lost
+        return jnp.where((self.failed_at < 0) | jnp.isnan(total), total, -jnp.inf)
 
 
 @jax.tree_util.register_dataclass
@@ -85,7 +91,8 @@ class Result:
 
     Attributes:
         log_likelihood: [] the estimate of log p(ys). Its exponential is unbiased, except under
-            beam search and optimal transport.
+            beam search and optimal transport. Under `jit`, NaN stands for the error that float32
+            is too coarse for the model.
         increments: [T] log p(y_t | earlier y); exactly 0 at an unobserved step.
         ess: [T] the effective sample size after weighing; 0 at a failed step.
         mean: [T, ...] the filtered mean of each leaf; NaN from `failed_at` on.
@@ -94,6 +101,9 @@ class Result:
             log-likelihood is then -inf. Its gradient is 0 there, which is no sign of a maximum.
             The filter goes on as if that step were unobserved.
             Try more particles, a guided filter, or heavier tails in `log_obs`.
+        collapsed_at: [] the first step by which a few particles, or the offspring of one, had
+            kept taking the weight, else -1. The means, the quantiles and the likelihood are then
+            far off, and smoothers and forecasts give NaN. Try the same remedies.
         nan_count: [T] how many log-weights were NaN or +inf, and so counted as impossible.
         state: the filter after the last step, from which `update` can go on.
         history: every step's particles, or None unless asked for.
@@ -105,6 +115,25 @@ class Result:
     mean: PyTree
     summary: PyTree
     failed_at: Array
+    collapsed_at: Array
     nan_count: Array
     state: State
     history: History | None
+
+
+def warn_of_collapse(result: Result | State, consequence: str) -> None:
+    """Says that the weights collapsed, unless a transformation hides that."""
+    step = result.collapsed_at
+    if not isinstance(step, jax.core.Tracer) and (step >= 0).any():
+        warnings.warn(
+            f"The filter's weights collapsed onto a few particles by step {step}, so "
+            f"{consequence}. Use more particles, a guided filter, or fewer observed dimensions.",
+            ModelWarning,
+            stacklevel=3,
+        )
+
+
+def rests_on_fault(result: Result | State, steps: Array) -> Array:
+    """Returns [...] whether the filter had failed or collapsed by each of `steps` [...]."""
+    failed, collapsed = ((x >= 0) & (steps >= x) for x in (result.failed_at, result.collapsed_at))
+    return failed | collapsed

@@ -40,6 +40,7 @@ class Settings:
     gradient: GradientEstimator
     mean: bool
     summary: Summary | None
+    partial_gradient: bool
 
     @property
     def uses_densities(self) -> bool:
@@ -90,6 +91,7 @@ def resolve(
     gradient: str | GradientEstimator,
     mean: bool,
     summary: Summary | None,
+    partial_gradient: bool,
 ) -> Settings:
     """Turns names into values, and refuses what cannot work."""
     if not isinstance(model, Model):
@@ -120,4 +122,5 @@ def resolve(
         gradient=gradient,
         mean=bool(mean),
         summary=summary,
+        partial_gradient=bool(partial_gradient),
     )

@@ -1,7 +1,6 @@
 """Smoothers: p(state_t | later observations too), from a run's history."""
 
 import dataclasses
-import functools
 import warnings
 
 import jax
@@ -10,9 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 from compsmc.filter import checks, keys
-from compsmc.filter.blind_spots import entry_names, unscored_entries
+from compsmc.filter.compiling import jit
 from compsmc.filter.model import Model, ModelWarning, PyTree, require
-from compsmc.filter.results import History, Result
+from compsmc.filter.results import History, Result, rests_on_fault, warn_of_collapse
+from compsmc.filter.unscored_entries import find_unscored_entries, name_entries
 from compsmc.filter.weights import take, unless_failed, weighted_mean
 
 
@@ -24,7 +24,8 @@ class Smoothed:
     Attributes:
         particles: [T, M, ...] From `genealogy` and `backward_sample`, a column is a whole path.
         log_weights: [T, M] normalised in each row.
-        failed: [T] whether a row rests on a step at which the filter failed; None means no.
+        failed: [T] whether a row rests on a step at which the filter failed or collapsed;
+            None means no.
     """
 
     particles: PyTree
@@ -38,12 +39,11 @@ class Smoothed:
         return means if self.failed is None else jax.vmap(unless_failed)(self.failed, means)
 
 
-def _marked(smoothed: Smoothed, result: Result, lag: int | None = None) -> Smoothed:
+def _mark_faults(smoothed: Smoothed, result: Result, lag: int | None = None) -> Smoothed:
     """Fills in `failed`, for rows that see `lag` steps ahead, or else to the end."""
     length = len(smoothed.log_weights)
     horizons = jnp.arange(length) + (length if lag is None else lag)
-    failed = (result.failed_at >= 0) & (horizons >= result.failed_at)
-    return dataclasses.replace(smoothed, failed=failed)
+    return dataclasses.replace(smoothed, failed=rests_on_fault(result, horizons))
 
 
 def _history(result: Result, with_ancestors: bool) -> History:
@@ -51,6 +51,7 @@ def _history(result: Result, with_ancestors: bool) -> History:
         raise ValueError("Smoothing needs every step's particles: run with `history=True`.")
     if with_ancestors and result.history.ancestors is None:
         raise ValueError("Optimal transport leaves no ancestors to trace: use `backward_sample`.")
+    warn_of_collapse(result, "the smoothed means that rest on it are NaN")
     return result.history
 
 
@@ -59,7 +60,7 @@ def genealogy(result: Result) -> Smoothed:
 
     Far from the end all paths share a few ancestors, so there the answer is falsely certain.
     """
-    return _marked(_genealogy(_history(result, with_ancestors=True)), result)
+    return _mark_faults(_genealogy(_history(result, with_ancestors=True)), result)
 
 
 @jax.jit
@@ -78,7 +79,7 @@ def fixed_lag(result: Result, lag: int) -> Smoothed:
     """Returns p(state_t | y up to t + lag), in O(lag T K) (Kitagawa and Sato 2001)."""
     history = _history(result, with_ancestors=True)
     lag = min(checks.count("lag", lag, least=0), history.log_weights.shape[0] - 1)
-    return _marked(_fixed_lag(history, lag), result, lag)
+    return _mark_faults(_fixed_lag(history, lag), result, lag)
 
 
 @jax.jit
@@ -118,9 +119,9 @@ def backward_sample(
     history, inputs = _history(result, with_ancestors=False), checks.as_arrays(inputs, "inputs")
     checks.common_length(history=history.log_weights, inputs=inputs)
     num_paths = checks.count("num_paths", num_paths)
-    paths, unscored = _backward_sample(key, model, params, history, inputs, num_paths)
+    paths, unscored = _backward_sample(key, model, params, history, inputs, num_paths=num_paths)
     if not isinstance(unscored, jax.core.Tracer) and unscored.any():
-        names = entry_names("state", jax.tree.map(lambda x: x[0, 0], history.particles))
+        names = name_entries("state", jax.tree.map(lambda x: x[0, 0], history.particles))
         reason = (
             f"`log_step` does not score {', '.join(np.array(names)[np.asarray(unscored)][:8])}, so "
             "it cannot tell which parents could have led to a state. Give that part noise and a "
@@ -130,16 +131,16 @@ def backward_sample(
             raise ValueError(reason)
         message = f"{reason} These paths follow their ancestors, and are falsely certain early on."
         warnings.warn(message, ModelWarning, stacklevel=2)
-    return _marked(paths, result)
+    return _mark_faults(paths, result)
 
 
-@functools.partial(jax.jit, static_argnames=("model", "num_paths"))
+@jit
 def _backward_sample(
-    key: Array, model: Model, params: PyTree, history: History, inputs: PyTree, num_paths: int
+    key: Array, model: Model, params: PyTree, history: History, inputs: PyTree, *, num_paths: int
 ) -> tuple[Smoothed, Array]:
     log_step = require(model, "log_step", "Backward sampling")
     words, length = keys.seed_words(key), history.log_weights.shape[0]
-    unscored = unscored_entries(model, params, history, inputs)
+    unscored = find_unscored_entries(model, params, history, inputs)
 
     def go_back(later: Array, t: Array) -> tuple[Array, PyTree]:
         particles, log_weights = take((history.particles, history.log_weights), t)

@@ -6,6 +6,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from compsmc.filter.evidence import is_real
 from compsmc.filter.model import PyTree
 
 # A primitive, because JAX forgets a `custom_jvp` rule when it linearises a scan, and second
@@ -61,6 +62,11 @@ def weighted_mean(particles: PyTree, weights: Array) -> PyTree:
 def unless_failed(failed: Array, means: PyTree) -> PyTree:
     """Returns `means`, or NaN if `failed` []: a number there would pass for an estimate."""
     return jax.tree.map(lambda mean: jnp.where(failed, jnp.nan, mean), means)
+
+
+def blank_reals(failed: Array, tree: PyTree) -> PyTree:
+    """`unless_failed`, for the floating-point leaves alone."""
+    return jax.tree.map(lambda x: unless_failed(failed, x) if is_real(x) else x, tree)
 
 
 def take(particles: PyTree, indices: Array) -> PyTree:

@@ -92,3 +92,17 @@ def forward_algorithm(params):
             mass = mass * jax.scipy.stats.norm.pdf(y, params["means"])
         mass = mass @ jax.nn.softmax(params["next"])
     return jnp.log(mass.sum())
+
+
+def _lorenz_step(key, noise, x, u):
+    for _ in range(5):
+        x += 0.01 * ((jnp.roll(x, -1) - jnp.roll(x, 2)) * jnp.roll(x, 1) - x + 8)
+    return x + noise * jax.random.normal(key, x.shape)
+
+
+LORENZ = smc.Model(
+    init=lambda key, noise, u: 2 + jax.random.normal(key, (40,)),
+    step=_lorenz_step,
+    log_obs=lambda noise, x, y, u: smc.gaussian_log_density(y, x, 1.0),
+    sample_obs=lambda key, noise, x, u: x + jax.random.normal(key, x.shape),
+)

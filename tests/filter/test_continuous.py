@@ -7,7 +7,6 @@ import pytest
 from scipy import stats
 
 from compsmc import filter as smc
-from compsmc.filter.rewriting import call_rewritten, taken_apart
 from tests.filter.models import KEY, assert_mean, assert_unbiased, over_keys
 
 TIMES = np.array([1.0, 1.25, 1.25, 3.0])
@@ -76,27 +75,24 @@ def test_a_named_tuple_and_poisson_draws_serve():
     np.testing.assert_allclose(out.mean.events, 4 * np.diff(TIMES, prepend=0.5), atol=0.08)
 
 
-def test_rewriting_keeps_powers_their_derivatives_and_draws():
-    cases = [(b, e) for b in (0.0, 1e-6, 0.7, 30.0, -2.0) for e in (0.0, 0.9, 1.0, 2.0, 3.0)]
-    bases, powers = np.array(cases, np.float32).T
-    np.testing.assert_allclose(
-        call_rewritten(jnp.power, bases, powers), jnp.power(bases, powers), rtol=1e-5
+def test_a_substep_runs_as_written():
+    bases, powers = np.float32([[np.inf, 10, -2, 0, 0.7, 1], [0, 2, 3, 0, 0.9, np.inf]])
+    model = smc.euler_model(
+        init=lambda *_: bases, substep=lambda key, p, x, u: x**p, log_obs=lambda *_: 0.0
     )
-    for function in (jnp.power, lambda *xs: call_rewritten(jnp.power, *xs)):
-        slopes = jax.grad(function, (0, 1))(0.7, 0.9)
-        np.testing.assert_allclose(slopes, [0.9 * 0.7**-0.1, np.log(0.7) * 0.7**0.9], rtol=1e-5)
-    assert call_rewritten(jax.random.normal, KEY) == jax.random.normal(KEY)
+    out = smc.run(KEY, model, powers, [0.0], 1, inputs=smc.time_grid([1], start=0, dt=1))
+    np.testing.assert_array_equal(out.mean[0], jnp.power(bases, powers))
+    assert out.mean[0, :2].tolist() == [1, 100]
 
 
-def test_rewriting_keeps_sums_and_products_of_short_vectors():
-    def mixed(a, b):
-        counts = (a > 1).astype(jnp.int8)
-        return a * b, (a * b).sum(), a @ b, jnp.outer(a, b), a * b[:1], counts.sum(), counts @ a
-
-    given = {"a": jnp.array([1.0, 2.0, 3.0]), "b": jnp.array([4.0, 5.0, 7.0])}
-    found = call_rewritten(lambda x: mixed(**x), taken_apart(given)())
-    for ours, plain in zip(found, mixed(**given), strict=True):
-        np.testing.assert_array_equal(ours, plain, strict=True)
+def test_a_constant_covariate_keeps_its_value_until_its_next_time():
+    table = {"open": [True, False, True], "heat": [0.0, 3.0, 9.0]}
+    options = {"times": [0.3, 0.6], "start": 0, "dt": 0.1, "covariate_times": [0, 0.1 * 3, 0.6]}
+    found = grid(covariates=table, constant=["open"], **options)
+    assert found.substeps.covariates["open"].tolist() == [[True] * 3, [False] * 3]
+    assert found.end.covariates["open"].tolist() == [False, True]
+    np.testing.assert_allclose(found.substeps.covariates["heat"], [[0, 1, 2], [3, 5, 7]])
+    assert grid(covariate_times=[0, 1, 2], constant=True).end.covariates.tolist() == [-1, -1, -1, 2]
 
 
 @pytest.mark.parametrize(
@@ -104,6 +100,7 @@ def test_rewriting_keeps_sums_and_products_of_short_vectors():
     [
         ({"times": [1.0, 3.0, 2.0]}, r"times\[2\] is 2.0, after 3.0"),
         ({"start": 2.0}, r"times\[0\] is 1.0, after 2.0"),
+        ({"constant": ["term"]}, "`constant` names 'term'"),
         ({"dt": 0}, "`dt` must be positive"),
         ({"max_substeps": 2}, "`max_substeps`"),
         ({"covariate_times": None}, "Give both"),

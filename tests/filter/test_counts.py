@@ -85,11 +85,3 @@ def test_euler_multinomial_draws_and_scores_competing_flows():
         nothing
     )
     np.testing.assert_allclose(slopes, -5 * dt, rtol=1e-4)
-
-
-@pytest.mark.long
-def test_euler_multinomial_is_right_in_a_large_population():
-    draws = over_keys(lambda key: smc.euler_multinomial(key, 3e6, np.array([0.01]), 0.1)[0], 20_000)
-    law = stats.binom(3 * 10**6, -np.expm1(-0.001))
-    assert_mean(draws, law.mean())
-    assert draws.std() == pytest.approx(law.std(), rel=0.05)

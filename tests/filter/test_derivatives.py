@@ -1,7 +1,6 @@
-"""Second derivatives, the discounted gradient, a user's estimator, and gradients that are blind."""
+"""Second derivatives, the discounted gradient, a user's estimator, and refused gradients."""
 
 import dataclasses
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -153,32 +152,97 @@ def test_a_users_own_estimator_is_used_and_checked():
 COUNTS = np.array([5.0, 7.0, 9.0])
 
 
-def epidemic_gradient(model, params):
-    # The warning comes while tracing, so nothing need be compiled.
-    return jax.eval_shape(jax.grad(lambda p: smc.run(KEY, model, p, COUNTS).log_likelihood), params)
+def trace_gradient(model, params, **options):
+    # The error comes while tracing, so nothing need be compiled.
+    def value(params):
+        return smc.run(KEY, model, params, COUNTS, **options).log_likelihood
+
+    return jax.eval_shape(jax.grad(value), params)
 
 
-def test_a_gradient_that_a_discrete_draw_hides_is_named():
+def test_a_gradient_that_a_discrete_draw_hides_is_refused_by_name():
     model = dataclasses.replace(
         EPIDEMIC, log_obs=lambda p, x, y, u: smc.poisson_log_density(y, p["seen"] * x["I"])
     )
     params = {"beta": 0.6, "gamma": 0.2, "seen": 0.5, "unused": 1.0}
-    with pytest.warns(smc.ModelWarning, match=r"how params\['beta'\], params\['gamma'\] move"):
-        epidemic_gradient(model, params)
+    with pytest.raises(ValueError, match=r"effect of params\['beta'\], params\['gamma'\]: "):
+        trace_gradient(model, params)
     partly = dataclasses.replace(
         model,
         log_step=lambda p, old, x, u: smc.binomial_log_density(
             old["S"] - x["S"], old["S"], p["beta"]
         ),
     )
-    with pytest.warns(smc.ModelWarning, match=r"how params\['gamma'\] move"):
-        epidemic_gradient(partly, params)
+    with pytest.raises(ValueError, match=r"effect of params\['gamma'\]: "):
+        trace_gradient(partly, params)
 
     def of_seen(seen):
         return smc.run(KEY, model, params | {"seen": seen}, COUNTS).log_likelihood
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", smc.ModelWarning)
-        jax.eval_shape(jax.grad(of_seen), 0.5)
-        jax.eval_shape(lambda p: smc.run(KEY, model, p, COUNTS).log_likelihood, params)
-        jax.eval_shape(jax.grad(walk(PATHWISE, KEY)), 0.0)
+    assert jax.eval_shape(jax.grad(of_seen), 0.5).shape == ()
+
+
+def drifting(noise):
+    return dataclasses.replace(PATHWISE, step=lambda key, p, x, u: p * x + noise(key, p, x))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda key, p, x: smc.poisson(key, 4 * p),
+        lambda key, p, x: jax.random.poisson(key, 4 * p),
+        lambda key, p, x: smc.poisson(key, jnp.abs(x)),  # by way of the state
+        lambda key, p, x: jax.random.binomial(key, 5.0, p),
+        lambda key, p, x: jax.random.categorical(key, jnp.array([0, p])),
+        lambda key, p, x: jnp.where(jax.random.bernoulli(key, p), p, x),
+        lambda key, p, x: jax.lax.cond(jax.random.uniform(key) < p, lambda: x, lambda: p),
+        lambda key, p, x: jnp.round(p * jax.random.normal(key)),
+    ],
+)
+def test_a_parameter_with_a_smooth_effect_too_is_refused(draw):
+    with pytest.raises(ValueError, match=r"miss an effect of params: .*`partial_gradient=True`"):
+        trace_gradient(drifting(draw), 0.5)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda key, p, x: smc.poisson(key, 4.0) + jax.nn.leaky_relu(x) + x * (x > p),
+        lambda key, p, x: smc.gamma(key, p) + jax.random.beta(key, p, p) + x % p,
+        lambda key, p, x: smc.gumbel_softmax(key, jnp.array([0, p]), hard=True)[0],
+    ],
+)
+def test_kinks_and_draws_that_hide_nothing_are_not_refused(draw):
+    assert trace_gradient(drifting(draw), 0.5).shape == ()
+
+
+def test_a_closure_an_input_or_an_unscored_part_is_refused_too():
+    def value(rate, u):
+        model = drifting(lambda key, p, x: smc.poisson(key, rate))
+        model = dataclasses.replace(model, init=lambda key, p, u: smc.poisson(key, u))
+        return smc.run(KEY, model, 0.5, COUNTS, inputs=u).log_likelihood
+
+    for place, name in enumerate(["a value that the model closes over", "inputs"]):
+        with pytest.raises(ValueError, match=f"effect of {name}: "):
+            jax.eval_shape(jax.grad(value, place), 1.0, COUNTS)
+    remembering = smc.Model(
+        init=lambda key, p, u: (0.0, 0.0),
+        step=lambda key, p, x, u: (p * x[0] + x[1], smc.poisson(key, p)),
+        log_step=lambda p, old, x, u: smc.poisson_log_density(x[1], p),
+        log_obs=lambda p, x, y, u: -((y - x[0]) ** 2),
+    )
+    with pytest.raises(ValueError, match="that `log_step` or `log_init` leaves out"):
+        trace_gradient(remembering, 0.5)
+
+
+def test_the_partial_gradient_holds_the_draws_fixed():
+    model = dataclasses.replace(
+        drifting(lambda key, p, x: smc.poisson(key, 4 * p)),
+        init=lambda key, p, u: 3.0,
+        log_obs=lambda p, x, y, u: x,
+    )
+
+    def value(p):
+        return smc.run(KEY, model, p, [np.nan, 0.0], 1, partial_gradient=True).log_likelihood
+
+    assert jax.grad(value)(0.5) == pytest.approx(3)

@@ -85,9 +85,11 @@ def test_a_discrete_hmms_gradient_is_the_forward_algorithms(method, number):
 
 
 @pytest.mark.slow
-def test_without_a_density_a_discrete_draw_has_no_gradient():
+def test_without_a_density_a_draw_is_scored_by_its_list_of_children():
     model = dataclasses.replace(HMM, log_init=None, log_step=None)
-    assert not gradients(model, HMM_PARAMS, HMM_YS, 50, 2)["next"].any()
+    draws = gradients(model, HMM_PARAMS, HMM_YS, 2000, 100)
+    for name, exact in jax.grad(forward_algorithm)(HMM_PARAMS).items():
+        assert_mean(draws[name], exact, slack=0.002)
 
 
 @pytest.mark.slow

@@ -28,12 +28,14 @@ def test_the_fused_keys_give_jaxs_own_bits(float64, dtype):
 
 @pytest.mark.parametrize("lacking", ["jax.extend", "a CPU"])
 def test_jaxs_own_keys_stand_in(lacking, monkeypatch):
-    assert (keys._generator.__wrapped__() == "threefry2x32") == (jax.default_backend() != "cpu")
+    assert (keys._find_generator.__wrapped__() == "threefry2x32") == (
+        jax.default_backend() != "cpu"
+    )
     if lacking == "a CPU":
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     else:
         monkeypatch.setitem(sys.modules, "jax.extend.random", None)
-    assert keys._generator.__wrapped__() == "threefry2x32"
+    assert keys._find_generator.__wrapped__() == "threefry2x32"
 
 
 def test_neighbouring_particles_and_steps_draw_independently():
