@@ -1,9 +1,9 @@
-"""Model files, of either kind. docs/formats.md describes them."""
+"""Model files, of every kind. docs/formats.md describes them."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from compsmc.modular import storage as modular
 from compsmc.modular.fitted import FittedModel
@@ -11,6 +11,9 @@ from compsmc.modular.posterior import task
 from compsmc.recomp import storage as recomp
 from compsmc.recomp.model import Model
 from compsmc.training.files import read_arrays, write_arrays
+
+if TYPE_CHECKING:
+    from compsmc.estimate import Fit
 
 FORMAT_VERSION = 5
 _KINDS: dict[str, Any] = {"modular": modular, "recomp": recomp, "task": task}
@@ -22,8 +25,15 @@ def _unpacked(kind: str, arrays: dict[str, Any], record: dict[str, Any], own: Se
     return _KINDS[kind].unpacked(arrays, record, *[own] * (kind == "modular"))
 
 
-def save(model: FittedModel | Model | task.Task, path: str | os.PathLike[str]) -> None:
-    """Writes a modular or a recomp `model`, or a task, to one file, atomically."""
+def save(model: "FittedModel | Model | task.Task | Fit", path: str | os.PathLike[str]) -> None:
+    """Writes a modular or a recomp `model`, a task or a `Fit` to one file, atomically."""
+    if not isinstance(model, FittedModel | Model | task.Task):
+        from compsmc.estimate import storage as estimate  # here, because it takes a second to load
+
+        arrays, record = estimate.pack(model)
+        return write_arrays(
+            Path(path), arrays, {"format_version": FORMAT_VERSION, "kind": "fit", **record}
+        )
     kind = "recomp" if isinstance(model, Model) else "modular"
     kind = "task" if isinstance(model, task.Task) else kind
     arrays, record = _KINDS[kind].packed(model)
@@ -44,11 +54,15 @@ def load(
     gate: Any = None,
     module_cell: Any = None,
     gate_cell: Any = None,
+    **fitted_with: Any,
 ) -> Any:
-    """Returns the `FittedModel`, `recomp.Model` or `Task` that `save` wrote.
+    """Returns the `FittedModel`, `recomp.Model`, `Task` or `estimate.Fit` that `save` wrote.
 
     It imports and runs nothing that the file names. So a part of your own has to be handed in, as
     it was to `fit`. Those of its fields that are numbers or text are set from the file.
+
+    To resume or profile a `Fit`, hand in its `model`, `ys` and any `inputs`. Add the start `params`
+    if they hold more than dicts, lists and tuples, and a `method` or `filter_options` of your own.
     """
     arrays, record = read_arrays(Path(path))
     if (version := record.get("format_version")) not in range(1, FORMAT_VERSION + 1):
@@ -56,6 +70,17 @@ def load(
             f"{path} has format version {version!r}, and this compsmc reads versions up to "
             f"{FORMAT_VERSION}. Upgrade compsmc."
         )
+    if record.get("kind") == "fit":
+        from compsmc.estimate import storage as estimate
+
+        try:
+            return estimate.unpack(arrays, record, **fitted_with)
+        except estimate.MissingArgument as name:
+            raise ValueError(f"Hand in `{name}` as it was when {path} was fitted.") from None
+        except KeyError as error:
+            raise ValueError(f"{path} is not a valid file of a fit: it lacks {error}.") from error
+    if fitted_with:
+        raise TypeError(f"{path} holds no `estimate.Fit`, so `load` takes no {[*fitted_with]}.")
     several = emission.values() if isinstance(emission, dict) else emission
     emissions = several if isinstance(emission, dict | list | tuple) else [emission]
     try:

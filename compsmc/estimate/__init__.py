@@ -1,7 +1,8 @@
 """Estimates, intervals and posteriors for any model of the filter. See docs/estimation.md."""
 
 from compsmc.estimate.ascent import GradientAscent
-from compsmc.estimate.fitting import Fit, maximum_likelihood
+from compsmc.estimate.fit import Fit
+from compsmc.estimate.fitting import maximum_likelihood, resume
 from compsmc.estimate.gibbs import ParticleGibbs
 from compsmc.estimate.iterated import IteratedFiltering
 from compsmc.estimate.marginal import MarginalMetropolis
@@ -21,4 +22,5 @@ __all__ = [
     "maximum_likelihood",
     "posterior",
     "profile",
+    "resume",
 ]

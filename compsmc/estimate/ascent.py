@@ -1,7 +1,6 @@
 """Stochastic gradient ascent on the filter's log-likelihood."""
 
 import dataclasses
-import functools
 import math
 import warnings
 from typing import Any, NamedTuple
@@ -58,39 +57,44 @@ class GradientAscent:
         for step in range(self.steps):
             rate = self.learning_rate * math.cos(math.pi / 2 * step / self.steps) ** 2
             climbers, row = _ascend(
-                key, step, problem, climbers, rate * scales, self.num_particles, self.gradient
+                key,
+                step,
+                problem,
+                climbers,
+                rate * scales,
+                number=self.num_particles,
+                gradient=self.gradient,
             )
             rows.append(row)
         path, values, slopes = (
             np.stack(x, axis=1) for x in zip(*jax.device_get(rows), strict=True)
         )
-        _warn_of_blindness(problem, slopes[np.isfinite(values)])
-        return Searched(path[:, -max(self.steps // 5, 1) :].mean(axis=1), path, values)
+        slopes = slopes[np.isfinite(values)]
+        if (broken := 2 * (~np.isfinite(slopes)).sum(axis=0) > len(slopes)).any():
+            warnings.warn(
+                f"The gradient is mostly NaN in {problem.space.name_coordinates(broken)}. The "
+                "count densities of compsmc.filter are safe where a rate or a count is 0; or use "
+                "method='if2'.",
+                smc.ModelWarning,
+                stacklevel=4,
+            )
+        ends = path[:, -max(self.steps // 5, 1) :].mean(axis=1)
+        return Searched(ends, path, values, ends)
+
+    def extend(self, iterations: int | None) -> "GradientAscent":
+        """Returns the settings that go on at the rate with which the last fifth began."""
+        rate = self.learning_rate * math.cos(math.pi / 2 * 0.8) ** 2
+        return dataclasses.replace(self, steps=iterations or self.steps, learning_rate=rate)
 
 
-def _warn_of_blindness(problem: Problem, slopes: np.ndarray) -> None:
-    """`slopes` [N, P] are the gradients at which the filter did not fail."""
-    for blind, what, advice in (
-        ((slopes == 0).all(axis=0), "exactly 0", "A discrete draw needs `log_step` or `expand`"),
-        (
-            2 * (~np.isfinite(slopes)).sum(axis=0) > len(slopes),
-            "mostly NaN",
-            "The count densities of compsmc.filter are safe where a rate or a count is 0",
-        ),
-    ):
-        if len(slopes) and blind.any():
-            names = ", ".join(np.array(problem.space.names)[blind][:12])
-            message = f"The gradient is {what} in {names}. {advice}; or use method='if2'."
-            warnings.warn(message, smc.ModelWarning, stacklevel=4)
-
-
-@functools.partial(jax.jit, static_argnames=("number", "gradient"))
+@smc.jit
 def _ascend(
     key: Array,
     step: Array,
     problem: Problem,
     climbers: _Climbers,
     rates: Array,
+    *,
     number: int,
     gradient: str | smc.GradientEstimator,
 ) -> tuple[_Climbers, tuple[Array, Array, Array]]:

@@ -24,10 +24,10 @@ class Target:
     problem: Problem
     log_prior: Callable[[PyTree], ArrayLike] = dataclasses.field(metadata={"static": True})
 
-    def prior(self, vector: Array) -> Array:
+    def score_prior(self, vector: Array) -> Array:
         """Returns [] the prior's log-density of the coordinates `vector` [P]; -inf for NaN."""
-        jacobian = jnp.log(self.problem.space.slopes(vector)).sum()
-        return possible(self.log_prior(self.problem.params(vector)) + jacobian)
+        jacobian = self.problem.space.log_jacobian(vector)
+        return rule_out_nan(self.log_prior(self.problem.params(vector)) + jacobian)
 
 
 class Block(NamedTuple):
@@ -62,12 +62,12 @@ class Sampler(Protocol):
         """Brings chains from `starts` [C, P] into the posterior. `scales` [P] are rough widths."""
 
 
-def possible(log_density: ArrayLike) -> Array:
+def rule_out_nan(log_density: ArrayLike) -> Array:
     """Returns `log_density`, with NaN and +inf counted as impossible."""
     return jnp.where(jnp.asarray(log_density) < jnp.inf, log_density, -jnp.inf)
 
 
-def metropolis(
+def step_metropolis(
     key: Array, log_density: Callable[[Array], Array], vector: Array, current: Array, new: Array
 ) -> tuple[Array, Array, Array]:
     """Moves to `new` [P], or stays at `vector` [P], whose log-density was found to be `current`.
@@ -85,20 +85,14 @@ def metropolis(
     return state.position, state.logdensity, info.acceptance_rate
 
 
-def times(matrix: Array, vector: Array) -> Array:
-    """Returns [P] the product of `matrix` [P, P] and `vector` [P], unrounded on any device."""
-    return (matrix * vector).sum(axis=1)
+def multiply(matrix: Array, vector: Array) -> Array:
+    """Returns [..., P] `matrix` [..., P, P] times `vector` [..., P], unrounded on any device."""
+    return (matrix * vector[..., None, :]).sum(axis=-1)
 
 
-def learned_factor(deviations: np.ndarray, before: np.ndarray) -> np.ndarray:
+def learn_factor(deviations: np.ndarray, before: np.ndarray) -> np.ndarray:
     """Returns [P, P] a root of the covariance of `deviations` [N, P], shrunk towards `before`'s."""
     covariance = deviations.T.astype(float) @ deviations / len(deviations)
     share = min(0.5, 10 * len(before) / len(deviations))
     covariance = (1 - share) * covariance + share * np.diag(np.diag(covariance))
     return np.linalg.cholesky(0.98 * covariance + 0.02 * before @ before.T)
-
-
-def stragglers_replaced(log_densities: np.ndarray, margin: float) -> np.ndarray:
-    """Returns [C] each chain's own number, or the best's if it lies `margin` nats below that."""
-    heights = np.median(log_densities, axis=1)
-    return np.where(heights < heights.max() - margin, heights.argmax(), np.arange(len(heights)))

@@ -15,7 +15,7 @@ from compsmc import filter as smc
 from compsmc.estimate.parameters import PyTree
 
 
-def _independent(key: Array, weights: Array) -> Array:
+def _resample_independently(key: Array, weights: Array) -> Array:
     """Multinomial resampling, in the form that is fastest for a few particles."""
     if weights.size > 64:
         return smc.multinomial(key, weights)
@@ -25,7 +25,7 @@ def _independent(key: Array, weights: Array) -> Array:
     return jnp.argmax((points < totals) & (weights > 0), axis=1).astype(jnp.int32)
 
 
-def _keeping_the_path(
+def _keep_the_path(
     draw: Callable[[Array], Array], particles: PyTree, log_weights: Array, tilt: Array | None
 ) -> tuple[PyTree, Array, Array]:
     assert tilt is not None
@@ -48,7 +48,7 @@ def log_evidence(model: smc.Model, params: PyTree, state: PyTree, now: PyTree) -
     return jnp.where(seen & live, model.log_obs(params, state, y, u), 0)
 
 
-def next_path(
+def renew_path(
     key: Array, model: smc.Model, params: PyTree, series: PyTree, path: PyTree, number: int
 ) -> PyTree:
     """Returns a path [T, ...] by a step from `path` that leaves p(path | ys) invariant.
@@ -63,7 +63,7 @@ def next_path(
     def first(key: Array, *_: PyTree) -> PyTree:
         return False, opening
 
-    def moved(key: Array, _: PyTree, particle: PyTree, now: PyTree) -> PyTree:
+    def move(key: Array, _: PyTree, particle: PyTree, now: PyTree) -> PyTree:
         (follows, state), (t, given, (_, u, _)) = particle, now
         own = lax.cond(
             t > 0,
@@ -85,26 +85,26 @@ def next_path(
     rows = jax.tree.map(lambda x: x[jnp.maximum(times, 0)], (path, series))
     out = smc.run(
         run_key,
-        smc.Model(init=first, step=moved, look_ahead=link, log_obs=weigh),
+        smc.Model(init=first, step=move, look_ahead=link, log_obs=weigh),
         None,
         jnp.zeros(length + 1),
         number,
         inputs=(times, *rows),
         observed=times >= 0,
         method="auxiliary",
-        resample=_independent,
+        resample=_resample_independently,
         ess_threshold=1.0,
-        gradient=_keeping_the_path,
+        gradient=_keep_the_path,
         mean=False,
         history=lambda particle: particle[1],
     )
     assert out.history is not None
     history = jax.tree.map(lambda x: x[1:], out.history)
     # After a failure the weights mean nothing, and the old path stands.
-    return _either(out.failed_at < 0, drawn_path(end_key, history), path)
+    return _either(out.failed_at < 0, draw_path(end_key, history), path)
 
 
-def drawn_path(key: Array, history: smc.History) -> PyTree:
+def draw_path(key: Array, history: smc.History) -> PyTree:
     """Returns [T, ...] the line of ancestors of a last particle, drawn by its weight."""
     last = jax.random.categorical(key, history.log_weights[-1]).astype(jnp.int32)
     _, line = lax.scan(lambda k, parents: (parents[k], k), last, history.ancestors, reverse=True)

@@ -15,13 +15,13 @@ from compsmc.estimate.chains import (
     BLOCK,
     Block,
     Target,
-    learned_factor,
-    metropolis,
-    possible,
-    times,
+    learn_factor,
+    multiply,
+    rule_out_nan,
+    step_metropolis,
 )
-from compsmc.estimate.conditional import drawn_path, log_evidence, next_path
-from compsmc.estimate.marginal import MarginalMetropolis
+from compsmc.estimate.conditional import draw_path, log_evidence, renew_path
+from compsmc.estimate.marginal import climb
 from compsmc.estimate.parameters import PyTree
 from compsmc.estimate.problem import Problem
 from compsmc.estimate.searches import check_count
@@ -41,7 +41,7 @@ class _Chains:
 
     def advance(self, key: Array, target: Target) -> tuple["_Chains", Block]:
         paths, block = _sweep(
-            key, target, self.vectors, self.paths, self.factor, self.num_particles
+            key, target, self.vectors, self.paths, self.factor, number=self.num_particles
         )
         block = jax.device_get(block)
         return dataclasses.replace(self, vectors=block.vectors[:, -1], paths=paths), block
@@ -74,8 +74,8 @@ class ParticleGibbs:
         check_key, climb_key, path_key, key = jax.random.split(key, 4)
         _check_densities(check_key, problem, starts[0])
         # A path drawn at poor parameters holds them there, so the marginal sampler leads the way.
-        starts = MarginalMetropolis(256, BLOCK).warm_up(climb_key, target, starts, scales).vectors
-        paths = _first_paths(path_key, problem, starts)
+        starts = climb(climb_key, target, starts, scales).vectors
+        paths = _draw_first_paths(path_key, problem, starts)
         spreads = scales / math.sqrt(np.asarray(problem.live).sum())
         root, length = np.diag(spreads), 1.0
         chains = _Chains(starts, paths, root, self.num_particles)
@@ -83,7 +83,7 @@ class ParticleGibbs:
             chains, block = chains.advance(jax.random.fold_in(key, number), target)
             # One sweep's move shows how wide the parameters' law is, given a path.
             moves = np.diff(block.vectors, axis=1).reshape(-1, size) / math.sqrt(2)
-            root = learned_factor(moves, root)
+            root = learn_factor(moves, root)
             length = np.clip(length * np.clip(block.acceptance.mean() / 0.3, 0.5, 1.5), 0.1, 2)
             chains = dataclasses.replace(chains, factor=root * length * 2.4 / math.sqrt(size))
         return chains
@@ -97,28 +97,30 @@ def _check_densities(key: Array, problem: Problem, vector: np.ndarray) -> None:
             raise ValueError(f"Particle Gibbs needs the function `{name}`, which this Model lacks.")
 
     def run(vector: Array) -> smc.Result:
-        return problem.run(key, jnp.int32(0), vector, 64, method="bootstrap", history=True)
+        options = {"method": "bootstrap", "history": True, "partial_gradient": False}
+        return problem.run(key, jnp.int32(0), vector, 64, **options)
 
     with warnings.catch_warnings():
         warnings.simplefilter("error", smc.ModelWarning)
+        warnings.filterwarnings("ignore", ".*weights collapsed")  # as they may, with so few
         try:
             jax.eval_shape(lambda x: jax.jvp(lambda x: run(x).log_likelihood, (x,), (x,)), own)
             params, inputs = problem.unit_params(0, own), problem.series(0)[1]
             smc.backward_sample(key, model, params, run(own), 1, inputs=inputs)
-        except smc.ModelWarning as warning:
+        except (smc.ModelWarning, ValueError) as reason:
             raise ValueError(
                 "Particle Gibbs needs densities that cover the whole state and every free "
-                f"parameter; method='pmmh' does not. The filter says: {warning}"
+                f"parameter; method='pmmh' does not. The filter says: {reason}"
             ) from None
 
 
-@jax.jit
-def _first_paths(key: Array, problem: Problem, vectors: Array) -> PyTree:
+@smc.jit
+def _draw_first_paths(key: Array, problem: Problem, vectors: Array) -> PyTree:
     def one(key: Array, unit: Array, vector: Array) -> PyTree:
         run_key, end_key = jax.random.split(key)
         out = problem.run(run_key, unit, vector, _FIRST_PARTICLES, method="bootstrap", history=True)
         assert out.history is not None
-        return drawn_path(end_key, out.history)
+        return draw_path(end_key, out.history)
 
     return problem.over_units(one, key, vectors)
 
@@ -141,29 +143,29 @@ def _log_joint(target: Target, paths: PyTree, vector: Array) -> Array:
         return first + jnp.where(live[1:], moves, 0).sum() + fits.sum()
 
     terms = jax.vmap(one)(jnp.arange(len(problem.blocks)), paths)
-    return possible(target.prior(vector) + terms.sum())
+    return rule_out_nan(target.score_prior(vector) + terms.sum())
 
 
-@functools.partial(jax.jit, static_argnames="number")
+@smc.jit
 def _sweep(
-    key: Array, target: Target, vectors: Array, paths: PyTree, factor: Array, number: int
+    key: Array, target: Target, vectors: Array, paths: PyTree, factor: Array, *, number: int
 ) -> tuple[PyTree, Block]:
     problem, size = target.problem, vectors.shape[1]
     units, moves = jnp.arange(len(problem.blocks)), min(4 + 4 * size, 60)
 
-    def renewed(key: Array, unit: Array, path: PyTree, vector: Array) -> PyTree:
+    def renew(key: Array, unit: Array, path: PyTree, vector: Array) -> PyTree:
         params = problem.unit_params(unit, vector[problem.blocks[unit]])
-        return next_path(key, problem.model, params, problem.series(unit), path, number)
+        return renew_path(key, problem.model, params, problem.series(unit), path, number)
 
     def sweep(state: tuple[Array, PyTree], key: Array) -> tuple[tuple[Array, PyTree], Block]:
         (vector, paths), (path_key, noise_key, move_key) = state, jax.random.split(key, 3)
         path_keys = jax.random.split(path_key, units.size)
-        paths = jax.vmap(renewed, (0, 0, 0, None))(path_keys, units, paths, vector)
+        paths = jax.vmap(renew, (0, 0, 0, None))(path_keys, units, paths, vector)
         log_joint = functools.partial(_log_joint, target, paths)
 
         def move(state: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[PyTree, Array]:
-            new = state[0] + times(factor, now[1])
-            vector, height, chance = metropolis(now[0], log_joint, *state, new)
+            new = state[0] + multiply(factor, now[1])
+            vector, height, chance = step_metropolis(now[0], log_joint, *state, new)
             return (vector, height), chance
 
         drawn = jax.random.split(move_key, moves), jax.random.normal(noise_key, (moves, size))

@@ -7,11 +7,14 @@ are filtered in turn, and each resamples only the parameters that it sees.
 import dataclasses
 import functools
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.interpreters import partial_eval
 
 from compsmc import filter as smc
 from compsmc.estimate.parameters import PyTree
@@ -30,74 +33,91 @@ class IteratedFiltering:
             scale; less with more than three parameters. A parameter that only `init` reads takes
             half of that, at the first step.
         cooling: the last iteration's perturbation over the first's.
+        step_sd: in place of `perturbation`, the sd of each step in logs and logits, as pomp's
+            `rw.sd`: one number, or one for each name of a parameter that is to move.
     """
 
     iterations: int = 60
     num_particles: int = 1000
     perturbation: float = 0.7
     cooling: float = 0.05
+    step_sd: float | Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
         check_count("iterations", self.iterations)
         check_count("num_particles", self.num_particles, least=2)
         check_between("perturbation", self.perturbation, 0, math.inf)
         check_between("cooling", self.cooling, 0, math.inf)
+        if not all(0 <= sd < math.inf for sd in jax.tree.leaves(self.step_sd)):
+            raise ValueError(
+                f"`step_sd` must be finite and not negative, but it is {self.step_sd}."
+            )
 
     def search(
         self, key: Array, problem: Problem, starts: np.ndarray, scales: np.ndarray
     ) -> Searched:
-        """Climbs from `starts` [S, P], by steps in proportion to `scales` [P]."""
+        """Climbs from `starts` [S, P] or swarms [S, K, P], by steps that go with `scales` [P]."""
         if not (problem.model.init and problem.model.step):
             raise ValueError("Iterated filtering needs the model's `init` and `step`.")
-        swarms, rows = jnp.asarray(np.repeat(starts[:, None], self.num_particles, axis=1)), []
-        sizes = self.perturbation * np.geomspace(1, self.cooling, self.iterations)
-        scales = step_scales(problem, scales)
-        for iteration, size in enumerate(sizes):
-            swarms, row = _iterate(key, iteration, problem, swarms, size * scales)
+        swarms = starts if starts.ndim == 3 else np.repeat(starts[:, None], self.num_particles, 1)
+        whole, rows = self.perturbation * step_scales(problem, scales), []
+        sizes = whole / np.sqrt([4 * np.bincount(np.ravel(problem.blocks)), problem.steps])
+        if self.step_sd is not None:
+            sizes = np.stack([self._list_step_sds(problem) * (scales > 0)] * 2)
+        for iteration, share in enumerate(np.geomspace(1, self.cooling, self.iterations)):
+            swarms, row = _iterate(key, iteration, problem, jnp.asarray(swarms), *share * sizes)
             rows.append(row)
         path, values = (np.stack(x, axis=1) for x in zip(*jax.device_get(rows), strict=True))
-        return Searched(path[:, -max(self.iterations // 10, 1) :].mean(axis=1), path, values)
+        ends = path[:, -max(self.iterations // 10, 1) :].mean(axis=1)
+        return Searched(ends, path, values, np.asarray(swarms))
+
+    def extend(self, iterations: int | None) -> "IteratedFiltering":
+        """Returns the settings that go on cooling at the same rate."""
+        rate = self.cooling ** (1 / max(self.iterations - 1, 1))
+        more = iterations or self.iterations
+        sizes: Any = {"perturbation": self.perturbation, "step_sd": self.step_sd}
+        sizes = jax.tree.map(lambda size: size * rate**self.iterations, sizes)
+        return dataclasses.replace(self, iterations=more, cooling=rate ** max(more - 1, 1), **sizes)
+
+    def _list_step_sds(self, problem: Problem) -> np.ndarray:
+        """Returns [P] `step_sd`, in which an array's name stands for all its entries."""
+        names, given = np.array(problem.space.names), self.step_sd
+        sds: Any = 0 if isinstance(given, Mapping) else given
+        for name, sd in given.items() if isinstance(given, Mapping) else ():
+            if not (own := (names == name) | np.char.startswith(names, f"{name}[")).any():
+                raise ValueError(f"`step_sd` names {name!r}, which is not among {names.tolist()}.")
+            sds = np.where(own, sd, sds)
+        return np.broadcast_to(sds, names.shape)[problem.space.moving]
 
 
-def _only_at_the_start(problem: Problem) -> np.ndarray:
+def _find_initial(problem: Problem) -> np.ndarray:
     """Returns [p] whether a coordinate is read by neither `step` nor `log_obs`."""
     model, params = problem.model, problem.unit_params(0, jnp.zeros(problem.blocks.shape[1]))
     y, u, _ = jax.tree.map(lambda x: x[0], problem.series(0))
-    leaves, structure = jax.tree.flatten(params)
-    assert model.init is not None and model.step is not None
-    key, step = jax.random.key(0), model.step
-    state = jax.tree.map(jnp.zeros_like, jax.eval_shape(model.init, key, params, u))
+    (leaves, structure), key = jax.tree.flatten(params), jax.random.key(0)
+    sizes = {place: len(free) for place, free in enumerate(problem.local.free) if free}
 
-    @jax.jit  # traced once for all the leaves
-    def later(leaves: list[Array]) -> PyTree:
-        params = jax.tree.unflatten(structure, leaves)
-        return step(key, params, state, u), model.log_obs(params, state, y, u)
-
-    def is_unread(place: int) -> bool:
-        # vmap refuses `out_axes=None` exactly when a result depends on what is mapped.
-        mapped = jax.vmap(
-            lambda x: later([*leaves[:place], x, *leaves[place + 1 :]]), out_axes=None
+    def later(free: dict[int, Array]) -> PyTree:
+        assert model.init is not None and model.step is not None
+        own = jax.tree.unflatten(structure, [free.get(*pair) for pair in enumerate(leaves)])
+        state = jax.tree.map(
+            jnp.zeros_like, jax.eval_shape(functools.partial(model.init, key, params, u))
         )
-        try:
-            jax.eval_shape(mapped, leaves[place][None])
-        except ValueError:
-            return False
-        return True
+        return model.step(key, own, state, u), model.log_obs(own, state, y, u)
 
-    sizes = [len(free) for free in problem.local.free]
-    return np.repeat([size > 0 and is_unread(place) for place, size in enumerate(sizes)], sizes)
+    jaxpr = jax.make_jaxpr(later)({place: leaves[place] for place in sizes}).jaxpr
+    read = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1]
+    return ~np.repeat(read, list(sizes.values()))[problem.local.moving]
 
 
-def _signs(key: Array, size: int) -> Array:
+def _draw_signs(key: Array, size: int) -> Array:
     """Returns [size] fair draws of -1 or 1. They add up to a Gaussian walk, at a bit each."""
     words, places = jax.random.bits(key, (-(-size // 32),), jnp.uint32), np.arange(size)
-    # A division that changes nothing keeps XLA from drawing a word anew for each of its bits.
-    words //= 1 + (words == 0).astype(words.dtype)
     spread = jnp.repeat(words, 32)[:size] if size > 32 else words
     return ((spread >> (places % 32).astype(np.uint32)) & 1).astype(float) * 2 - 1
 
 
-def _walking(problem: Problem, unit: Array, swarm: Array, first: Array, later: Array) -> smc.Model:
+def _add_walk(problem: Problem, unit: Array, swarm: Array, first: Array, later: Array) -> smc.Model:
     """Returns a model whose state is (vector [p], state), and whose input is (u, live).
 
     Vectors begin in `swarm` [K, p], and move by `first` [p] and then by `later` [p] a step.
@@ -109,11 +129,11 @@ def _walking(problem: Problem, unit: Array, swarm: Array, first: Array, later: A
     def init(key: Array, _: None, now: PyTree) -> PyTree:
         pick_key, walk_key, key = jax.random.split(key, 3)
         vector = swarm[jax.random.randint(pick_key, (), 0, len(swarm))]
-        vector += first * _signs(walk_key, first.size)
+        vector += first * _draw_signs(walk_key, first.size)
         return vector, draw_first(key, params(vector), now[0])
 
     def step(key: Array, _: None, state: PyTree, now: PyTree) -> PyTree:
-        vector = state[0] + now[1] * later * _signs(jax.random.fold_in(key, 2**31), later.size)
+        vector = state[0] + now[1] * later * _draw_signs(jax.random.fold_in(key, 2**31), later.size)
         return vector, draw_next(key, params(vector), state[1], now[0])
 
     return smc.Model(
@@ -123,21 +143,21 @@ def _walking(problem: Problem, unit: Array, swarm: Array, first: Array, later: A
     )
 
 
-@jax.jit
+@smc.jit
 def _iterate(
-    key: Array, iteration: Array, problem: Problem, swarms: Array, sizes: Array
+    key: Array, iteration: Array, problem: Problem, swarms: Array, once: Array, each: Array
 ) -> tuple[Array, tuple[Array, Array]]:
-    """Filters once. Returns the `swarms` [S, K, P], their means [S, P] and likelihoods [S]."""
-    initial = _only_at_the_start(problem)
-    steps = jnp.zeros_like(sizes).at[problem.blocks].add(problem.live.sum(axis=1, keepdims=True))
-    number = swarms.shape[1]
+    """Filters once. Returns the `swarms` [S, K, P], their means [S, P] and likelihoods [S].
+
+    A coordinate moves by `each` [P] at every step, or by `once` [P] if only `init` reads it.
+    """
+    initial, number = _find_initial(problem), swarms.shape[1]
 
     def one_series(swarm: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         (filter_key, pick_key), unit = jax.random.split(now[0]), now[1]
         block, (ys, inputs, live) = problem.blocks[unit], problem.series(unit)
-        walk = (sizes / jnp.sqrt(steps))[block]
-        first = jnp.where(initial, walk * jnp.sqrt(live.sum()) / 2, walk)
-        model = _walking(problem, unit, swarm[:, block], first, jnp.where(initial, 0, walk))
+        sizes = (jnp.where(initial, x, each[block]) for x in (once[block], 0))
+        model = _add_walk(problem, unit, swarm[:, block], *sizes)
         out = smc.run(
             filter_key, model, None, ys, number, inputs=(inputs, live), observed=live, mean=False
         )

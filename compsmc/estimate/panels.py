@@ -31,7 +31,7 @@ class Panel:
     own: Sequence[str] = ()
 
 
-def length_of(**series: PyTree) -> int:
+def _find_length(**series: PyTree) -> int:
     """Returns the number of steps, on which the named arguments must agree."""
     shapes = {name: [x.shape for x in jax.tree.leaves(tree)] for name, tree in series.items()}
     lengths = {shape[0] if shape else 0 for some in shapes.values() for shape in some}
@@ -41,7 +41,7 @@ def length_of(**series: PyTree) -> int:
     return lengths.pop()
 
 
-def stacked(panel: Panel) -> tuple[PyTree, PyTree, np.ndarray]:
+def stack_series(panel: Panel) -> tuple[PyTree, PyTree, np.ndarray]:
     """Returns ys and inputs [U, T, ...], padded with their last rows, and the lengths [U]."""
     count = len(panel.ys)
     inputs = [None] * count if panel.inputs is None else panel.inputs
@@ -51,7 +51,7 @@ def stacked(panel: Panel) -> tuple[PyTree, PyTree, np.ndarray]:
     for unit, pair in enumerate(zip(panel.ys, inputs, strict=True)):
         names = [name + (f"[{unit}]" if count > 1 else "") for name in ("ys", "inputs")]
         rows.append(tuple(map(smc.as_arrays, pair, names)))
-        lengths.append(length_of(**dict(zip(names, rows[-1], strict=True))))
+        lengths.append(_find_length(**dict(zip(names, rows[-1], strict=True))))
     longest = max(lengths)
     rows = [
         jax.tree.map(lambda x, n=n: np.asarray(x)[np.minimum(np.arange(longest), n - 1)], row)

@@ -1,7 +1,6 @@
 """A model, its data and its free parameters. One series is a panel of one."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,12 +10,20 @@ import numpy as np
 from jax import Array, lax
 
 from compsmc import filter as smc
-from compsmc.estimate.panels import Panel, stacked
-from compsmc.estimate.parameters import PyTree, Space, describe, leaf_name, step_name
+from compsmc.estimate.panels import Panel, stack_series
+from compsmc.estimate.parameters import (
+    PyTree,
+    Space,
+    describe,
+    is_array,
+    leaf_name,
+    list_rules,
+    step_name,
+)
 from compsmc.training.devices import on_accelerator, spread
 
 _STATIC = {"static": True}
-_OPTIONS = ("method", "resample", "ess_threshold", "checkpoint")
+_OPTIONS = ("method", "resample", "ess_threshold", "checkpoint", "partial_gradient")
 _ROWS_ON_ACCELERATOR = 64
 
 
@@ -49,17 +56,18 @@ class Problem:
 
     def params(self, vectors: Any) -> PyTree:
         """Returns the parameters [..., *] that `vectors` [..., P] stand for."""
-
-        def one(vector: Array) -> PyTree:
-            return self.space.place(self.space.constrain(vector), self.base)
-
-        return functools.reduce(lambda f, _: jax.vmap(f), range(np.ndim(vectors) - 1), one)(
-            jnp.asarray(vectors)
-        )
+        return self.space.place(self.space.constrain(vectors), self.base)
 
     def unit_params(self, unit: Array | int, vector: Array) -> PyTree:
         """Returns what the model sees in series `unit`, for its coordinates `vector` [p]."""
-        return self.local.place(self.local.constrain(vector), _row(self.base, self.own, unit))
+        return self.local.place(self.local.constrain(vector), _take_row(self.base, self.own, unit))
+
+    @property
+    def steps(self) -> np.ndarray:
+        """[P] how many steps, of all the series, depend on each coordinate."""
+        steps = np.zeros(self.space.moving.size)
+        np.add.at(steps, np.asarray(self.blocks), np.asarray(self.live).sum(axis=1, keepdims=True))
+        return steps
 
     def series(self, unit: Array | int) -> tuple[PyTree, PyTree, Array]:
         """Returns the ys, inputs and live flags [T, ...] of series `unit`."""
@@ -93,35 +101,26 @@ def over_rows(function: Callable[..., PyTree], *rows: PyTree) -> PyTree:
     return spread(share)(*rows)
 
 
-def _row(params: PyTree, own: tuple[bool, ...], unit: Array | int) -> PyTree:
+def _take_row(params: PyTree, own: tuple[bool, ...], unit: Array | int) -> PyTree:
     leaves, structure = jax.tree.flatten(params)
     return jax.tree.unflatten(
         structure, [x[unit] if mine else x for x, mine in zip(leaves, own, strict=True)]
     )
 
 
-def _owned(params: PyTree, panel: Panel) -> tuple[bool, ...]:
+def _find_own_leaves(params: PyTree, panel: Panel) -> tuple[bool, ...]:
     names = [panel.own] if isinstance(panel.own, str) else list(panel.own)
     pairs = jax.tree.leaves_with_path(params)
     tops = [step_name(path[0]) if path else None for path, _ in pairs]
     if unknown := [name for name in names if name not in tops]:
         raise ValueError(f"The panel's `own` names {unknown[0]!r}, which `params` lacks.")
     for top, (path, leaf) in zip(tops, pairs, strict=True):
-        if top in names and leaf.shape[:1] != (len(panel.ys),):
+        if top in names and np.shape(leaf)[:1] != (len(panel.ys),):
             raise ValueError(
                 f"{leaf_name(path)} needs a row for each of the {len(panel.ys)} series, but it "
-                f"has shape {leaf.shape}."
+                f"has shape {np.shape(leaf)}."
             )
     return tuple(top in names for top in tops)
-
-
-def filter_settings(model: smc.Model, options: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Returns `options` for `smc.run`. A model that can list its choices does so by default."""
-    if not isinstance(model, smc.Model):
-        raise TypeError(f"`model` must be a compsmc.filter.Model, not {type(model).__name__}.")
-    if unknown := sorted(set(options or ()) - set(_OPTIONS)):
-        raise ValueError(f"`filter_options` takes {list(_OPTIONS)}, not {unknown[0]!r}.")
-    return {"method": "expand" if model.expand else "bootstrap", **(options or {})}
 
 
 def pose(
@@ -132,20 +131,26 @@ def pose(
     constraints: Any,
     options: Mapping[str, Any] | None,
 ) -> Problem:
-    """Checks the user's arguments, and gathers them."""
+    """Checks the user's arguments, and gathers them. `constraints` may be a `Space`."""
+    if not isinstance(model, smc.Model):
+        raise TypeError(f"`model` must be a compsmc.filter.Model, not {type(model).__name__}.")
+    if unknown := sorted(set(options or ()) - set(_OPTIONS)):
+        raise ValueError(f"`filter_options` takes {list(_OPTIONS)}, not {unknown[0]!r}.")
     if isinstance(ys, Panel) and inputs is not None:
         raise ValueError("A panel holds its own inputs: write Panel(ys, inputs).")
     panel = ys if isinstance(ys, Panel) else Panel([ys], [inputs])
-    ys, inputs, lengths = stacked(panel)
+    ys, inputs, lengths = stack_series(panel)
     live = np.arange(lengths.max()) < lengths[:, None]
     if all(np.isnan(leaf).all() for leaf in jax.tree.leaves(ys)):
         raise ValueError("`ys` has no observed value.")
-    space, base = describe(params, constraints)
-    own = _owned(base, panel)
-    local, _ = describe(_row(base, own, 0), constraints)
-    floats = jax.tree.map(lambda x: jnp.zeros(x.shape), base)
-    places = jax.device_get(space.place(jnp.arange(len(space.names), dtype=float), floats))
-    blocks = np.array([local.pick(_row(places, own, unit)) for unit in range(len(live))], np.int32)
-    arrays = jax.tree.map(jnp.asarray, (ys, inputs, live, blocks))
-    settings = tuple(sorted(filter_settings(model, options).items()))
-    return Problem(base, *arrays, model, space, local, own, settings)  # type: ignore[call-arg]
+    rules = constraints.rules if isinstance(constraints, Space) else list_rules(params, constraints)
+    space, base = describe(params, rules)
+    own = _find_own_leaves(base, panel)
+    local, _ = describe(_take_row(base, own, 0), rules)
+    floats = jax.tree.map(lambda x: jnp.zeros(x.shape) if is_array(x) else x, base)
+    places = space.place(jnp.arange(len(space.names), dtype=float), floats)
+    entries = [local.pick(_take_row(places, own, unit))[local.moving] for unit in range(len(live))]
+    arrays = jax.tree.map(jnp.asarray, (ys, inputs, live, space.moving.searchsorted(entries)))
+    # A model that can list its choices does so by default.
+    settings = {"method": "expand" if model.expand else "bootstrap", **(options or {})}
+    return Problem(base, *arrays, model, space, local, own, tuple(sorted(settings.items())))  # type: ignore[call-arg]

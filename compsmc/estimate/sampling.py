@@ -22,9 +22,9 @@ from compsmc.estimate.reporting import table
 from compsmc.estimate.searches import check_count
 
 _SAMPLERS: dict[str, Sampler] = {"pmmh": MarginalMetropolis(), "gibbs": ParticleGibbs()}
-# Drawing stops well inside the usual limits, R-hat < 1.01 and 400 effective draws.
-_WANTED_R_HAT, _WANTED_SHARE = 1.005, 0.3
 _GOOD_R_HAT, _GOOD_DRAWS = 1.01, 400
+# While the filters have taken few particle-steps in all, drawing goes on well inside those limits.
+_WANTED_R_HAT, _WANTED_SHARE, _LITTLE_WORK = 1.005, 0.3, 2e9
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -88,7 +88,7 @@ def _r_hat_and_size(scores: Array, folded: Array) -> tuple[Array, Array]:
     return r_hat.reshape(-1), diagnostics.effective_sample_size(scores).reshape(-1)
 
 
-def _diagnosed(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _diagnose(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns [P] R-hat and [P] the effective sample size of `vectors` [C, N, P]."""
     half = vectors.shape[1] // 2
     split = np.concatenate([vectors[:, :half], vectors[:, -half:]])
@@ -102,10 +102,13 @@ def _diagnosed(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.where(np.isnan(r_hat), np.inf, r_hat), np.nan_to_num(size)  # chains that never moved
 
 
-def _sampled(
+def _sample(
     key: Array, target: Target, chains: Chains, num_draws: int, max_thinning: int
-) -> tuple[Block, int]:
-    """Draws `num_draws` steps at a time until the chains agree. Returns them, and the thinning."""
+) -> tuple[Block, int, np.ndarray, np.ndarray]:
+    """Draws `num_draws` steps at a time until the chains agree.
+
+    Returns them, the thinning, and what `_diagnose` says.
+    """
     blocks: list[Block] = []
     for thinning in range(1, max_thinning + 1):
         while len(blocks) * BLOCK < thinning * num_draws:
@@ -113,15 +116,23 @@ def _sampled(
             blocks.append(block)
         kept = np.arange(num_draws) * thinning
         found = Block(*(np.concatenate(x, axis=1)[:, kept] for x in zip(*blocks, strict=True)))
-        r_hat, size = _diagnosed(found.vectors)
-        if r_hat.max() < _WANTED_R_HAT and size.min() > _WANTED_SHARE * found.acceptance.size:
+        r_hat, size = _diagnose(
+            np.asarray(target.problem.space.straighten(jnp.asarray(found.vectors)))
+        )
+        draws, steps = found.acceptance.size, int(target.problem.live.sum())
+        if r_hat.max() < _WANTED_R_HAT and size.min() > _WANTED_SHARE * draws:
+            break
+        dear = thinning * draws * steps * chains.num_particles > _LITTLE_WORK
+        if dear and not _find_doubt(found, target.problem.space.names, r_hat, size):
             break
         if not np.isfinite(found.log_densities).any():
             break
-    return found, thinning
+    return found, thinning, r_hat, size
 
 
-def _verdict(found: Block, names: Sequence[str], r_hat: np.ndarray, size: np.ndarray) -> str | None:
+def _find_doubt(
+    found: Block, names: Sequence[str], r_hat: np.ndarray, size: np.ndarray
+) -> str | None:
     """Returns why the draws cannot be trusted, if they cannot."""
     if not np.isfinite(found.log_densities).all():
         return (
@@ -172,13 +183,15 @@ def posterior(
         ys: [T, ...] as for `smc.run`, or a `Panel`.
         inputs: [T, ...] as for `smc.run`.
         log_prior: `params -> []`, a log-density of the parameters as the model sees them. The
-            Jacobian of `constraints` is added for you.
+            Jacobian of `constraints` is added for you; a simplex's density is that of all
+            its shares but one.
         method: "pmmh", "gibbs", or a `MarginalMetropolis` or `ParticleGibbs` with other settings.
         constraints: as for `maximum_likelihood`.
         num_chains: which the devices share out.
         num_draws: from each chain.
-        max_thinning: the chains go on, and are thinned to `num_draws`, until R-hat is under 1.005
-            and the draws are worth 30% of as many independent ones, or this limit is reached.
+        max_thinning: the chains go on, and are thinned to `num_draws`, until they have converged
+            or this limit is reached. Cheap ones go on to an R-hat of 1.005, and until the draws are
+            worth 30% of as many independent ones.
         filter_options: as for `maximum_likelihood`; the conditional filter of "gibbs" has none.
     """
     sampler: Any = _SAMPLERS.get(method) if isinstance(method, str) else method
@@ -194,17 +207,16 @@ def posterior(
     target, first = Target(problem, log_prior), problem.space.unconstrain(problem.base)
     _check_prior(target, first)
     start_key, warm_key, key = jax.random.split(key, 3)
-    starts, scales = Likelihood(start_key, problem, 256).scattered(first, num_chains)
+    starts, scales = Likelihood(start_key, problem, 256).scatter_starts(first, num_chains)
     chains = sampler.warm_up(warm_key, target, starts, scales)
-    found, thinning = _sampled(key, target, chains, num_draws, max_thinning)
-    r_hat, size = _diagnosed(found.vectors)
-    doubt = _verdict(found, problem.space.names, r_hat, size)
+    found, thinning, r_hat, size = _sample(key, target, chains, num_draws, max_thinning)
+    doubt = _find_doubt(found, problem.space.names, r_hat, size)
     return Draws(
         params=problem.params(found.vectors),
         converged=doubt is None,
         message=f"Not converged: {doubt}" if doubt else "Converged.",
         names=problem.space.names,
-        values=np.asarray(problem.space.constrain(jnp.asarray(found.vectors))),
+        values=np.asarray(problem.space.constrain(found.vectors)),
         r_hat=r_hat,
         effective_draws=size,
         acceptance=found.acceptance,

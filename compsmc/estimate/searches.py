@@ -16,11 +16,13 @@ class Searched(NamedTuple):
         ends: [S, P]
         vectors: [S, I, P]
         log_likelihoods: [S, I] one noisy estimate an iteration.
+        state: [S, ...] the `starts` from which the same method can go on.
     """
 
     ends: np.ndarray
     vectors: np.ndarray
     log_likelihoods: np.ndarray
+    state: np.ndarray
 
 
 class Search(Protocol):
@@ -30,6 +32,9 @@ class Search(Protocol):
         self, key: Array, problem: Problem, starts: np.ndarray, scales: np.ndarray
     ) -> Searched:
         """Climbs from `starts` [S, P], by steps in proportion to `scales` [P], which may be 0."""
+
+    def extend(self, iterations: int | None) -> "Search":
+        """Returns the settings for `iterations` more, or as many again, from where these end."""
 
 
 def step_scales(problem: Problem, scales: np.ndarray) -> np.ndarray:

@@ -48,12 +48,20 @@ class Summit:
     precision: float
 
 
+def map_covariance(slopes: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Returns [N, N] the covariance of `slopes` [N, P] times a vector, or NaN if unknown."""
+    unknown = np.abs(slopes) @ np.isnan(np.diag(covariance)) > 1e-4
+    return np.where(
+        unknown | unknown[:, None], np.nan, slopes @ np.nan_to_num(covariance) @ slopes.T
+    )
+
+
 def _monomials(size: int, degree: int) -> list[tuple[int, ...]]:
     combinations = itertools.combinations_with_replacement
     return [powers for own in range(degree + 1) for powers in combinations(range(size), own)]
 
 
-def _derivatives(
+def _fit_derivatives(
     signs: np.ndarray, offsets: np.ndarray, terms: np.ndarray, blocks: np.ndarray, degree: int
 ) -> tuple[_Derivatives, float]:
     """Returns gradients [R, P] and Hessians [R, P, P] at 0, of `terms` [N, U] at `offsets` [N, P].
@@ -92,19 +100,19 @@ def _derivatives(
     return (gradients, hessians), misfit
 
 
-def _best_warped(
+def _fit_warped(
     signs: np.ndarray, offsets: np.ndarray, terms: np.ndarray, problem: Problem, degree: int
 ) -> _Derivatives:
-    """Returns `_derivatives`, from a fit in the power of the positive parameters that fits best.
+    """Returns the derivatives from a fit in that power of the positive parameters which fits best.
 
     Variances and rates often trade off along a straight line, which their logs would bend.
     """
-    low, high = np.isfinite(problem.space.bounds).T
+    low, high = np.isfinite(problem.space.bounds)[problem.space.moving].T
     sides, blocks, fits = low.astype(float) - high, np.asarray(problem.blocks), []
     for power in _POWERS if sides.any() else _POWERS[:1]:
         rates = power * sides
         warped = np.where(rates, np.expm1(rates * offsets) / np.where(rates, rates, 1), offsets)
-        (gradients, hessians), misfit = _derivatives(signs, warped, terms, blocks, degree)
+        (gradients, hessians), misfit = _fit_derivatives(signs, warped, terms, blocks, degree)
         fits.append(
             (misfit, gradients, hessians + (rates * gradients)[..., None] * np.eye(low.size))
         )
@@ -163,7 +171,7 @@ class _Shape:
         return Summit(vector, covariance, flat, float(shortfall), float(precision))
 
 
-def _refined(
+def _refine_shape(
     cubic: _Derivatives, quartic: _Derivatives, factor: np.ndarray, reach: float
 ) -> _Shape:
     """Moves from the `cubic` fit towards the `quartic`, as far as their difference is not noise.
@@ -186,10 +194,8 @@ def climb(likelihood: Likelihood, centre: np.ndarray, scales: np.ndarray) -> Sum
     size, degree = centre.size, 3 if blocks.shape[1] <= _MOST_WITH_CUBICS else 2
     needed, for_quartic = (len(_monomials(blocks.shape[1], x)) for x in (degree, degree + 1))
     radius = max(_RADIUS, 0.8 * math.sqrt(size))
-    steps = np.zeros(size)
-    np.add.at(steps, blocks, np.asarray(likelihood.problem.live).sum(axis=1, keepdims=True))
     # The columns of `factor` are the present guess at one standard error along each axis.
-    factor = np.diag(scales * np.minimum(2 / np.sqrt(steps), 0.5))
+    factor = np.diag(scales * np.minimum(2 / np.sqrt(likelihood.problem.steps), 0.5))
     points, terms = np.zeros((0, size)), np.zeros((0, len(blocks)))
     summit, settled = None, False
     for _ in range(_ROUNDS):
@@ -209,11 +215,11 @@ def climb(likelihood: Likelihood, centre: np.ndarray, scales: np.ndarray) -> Sum
         signs = random.choice([-1.0, 1.0], (_REPLICAS, near.sum()))
         signs[0] = 0
         data = signs, points[near] - centre, terms[near], likelihood.problem
-        derivatives = _best_warped(*data, degree)
+        derivatives = _fit_warped(*data, degree)
         shape = best = _Shape(*derivatives, factor, radius)
         refines = degree > 2 and near.sum() > 4 * for_quartic
         if refines:
-            best = _refined(derivatives, _best_warped(*data, 4), factor, radius / 2)
+            best = _refine_shape(derivatives, _fit_warped(*data, 4), factor, radius / 2)
         summit = best.summit(centre)
         centre = summit.vector
 
@@ -226,15 +232,15 @@ def climb(likelihood: Likelihood, centre: np.ndarray, scales: np.ndarray) -> Sum
         precise = summit.precision < _WANTED_PRECISION and summit.shortfall < 0.005 * size
         if settled and precise and (refines or degree == 2):
             break
-    return summit and _off_the_bounds(summit, likelihood.problem)
+    return summit and _mark_bounded(summit, likelihood.problem)
 
 
-def _off_the_bounds(summit: Summit, problem: Problem) -> Summit:
+def _mark_bounded(summit: Summit, problem: Problem) -> Summit:
     """Marks as flat what lies within half a standard error of a bound.
 
     In logs, a likelihood that rises all the way to a bound always looks a step short of a summit.
     """
-    bounded = np.isfinite(problem.space.bounds).any(axis=1)
+    bounded = np.isfinite(problem.space.bounds)[problem.space.moving].any(axis=1)
     flat = summit.flat | (bounded & (np.diag(summit.covariance) > 2**2))
     covariance = np.where(flat | flat[:, None], np.nan, summit.covariance)
     return dataclasses.replace(summit, flat=flat, covariance=covariance)

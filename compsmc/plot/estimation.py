@@ -48,7 +48,8 @@ def profile(found: "Profile") -> Figure:
     axes.plot(found.values, found.log_likelihoods, "o", markersize=4, color="0.3")
     axes.plot(found.grid, found.smoothed)
     axes.axhline(found.smoothed.max() - found.cutoff, color="0.5", linestyle=":")
-    axes.axvspan(*np.clip(found.interval, *found.values[[0, -1]]), alpha=0.15, linewidth=0)
+    ends = np.where(np.isnan(found.interval), found.grid[[0, -1]], found.interval)
+    axes.axvspan(*np.clip(ends, *found.values[[0, -1]]), alpha=0.15, linewidth=0)
     axes.set(xlabel=found.name, ylabel="log-likelihood", title=str(found))
     axes.ticklabel_format(useOffset=False)
     return figure

@@ -9,7 +9,7 @@ from compsmc.filter import Result, as_arrays
 
 
 def diagnostics(result: Result) -> Figure:
-    """Draws one run's ESS and likelihood increments, and marks its failures and NaN weights.
+    """Draws one run's ESS and likelihood increments, and marks failures, NaN and a collapse.
 
     A dip in both is an observation that the particles did not expect.
     """
@@ -32,6 +32,7 @@ def diagnostics(result: Result) -> Figure:
     troubles = {
         "every particle impossible": (np.isneginf(increments), "tab:red"),
         "NaN weights": (np.asarray(result.nan_count) > 0, "tab:orange"),
+        "weights collapsed": (np.arange(ess.size) == int(result.collapsed_at), "tab:purple"),
     }
     for label, (steps, colour) in troubles.items():
         if steps.any():

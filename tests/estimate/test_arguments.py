@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from compsmc import estimate
-from compsmc.estimate.parameters import describe
+from compsmc.estimate.parameters import describe, list_rules
 from tests.estimate.models import KEY, LAYERS, START, YS
 
 
 def test_a_space_keeps_bounds_and_fixed_entries_and_goes_back():
     params = {"a": np.array([0.5, 7.0, -3.0]), "b": {"c": 2.0, "n": 4}, "d": -1.0}
     rules = {"a": [(0, 1), "fixed", (-np.inf, 0)], "b": {"c": "positive", "n": "fixed"}}
-    space, base = describe(params, rules)
+    space, base = describe(params, list_rules(params, rules))
     assert space.names == ("a[0]", "a[2]", "b.c", "d")
     vector = space.unconstrain(base)
     np.testing.assert_allclose(vector, [0, -np.log(3), np.log(2), -1], atol=1e-6)
@@ -29,6 +29,8 @@ def test_a_space_keeps_bounds_and_fixed_entries_and_goes_back():
         ({"constraints": {"varaince": "positive"}}, "names 'varaince', but params has only"),
         ({"constraints": {"mean": "postive"}}, "The constraint on mean must be"),
         ({"constraints": {"mean": "positive"}}, "mean is 0, but it must lie strictly between"),
+        ({"constraints": {"variance": "simplex"}}, "variance is alone"),
+        ({"params": dict.fromkeys(START, 0.7), "constraints": "simplex"}, "add up to 1, not 1.4"),
         ({"constraints": "fixed"}, "nothing to estimate"),
         ({"params": START | {"mean": 1}}, "mean is int32. Write it as a float"),
         ({"params": START | {"mean": np.nan}}, "mean is nan"),

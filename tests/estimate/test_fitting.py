@@ -8,8 +8,9 @@ from scipy import optimize, stats
 
 from compsmc import estimate, plot
 from compsmc import filter as smc
-from compsmc.estimate.profiles import adjusted
+from compsmc.estimate.profiles import smooth_profile
 from tests.estimate.models import BEST, ERRORS, KEY, LAYERS, POSITIVE, SEEN, START, YS, exact
+from tests.filter.models import LORENZ
 
 pytestmark = [pytest.mark.slow, pytest.mark.optimised, pytest.mark.xdist_group("fitting")]
 BRIEF = estimate.GradientAscent(steps=5)
@@ -52,8 +53,47 @@ def test_a_profile_gives_the_likelihood_ratio_interval():
     np.testing.assert_array_equal(plot.profile(found).axes[0].lines[1].get_ydata(), found.smoothed)
     narrow = estimate.profile(KEY, fit, "variance", np.linspace(2, 4, 6))
     assert narrow.interval == (0, np.inf)
+    assert "from 0 (open) to inf (open)" in str(narrow)
     with pytest.raises(ValueError, match=r"must be one of \['mean', 'variance'\]"):
         estimate.profile(KEY, fit, "varaince")
+
+
+@pytest.mark.parametrize("loss", [np.inf, 500])
+def test_an_end_at_which_the_searches_fail_is_unknown(loss, monkeypatch):
+    def find_heights(key, fit, likelihood, index, held):
+        return exact(BEST["mean"], np.exp(held)) - np.where(np.exp(held) > 4, loss, 0)
+
+    monkeypatch.setattr(estimate.profiles, "_find_heights", find_heights)
+    found = estimate.profile(KEY, fitted(), "variance")
+    assert exact(**BEST) - exact(BEST["mean"], found.interval[0]) == pytest.approx(1.92, abs=0.1)
+    assert np.isnan(found.interval[1])
+    assert str(found).endswith("to unknown")
+    assert np.isfinite(plot.profile(found).axes[0].patches[0].get_width())
+
+
+@pytest.mark.long
+def test_a_fit_a_profile_and_a_posterior_know_that_the_weights_collapsed():
+    given = KEY, LORENZ, 0.5, smc.simulate(KEY, LORENZ, 0.5, 30)[1]
+    fit = estimate.maximum_likelihood(
+        *given, method=BRIEF, constraints="positive", num_particles=200
+    )
+    assert not fit.converged
+    assert "weights collapse" in fit.message
+    assert np.isnan([fit.standard_errors, fit.log_likelihood_error]).all()
+    with pytest.raises(ValueError, match="failed or collapsed at all but 0"):
+        estimate.profile(KEY, fit, "params")
+    options = {
+        "constraints": "positive",
+        "method": estimate.MarginalMetropolis(64),
+        "num_chains": 1,
+    }
+    with pytest.raises(ValueError, match="weights collapse"):
+        estimate.posterior(*given, log_prior=jnp.negative, **options)
+
+
+def test_a_fit_refuses_what_float32_is_too_coarse_for():
+    with pytest.raises(ValueError, match="float32 is too coarse"):
+        fitted(START | {"mean": 5.4e6}, YS + 5.4e6)
 
 
 @pytest.mark.long
@@ -62,12 +102,12 @@ def test_the_adjusted_cutoff_keeps_its_coverage_under_noise():
     for _ in range(100):
         estimate_ = random.normal()
         ys = -(xs**2) / 2 + random.normal(0, 2, 16)
-        grid, smoothed, cutoff = adjusted(xs + estimate_, ys, 0.95)
+        grid, smoothed, cutoff = smooth_profile(xs + estimate_, ys, 0.95)
         covered.append((np.interp(0, grid, smoothed) > smoothed.max() - cutoff, cutoff))
     share, cutoff = np.mean(covered, axis=0)
     assert share > 0.88
     assert cutoff > 2.1
-    assert adjusted(xs, -(xs**2) / 2, 0.95)[2] == pytest.approx(1.92, abs=0.001)
+    assert smooth_profile(xs, -(xs**2) / 2, 0.95)[2] == pytest.approx(1.92, abs=0.001)
 
 
 @pytest.mark.parametrize("method", [BRIEF, estimate.IteratedFiltering(3)])
@@ -102,8 +142,11 @@ def test_a_search_by_gradient_names_the_parameters_that_it_cannot_see():
         step=lambda key, p, x, u: jnp.round(LAYERS.step(key, p, x, u)),
         init=lambda key, p, u: jnp.zeros(()),
     )
-    with pytest.warns(smc.ModelWarning, match="mean.*variance"):
-        estimate.maximum_likelihood(KEY, model, START, YS, method=BRIEF, standard_errors=False)
+    options = {"method": BRIEF, "standard_errors": False}
+    with pytest.raises(ValueError, match=r"mean.*variance.*iterated filtering"):
+        estimate.maximum_likelihood(KEY, model, START, YS, **options)
+    options |= {"filter_options": {"partial_gradient": True}, "starts": 1}
+    assert estimate.maximum_likelihood(KEY, model, START, YS, **options).params == START
 
 
 @pytest.mark.long

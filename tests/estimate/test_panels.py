@@ -21,7 +21,9 @@ START = {"mean": np.array([1.0, -1.0, 2.0]), "variance": 2.0}
 
 def terms():
     problem = pose(LAYERS, START, PANEL, None, POSITIVE, None)
-    return Likelihood(KEY, problem, 1000).repeated(problem.space.unconstrain(START)[None], 20)[0]
+    return Likelihood(KEY, problem, 1000).repeat_terms(problem.space.unconstrain(START)[None], 20)[
+        0
+    ]
 
 
 def test_each_series_has_its_own_length_and_parameters():

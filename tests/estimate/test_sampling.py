@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 from compsmc import estimate, plot
-from compsmc.estimate.conditional import next_path
+from compsmc.estimate.conditional import renew_path
 from tests.estimate.models import KEY, LAYERS, POSITIVE, START, YS, exact
 from tests.filter.models import HMM, HMM_PARAMS, HMM_YS, assert_mean, over_keys
 
@@ -72,7 +72,7 @@ def test_the_conditional_filter_keeps_the_law_of_paths(number):
 
     def last(key):
         def sweep(path, key):
-            return next_path(key, HMM, params, series, path, number), None
+            return renew_path(key, HMM, params, series, path, number), None
 
         return jax.lax.scan(sweep, jnp.zeros(5, int), jax.random.split(key, 40))[0]
 
