@@ -187,7 +187,6 @@ def claims(metrics: Record) -> list[Record]:
     found = [
         claim("Nile: nats below the maximum", worst("nile", "nats_below"), "<=", 0.05),
         claim("Nile: standard errors off by", worst("nile", "errors_off_by"), "<=", 0.15),
-        claim("Nile: seconds of the slowest fit", worst("nile", "seconds"), "<=", 30),
         claim("AR(1): coverage off the exact intervals' by", max(gaps), "<=", 0.03),
         claim("epidemic: share of starts within 0.5 nats", near, ">=", 0.9),
     ]

@@ -24,8 +24,8 @@ _POPULATION, _FIRST_CASES, _REPORTED = 1000.0, 10.0, 0.5
 def _spread(key: jax.Array, p: dict, x: dict, u: None) -> dict:
     infection_key, recovery_key = jax.random.split(key)
     risk = -jnp.expm1(-p["beta"] * x["I"] / _POPULATION)
-    infected = jax.random.binomial(infection_key, x["S"], risk)
-    recovered = jax.random.binomial(recovery_key, x["I"], -jnp.expm1(-p["gamma"]))
+    infected = smc.binomial(infection_key, x["S"], risk)
+    recovered = smc.binomial(recovery_key, x["I"], -jnp.expm1(-p["gamma"]))
     return {"S": x["S"] - infected, "I": x["I"] + infected - recovered}
 
 
@@ -34,7 +34,7 @@ EPIDEMIC = smc.Model(
     init=lambda key, p, u: {"S": _POPULATION - _FIRST_CASES, "I": _FIRST_CASES},
     step=_spread,
     log_obs=lambda p, x, y, u: smc.poisson_log_density(y, _REPORTED * x["I"] + 0.1),
-    sample_obs=lambda key, p, x, u: jax.random.poisson(key, _REPORTED * x["I"] + 0.1),
+    sample_obs=lambda key, p, x, u: smc.poisson(key, _REPORTED * x["I"] + 0.1),
 )
 
 

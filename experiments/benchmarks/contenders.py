@@ -1,15 +1,11 @@
-"""One stochastic-volatility filter for each library, and a stopwatch.
+"""One stochastic-volatility filter for each library.
 
-This file runs as a script in each peer's own environment, so at the top it imports only NumPy.
-It reads a job as JSON on standard input, and prints the measurements as JSON.
+This file runs by itself in each peer's own environment, so at the top it imports only NumPy.
 """
 
 import functools
 import importlib.metadata
-import json
 import math
-import sys
-import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -58,6 +54,14 @@ def ours(number: int) -> Filter:
         return out.log_likelihood, out
 
     return run
+
+
+def with_jax_keys(number: int) -> Filter:
+    """Ours without the fused generator of filter/keys.py, to show what that is worth."""
+    from compsmc.filter import keys
+
+    keys._find_generator = lambda: "threefry2x32"  # type: ignore[assignment]
+    return ours(number)
 
 
 def floor(number: int) -> Filter:
@@ -153,6 +157,7 @@ def cuthbert(number: int) -> Filter:
 
 JAX_FILTERS: dict[str, Callable[[int], Filter]] = {
     "compsmc": ours,
+    "compsmc, JAX's keys": with_jax_keys,
     "floor": floor,
     "floor and weights": functools.partial(bare, resamples=False),
     "floor and resampling": functools.partial(bare, resamples=True),
@@ -206,28 +211,16 @@ def _particles_call(job: dict[str, Any]) -> tuple[Callable[[int], Any], None]:
     return call, None
 
 
-def measure(job: dict[str, Any]) -> dict[str, Any]:
-    """Times calls with new seeds, after one to warm up, for `seconds` and at least 3 times."""
+def prepare(job: dict[str, Any]) -> tuple[Callable[[int], Any], dict[str, Any]]:
+    """Returns `seed -> (log-likelihoods, gradient or None)` as lists, and some facts."""
     name = job["name"]
     call, memory = _particles_call(job) if name == "particles" else _jax_call(job)
-    call(0)
-    seconds: list[float] = []
-    values, gradients = [], []
-    while len(seconds) < 3 or sum(seconds) < job["seconds"]:
-        began = time.perf_counter()
-        value, gradient = call(len(seconds) + 1)
-        seconds.append(time.perf_counter() - began)
-        values += np.ravel(value).tolist()
-        gradients += [] if gradient is None else [np.asarray(gradient).tolist()]
-    packages = [name, "numpy" if name == "particles" else "jax"][name.startswith("floor") :]
-    return {
-        "seconds": seconds,
-        "log_likelihoods": values,
-        "gradients": gradients,
-        "bytes": memory,
-        "versions": {package: importlib.metadata.version(package) for package in packages},
-    }
+    own = name.startswith(("floor", "compsmc"))
+    packages = ["compsmc" if own else name, "numpy" if name == "particles" else "jax"]
+    versions = {package: importlib.metadata.version(package) for package in packages}
 
+    def listed(seed: int) -> Any:
+        value, gradient = call(seed)
+        return np.ravel(value).tolist(), None if gradient is None else np.asarray(gradient).tolist()
 
-if __name__ == "__main__":
-    print(json.dumps(measure(json.load(sys.stdin))))
+    return listed, {"bytes": memory, "versions": versions}

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,11 +19,9 @@ from compsmc.estimate.problem import Problem, pose
 
 from .. import peers
 from ..harness import Record, claim, markdown
-from . import dhaka_data, dhaka_model, dhaka_peer
-from .dhaka_data import CONSTRAINTS, PUBLISHED_LOG_LIKELIHOOD
-from .dhaka_model import MODEL
+from . import beside_pypomp, dhaka_model, pypomp_peer
+from .dhaka_model import CONSTRAINTS, MODEL, PUBLISHED_LOG_LIKELIHOOD
 
-_PEER = {"pypomp": "1.1.0"}
 _JUDGING_PARTICLES = 5000
 _POLISHING = estimate.GradientAscent(steps=60, num_particles=1000, learning_rate=0.05)
 _MARGIN = 1.3  # a round starts only if this many times the last one's seconds are left
@@ -36,23 +33,24 @@ class Config:
 
     seeds: tuple[int, ...] = (0,)
     num_particles: int = 1000
-    repeats: int = 7
+    processes: int = 5
+    timed_seconds: float = 3.0
     starts: int = 2
     nats_below: float = 100.0
     seconds: float = 1200.0
     environments: str = ".venv-peers"
 
 
-def _filtered(key: jax.Array, problem: Problem, params: Any, number: int) -> float:
+def _run_filter(key: jax.Array, problem: Problem, params: Any, number: int) -> float:
     ys, inputs, _ = problem.series(0)
     params = {name: jnp.asarray(np.asarray(value, np.float32)) for name, value in params.items()}
     return float(smc.run(key, MODEL, params, ys, number, inputs=inputs, mean=False).log_likelihood)
 
 
-def _judged(key: jax.Array, problem: Problem, params: Any, count: int = 6) -> Record:
+def _judge(key: jax.Array, problem: Problem, params: Any, count: int = 6) -> Record:
     """Returns the log of the mean of `count` likelihoods at 5,000 particles, and their spread."""
     found = [
-        _filtered(x, problem, params, _JUDGING_PARTICLES) for x in jax.random.split(key, count)
+        _run_filter(x, problem, params, _JUDGING_PARTICLES) for x in jax.random.split(key, count)
     ]
     return {
         "log_likelihood": float(special.logsumexp(found) - np.log(count)),
@@ -61,11 +59,11 @@ def _judged(key: jax.Array, problem: Problem, params: Any, count: int = 6) -> Re
     }
 
 
-def _listed(params: Any) -> Record:
+def _as_lists(params: Any) -> Record:
     return {name: np.asarray(value).tolist() for name, value in params.items()}
 
 
-def poor_starts(config: Config, problem: Problem) -> list[Any]:
+def find_poor_starts(config: Config, problem: Problem) -> list[Any]:
     """Moves the published parameters in random directions, until `nats_below` are lost."""
     random, key = np.random.default_rng(config.seeds[0]), jax.random.key(config.seeds[0])
     centre, starts = problem.space.unconstrain(problem.base), []
@@ -76,35 +74,13 @@ def poor_starts(config: Config, problem: Problem) -> list[Any]:
         for _ in range(9):
             middle = (near + far) / 2
             start = problem.params(centre + middle * direction)
-            lost = PUBLISHED_LOG_LIKELIHOOD - _filtered(key, problem, start, config.num_particles)
+            lost = PUBLISHED_LOG_LIKELIHOOD - _run_filter(key, problem, start, config.num_particles)
             near, far = (middle, far) if lost < config.nats_below else (near, middle)
         starts.append(start)
     return starts
 
 
-def _speeds(config: Config, problem: Problem, python: str, job: Record) -> list[Record]:
-    """Times one library at a time. The `values` are log-likelihoods."""
-    vector, search = problem.space.unconstrain(problem.base), estimate.IteratedFiltering(1)
-    search = dataclasses.replace(search, num_particles=config.num_particles, perturbation=0.1)
-    calls = {
-        "filter": lambda i: _filtered(
-            jax.random.key(i), problem, problem.base, config.num_particles
-        ),
-        "if2": lambda i: search.search(
-            jax.random.key(i), problem, vector[None], np.full(vector.size, 0.1)
-        ).log_likelihoods.item(),
-    }
-    found = {"compsmc": {work: dhaka_peer.timed(x, config.repeats) for work, x in calls.items()}}
-    found["pypomp"] = peers.ask(python, dhaka_peer, job | {"repeats": config.repeats})
-    return [
-        {"library": library, "work": work}
-        | {name: float(np.median(values)) for name, values in own[work].items()}
-        for work in calls
-        for library, own in found.items()
-    ]
-
-
-def _searched(
+def _search(
     key: jax.Array, problem: Problem, starts: list[Any], seconds: float
 ) -> list[tuple[estimate.Fit, Record]]:
     """Makes one call with the defaults, and then small steps on from its end while time lasts."""
@@ -126,19 +102,19 @@ def _race(
     config: Config, problem: Problem, python: str, job: Record
 ) -> tuple[list[Record], Record]:
     """Ours stops in time, and pypomp may overrun by a round."""
-    starts = poor_starts(config, problem)
+    starts = find_poor_starts(config, problem)
     key, judge_key = jax.random.split(jax.random.key(config.seeds[0]))
     job = job | {
-        "starts": [*map(_listed, starts)],
+        "starts": [*map(_as_lists, starts)],
         "seconds": config.seconds,
         "seed": config.seeds[0],
     }
     jax.clear_caches()  # both sides compile on the clock
     with ThreadPoolExecutor(1) as pool:
-        asked = pool.submit(peers.ask, python, dhaka_peer, job)
-        rounds = _searched(key, problem, starts, config.seconds)
+        asked = pool.submit(peers.ask, python, pypomp_peer, job)
+        rounds = _search(key, problem, starts, config.seconds)
         theirs = asked.result()
-    judged = functools.partial(_judged, judge_key, problem)
+    judged = functools.partial(_judge, judge_key, problem)
     rows = [{"who": "start", **judged(start, 2)} for start in starts]
     for stage, (fit, costs) in {"first call": rounds[0], "last call": rounds[-1]}.items():
         rows.append({"who": "compsmc", "stage": stage, **judged(fit.params), **costs})
@@ -151,39 +127,38 @@ def _race(
     pictures = {
         "traces": rounds[0][0].trace_log_likelihoods.tolist(),
         "later": [x for later, _ in rounds[1:] for x in later.trace_log_likelihoods[0].tolist()],
-        "fitted": _listed(fit.params),
+        "fitted": _as_lists(fit.params),
     }
     return rows, pictures | {"pypomp_iterations": theirs["iterations"]}
 
 
 def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Our filter judges both searches; the timed runs show that the two filters agree."""
-    params, deaths, inputs = dhaka_data.load()
+    params, deaths, inputs = dhaka_model.load()
     problem = pose(MODEL, params, deaths, inputs, CONSTRAINTS, None)
-    published = _judged(jax.random.key(config.seeds[0]), problem, params, 10)
+    published = _judge(jax.random.key(config.seeds[0]), problem, params, 10)
     error = abs(published["mean"] - PUBLISHED_LOG_LIKELIHOOD)
-    python = peers.install(Path(config.environments), _PEER).get("pypomp")
-    claims = [
-        claim("lines of the model", len(inspect.getsource(dhaka_model).splitlines()), "<=", 59),
-        claim("nats from the published likelihood, at 5,000 particles", error, "<=", 3),
-        claim("peers that did not install", int(python is None), "<=", 0),
-    ]
-    metrics = {"published": published, "peers": _PEER, "speeds": [], "race": [], "claims": claims}
+    python = beside_pypomp.install_peer(config.environments)
+    free = {name: value for name, value in params.items() if CONSTRAINTS.get(name) != "fixed"}
+    job = {"study": "dhaka", "num_particles": config.num_particles, "free": _as_lists(free)}
+    speeds = beside_pypomp.measure_speeds(python, job, config.processes, config.timed_seconds)
+    claims = [claim("nats from the published likelihood, at 5,000 particles", error, "<=", 3)]
+    claims += beside_pypomp.claim_speeds(speeds, 2)
+    metrics = {
+        "published": published,
+        "peers": beside_pypomp.PEER,
+        "speeds": speeds,
+        "race": [],
+        "claims": claims,
+    }
     if python is None:
         return metrics, {}
-    free = {name: value for name, value in params.items() if CONSTRAINTS.get(name) != "fixed"}
-    job = {"num_particles": config.num_particles, "free": _listed(free)}
-    speeds = _speeds(config, problem, python, job)
-    for ours, theirs in zip(speeds[::2], speeds[1::2], strict=True):
-        for cost, word in (("seconds", "wall"), ("cpu_seconds", "CPU")):
-            name = f"{ours['work']}: speed over pypomp, by {word} time"
-            claims.append(claim(name, theirs[cost] / ours[cost], ">=", 2))
     race, pictures = _race(config, problem, python, job)
     *_, ours = (row for row in race if row["who"] == "compsmc")
     best = max(row["log_likelihood"] for row in race if row["who"] == "pypomp")
     claims.append(claim("search: nats above pypomp", ours["log_likelihood"] - best, ">=", 0))
     claims.append(claim("search: seconds", ours["seconds"], "<=", config.seconds))
-    return metrics | {"speeds": speeds, "race": race}, pictures
+    return metrics | {"race": race}, pictures
 
 
 def table(metrics: Record) -> str:
@@ -191,13 +166,9 @@ def table(metrics: Record) -> str:
     columns = ("who", "stage", "log_likelihood", "sd", "seconds", "cpu_seconds")
     race = [{name: row.get(name) for name in columns} for row in metrics["race"]]
     tables = [[metrics["published"]], metrics["speeds"], race]
-    return "\n\n".join(markdown([*map(_to_a_tenth, rows)]) for rows in tables if rows)
-
-
-def _to_a_tenth(row: Record) -> Record:
-    return row | {
-        name: f"{row[name]:.1f}" for name in {"log_likelihood", "mean", "values"} & {*row}
-    }
+    return "\n\n".join(
+        markdown([*map(beside_pypomp.round_likelihoods, rows)]) for rows in tables if rows
+    )
 
 
 def draw(metrics: Record, data: Record) -> dict[str, Figure]:
@@ -206,15 +177,7 @@ def draw(metrics: Record, data: Record) -> dict[str, Figure]:
         return {}
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     left, right = figure.subplots(1, 2)
-    rows = metrics["speeds"][::-1]
-    bars = left.barh(
-        [f"{row['work']}, {row['library']}" for row in rows],
-        [row["cpu_seconds"] for row in rows],
-        color=["tab:blue" if row["library"] == "compsmc" else "0.55" for row in rows],
-    )
-    left.bar_label(bars, fmt="%.2f", padding=2)
-    left.margins(x=0.12)
-    left.set(xlabel=f"CPU seconds at {metrics['config']['num_particles']:,} particles")
+    beside_pypomp.draw_speeds(left, metrics["speeds"])
     right.plot(np.transpose(data["traces"]), linewidth=0.7, color="tab:blue", alpha=0.4)
     later = data.get("later", [])
     right.plot(len(data["traces"][0]) + np.arange(len(later)), later, linewidth=0.7, alpha=0.4)

@@ -3,11 +3,23 @@
 People are susceptible (S), severely ill (I), mildly infected (Y), or in three stages of immunity.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from compsmc import filter as smc
 
+from .reference import read_columns
+
+PUBLISHED_LOG_LIKELIHOOD = -3748.6
+# As in the published fit, every infection is severe, and mixing is homogeneous.
+CONSTRAINTS = {
+    **dict.fromkeys(("rho", "c", "alpha", "delta", "Y_0"), "fixed"),
+    **dict.fromkeys(("gamma", "epsilon", "m", "sigma", "tau"), "positive"),
+    **dict.fromkeys(("S_0", "I_0", "R1_0", "R2_0", "R3_0"), "fixed"),
+}
 _PEOPLE = ("S", "I", "Y", "R1", "R2", "R3")
 _FLOOR = 1e-18  # the likelihood of a month in which a compartment went below zero
 
@@ -45,3 +57,22 @@ def _log_obs(p: dict, x: dict, y: jax.Array, u: smc.Moment) -> jax.Array:
 
 
 MODEL = smc.euler_model(init=_init, substep=_substep, log_obs=_log_obs, accumulators=["deaths"])
+
+
+def load() -> tuple[dict[str, Any], np.ndarray, Any]:
+    """Returns the published parameters, the deaths [600], and the model's inputs."""
+    files = "observations.csv", "covariates.csv.gz", "parameters.csv"
+    months, table, listed = (read_columns(f"dhaka/{file}") for file in files)
+    params: dict[str, Any] = dict(zip(listed["name"], listed["value"].tolist(), strict=True))
+    for name in ("log_beta", "log_omega"):
+        params[name] = np.array([params.pop(f"{name}_{i}") for i in range(1, 7)])
+    covariates = {name: table[name] for name in ("trend", "dpopdt", "pop")}
+    covariates["season"] = np.stack([table[f"seas_{i}"] for i in range(1, 7)], axis=1)
+    inputs = smc.time_grid(
+        months["time"],
+        start=1891.0,
+        dt=1 / 240,
+        covariates=covariates,
+        covariate_times=table["time"],
+    )
+    return params, months["deaths"], inputs

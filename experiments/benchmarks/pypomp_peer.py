@@ -1,10 +1,9 @@
-"""pypomp's side of the Dhaka benchmark: a script for its own environment, which has no compsmc.
+"""pypomp's side of the epidemics: a script for its own environment, which has no compsmc.
 
-It uses the model that pypomp ships, and the search that its authors advise: IF2, then Adam on the
+It uses the models that pypomp ships, and the search that its authors advise: IF2, then Adam on the
 discounted gradient.
 """
 
-import importlib.metadata
 import json
 import sys
 import time
@@ -14,18 +13,6 @@ from typing import Any
 _ROUND = 5  # iterations between two looks at the clock
 _IF2_SHARE = 0.5
 _PREFIXES = {"log_beta": "bs", "log_omega": "omegas"}
-
-
-def timed(call: Callable[[int], Any], repeats: int) -> dict[str, list[float]]:
-    """Returns the wall and CPU seconds of `call(i)`, and its values, after one call to compile."""
-    call(0)
-    found: dict[str, list[float]] = {"seconds": [], "cpu_seconds": [], "values": []}
-    for number in range(1, repeats + 1):
-        wall, cpu = time.perf_counter(), time.process_time()
-        found["values"].append(float(call(number)))
-        found["seconds"].append(time.perf_counter() - wall)
-        found["cpu_seconds"].append(time.process_time() - cpu)
-    return found
 
 
 def _theirs(params: dict[str, Any]) -> dict[str, float]:
@@ -42,8 +29,29 @@ def _ours(flat: dict[str, float]) -> dict[str, Any]:
     return params
 
 
-def answer(job: dict[str, Any]) -> dict[str, Any]:
-    """Times the filter and IF2, or searches from `starts` until `seconds` have passed."""
+def prepare(job: dict[str, Any]) -> tuple[Callable[[int], float], dict[str, Any]]:
+    """Returns one pass of the filter or of IF2 over a study's data, as a function of a seed."""
+    import jax
+    import pypomp
+
+    if job["study"] == "dhaka":
+        model = pypomp.models.dhaka()
+    else:
+        theta = pypomp.PompParameters(job["params"])
+        model = pypomp.models.UKMeasles.pomp("London", theta, model="001", clean=True)
+    published, free = pypomp.PompParameters(model.theta[0]), _theirs(job["free"])
+    walk = pypomp.RWSigma({name: job["step_sd"] * (name in free) for name in model.theta[0]})
+
+    def call(seed: int) -> float:
+        given = {"J": job["num_particles"], "key": jax.random.key(seed), "theta": published}
+        model.mif(M=1, rw_sd=walk, **given) if job["work"] == "if2" else model.pfilter(**given)
+        return float(model.theta.logLik[0])
+
+    return call, {}
+
+
+def search(job: dict[str, Any]) -> dict[str, Any]:
+    """Fits Dhaka from `starts`, until `seconds` have passed."""
     began = time.monotonic()
     import jax
     import pypomp
@@ -53,21 +61,6 @@ def answer(job: dict[str, Any]) -> dict[str, Any]:
 
     def each(size: float) -> dict[str, float]:
         return {name: size * (name in free) for name in model.theta[0]}
-
-    if "starts" not in job:
-        published = pypomp.PompParameters(model.theta[0])
-
-        def filtered(seed: int) -> float:
-            model.pfilter(J=number, key=jax.random.key(seed), theta=published)
-            return model.theta.logLik[0]
-
-        def iterated(seed: int) -> float:
-            walk = pypomp.RWSigma(each(0.02))
-            model.mif(J=number, M=1, rw_sd=walk, key=jax.random.key(seed), theta=published)
-            return model.theta.logLik[0]
-
-        found = {"filter": timed(filtered, job["repeats"]), "if2": timed(iterated, job["repeats"])}
-        return found | {"version": importlib.metadata.version("pypomp")}
 
     model.theta = pypomp.PompParameters([_theirs(start) for start in job["starts"]])
     rounds: list[dict[str, Any]] = []
@@ -92,4 +85,4 @@ def answer(job: dict[str, Any]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(answer(json.load(sys.stdin))))
+    print(json.dumps(search(json.load(sys.stdin))))

@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from .. import peers
 from ..harness import Record, claim, markdown
 from . import contenders, volatility
+from .stopwatch import Entrant, time_in_turn
 
 # They cannot share one: particles needs NumPy below 2, and smcjax needs JAX below 0.7.
 _PEERS = {"particles": "0.4", "cuthbert": "0.1.1", "smcx": "2.1.0", "smcjax": "1.1.0"}
@@ -31,8 +32,11 @@ _CONTESTS = {
     "256 series, K=256": (_Work(256, batch=256), 2.0),
     "gradient, K=1e3": (_Work(1000, gradient=True), 1.5),
 }
-_ALONE = {"T=5000, K=1e3": _Work(1000, 5000), "K=1e4": _Work(10_000), "K=1e6": _Work(1_000_000)}
+_SIZES = {f"K=1e{power}, alone": _Work(10**power) for power in range(3, 7)} | {
+    "T=5000, K=1e3, alone": _Work(1000, 5000)
+}
 _TENFOLD = [("K=1e3", "T=5000, K=1e3"), ("K=1e3", "K=1e4"), ("K=1e4", "K=1e5"), ("K=1e5", "K=1e6")]
+_PLAIN_KEYS = "compsmc, JAX's keys"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,13 +53,28 @@ def _within_error(samples: np.ndarray, exact: np.ndarray | float, slack: float) 
     return bool(np.all(np.abs(samples.mean(axis=0) - exact) <= 4 * errors + slack))
 
 
-def _measure(config: Config, python: str, name: str, work: _Work) -> Record:
-    """Times one library on one piece of work, and checks its answers against quadrature."""
+def _measure(config: Config, entries: list[tuple[str, str, str, _Work]]) -> list[Record]:
+    """Times each (title, library, interpreter, work) in turn with the others."""
+    entrants = {}
+    for title, name, python, work in entries:
+        job = work._asdict() | {"name": name, "params": volatility.PARAMS.tolist()}
+        job["ys"] = volatility.simulate(config.seeds[0], work.num_steps).tolist()
+        entrants[f"{title}: {name}"] = Entrant(python, contenders.prepare, job)
+    found = time_in_turn(entrants, config.seconds).values()
+    return [
+        {"work": title, **_check(config, name, work, own)}
+        for (title, name, _, work), own in zip(entries, found, strict=True)
+    ]
+
+
+def _check(config: Config, name: str, work: _Work, found: Record) -> Record:
+    """Sums up one library's calls, and checks its answers against quadrature."""
     ys, params = volatility.simulate(config.seeds[0], work.num_steps), volatility.PARAMS
-    job = work._asdict() | {"name": name, "ys": ys.tolist(), "params": params.tolist()}
-    job["seconds"] = config.seconds
-    found = peers.ask(python, contenders, job)
-    seconds, values = float(np.median(found["seconds"])), np.array(found["log_likelihoods"])
+    seconds = float(np.median(found["seconds"]))
+    values, gradients = (
+        np.ravel([x[0] for x in found["values"]]),
+        np.array([x[1] for x in found["values"]]),
+    )
     row = {
         "library": name,
         "ms": 1e3 * seconds,
@@ -70,52 +89,60 @@ def _measure(config: Config, python: str, name: str, work: _Work) -> Record:
         row["likelihood_error"] = float(errors.mean())
         row["likelihood_right"] = _within_error(errors, 0.0, 0.05)
     if name not in _FLOORS and work.gradient:
-        exact, gradients = volatility.gradient(params, ys), np.array(found["gradients"])
+        exact = volatility.gradient(params, ys)
         row["gradient"], row["exact_gradient"] = gradients.mean(axis=0).tolist(), exact.tolist()
         row["gradient_right"] = _within_error(gradients, exact, 0.05 * float(np.linalg.norm(exact)))
     return row
 
 
 def _claims(rows: list[Record]) -> list[Record]:
-    ours = {row["work"]: row for row in rows if row["library"] == "compsmc"}
-    claims = []
-    for title, (_, bar) in _CONTESTS.items():
-        rivals = [row for row in rows if row["work"] == title and row["library"] in _PEERS]
-        best = min((r["ms"] for r in rivals if r.get("gradient_right", True)), default=np.nan)
-        claims.append(claim(f"{title}: speed over best peer", best / ours[title]["ms"], ">=", bar))
-    for row in (row for row in rows if row["library"] == "floor"):
-        over = ours[row["work"]]["ms"] / row["ms"]
-        claims.append(claim(f"{row['work']}: time over the floor", over, "<=", 2.2))
+    """A figure that was not measured is NaN, and an answer that was not checked is wrong."""
+
+    def find(work: str, library: str, column: str = "ms") -> Any:
+        own = [x.get(column) for x in rows if (x["work"], x["library"]) == (work, library)]
+        return np.nan if not own or own[0] is None else own[0]
+
+    claims, wrong = [], 0
+    for title, (work, bar) in _CONTESTS.items():
+        peers_here = [name for name in _PEERS if not (work.gradient and name == "particles")]
+        rivals = [x for x in peers_here if find(title, x, "gradient_right") is not False]
+        best, ours = np.min([find(title, x) for x in rivals] or np.nan), find(title, "compsmc")
+        claims.append(claim(f"{title}: speed over best peer", float(best / ours), ">=", bar))
+        claims.append(
+            claim(f"{title}: time over the floor", ours / find(title, "floor"), "<=", 2.2)
+        )
+        wrong += sum(
+            find(title, x, "likelihood_right") is not True for x in ("compsmc", *peers_here)
+        )
+    wrong += sum(find(title, "compsmc", "likelihood_right") is not True for title in _SIZES)
     for small, large in _TENFOLD:
         for cost, word in (("ms", "time"), ("megabytes", "memory")):
-            growth = ours[large][cost] / ours[small][cost]
-            claims.append(claim(f"{word}, from {small} to {large}", growth, "<=", 12))
-    wrong = sum(not row.get("likelihood_right", True) for row in rows)
-    claims.append(claim("wrong likelihoods, in any library", wrong, "<=", 0))
-    wrong = sum(not row.get("gradient_right", True) for row in ours.values())
-    return [*claims, claim("wrong gradients, in ours", wrong, "<=", 0)]
+            before, after = (find(f"{x}, alone", "compsmc", cost) for x in (small, large))
+            claims.append(claim(f"{word}, from {small} to {large}", after / before, "<=", 12))
+    claims.append(claim("wrong or unchecked likelihoods, in any library", wrong, "<=", 0))
+    wrong = sum(
+        find(x, "compsmc", "gradient_right") is not True
+        for x in _CONTESTS
+        if _CONTESTS[x][0].gradient
+    )
+    return [*claims, claim("wrong or unchecked gradients, in ours", wrong, "<=", 0)]
 
 
 def run(config: Config, out: Path) -> tuple[Record, Record]:
-    """Measures one library at a time, so that none competes for a core."""
-    installed = peers.install(Path(config.environments), _PEERS)
-    pythons = dict.fromkeys(("compsmc", *_FLOORS), sys.executable) | installed
-    jobs = [("compsmc", title, work) for title, work in _ALONE.items()]
-    jobs += [
-        (name, title, work)
+    """The two sides of each ratio take turns, so that none competes for a core."""
+    pythons = dict.fromkeys(("compsmc", _PLAIN_KEYS, *_FLOORS), sys.executable)
+    pythons |= peers.install(Path(config.environments), _PEERS)
+    groups = [
+        [
+            (title, name, python, work)
+            for name, python in pythons.items()
+            if not (work.gradient and name in ("particles", *_FLOORS[1:]))
+        ]
         for title, (work, _) in _CONTESTS.items()
-        for name in pythons
-        if not (work.gradient and name in ("particles", *_FLOORS[1:]))
     ]
-    rows = [
-        {"work": title, **_measure(config, pythons[name], name, work)}
-        for name, title, work in tqdm(jobs, desc="timing")
-    ]
-    claims = [
-        *_claims(rows),
-        claim("peers that did not install", len(_PEERS) - len(installed), "<=", 0),
-    ]
-    return {"measurements": rows, "claims": claims}, {}
+    groups.append([(title, "compsmc", sys.executable, work) for title, work in _SIZES.items()])
+    rows = [row for group in tqdm(groups, desc="timing") for row in _measure(config, group)]
+    return {"measurements": rows, "claims": _claims(rows)}, {}
 
 
 def table(metrics: Record) -> str:

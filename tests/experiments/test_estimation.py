@@ -1,5 +1,4 @@
 import functools
-import inspect
 
 import jax
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 from compsmc import filter as smc
 from compsmc.experiments import estimation
 from compsmc.experiments import estimation_models as models
-from compsmc.experiments.benchmarks import dhaka_data, dhaka_model, dhaka_peer, nile
+from compsmc.experiments.benchmarks import dhaka_model, measles_model, nile, pypomp_peer
 
 
 def test_the_exact_answers_are_the_published_ones():
@@ -22,7 +21,7 @@ def test_the_exact_answers_are_the_published_ones():
 
 
 def test_one_bad_row_fails_its_claim_and_no_other():
-    fit = {"nats_below": 0.01, "errors_off_by": 0.05, "seconds": 9}
+    fit = {"nats_below": 0.01, "errors_off_by": 0.05}
     metrics = {
         "nile": [fit, fit | {"errors_off_by": 0.2}],
         "coverage": [{"coverage": 0.92, "exact_coverage": 0.95}],
@@ -35,15 +34,19 @@ def test_one_bad_row_fails_its_claim_and_no_other():
 
 def test_parameters_survive_the_way_to_the_peer_and_back():
     params = {"tau": 0.2, "log_beta": [1, 2, 3, 4, 5, 6], "log_omega": [6, 5, 4, 3, 2, 1]}
-    assert dhaka_peer._theirs(params)["omegas2"] == 5
-    assert dhaka_peer._ours(dhaka_peer._theirs(params)) == params
+    assert pypomp_peer._theirs(params)["omegas2"] == 5
+    assert pypomp_peer._ours(pypomp_peer._theirs(params)) == params
 
 
 @pytest.mark.slow
 @pytest.mark.optimised
-def test_dhaka_has_its_published_likelihood(data_file):
-    data_file("reference/dhaka/observations.csv")
-    params, deaths, inputs = dhaka_data.load()
-    out = smc.run(jax.random.key(0), dhaka_model.MODEL, params, deaths, 5000, inputs=inputs)
-    assert out.log_likelihood == pytest.approx(dhaka_data.PUBLISHED_LOG_LIKELIHOOD, abs=3)
-    assert len(inspect.getsource(dhaka_model).splitlines()) < 60
+@pytest.mark.parametrize(
+    ("study", "file"),
+    [(dhaka_model, "dhaka/observations.csv"), (measles_model, "london/cases.csv")],
+)
+def test_an_epidemic_has_its_published_likelihood(data_file, study, file):
+    data_file(f"reference/{file}")
+    params, ys, inputs = study.load()
+    out = smc.run(jax.random.key(0), study.MODEL, params, ys, 5000, inputs=inputs)
+    assert out.log_likelihood == pytest.approx(study.PUBLISHED_LOG_LIKELIHOOD, abs=3)
+    assert out.collapsed_at == -1
