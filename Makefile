@@ -15,6 +15,7 @@ OPTIONS = $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") \
 	grammar-experiment estimation-experiment imitation-experiment benchmark-dhaka \
 	benchmark benchmark-gradients benchmark-fit benchmark-scale benchmark-device benchmark-reading \
 	gumbel-experiment recomp-authors-experiment benchmark-latency \
+	benchmark-measles benchmark-vrnn benchmark-posterior \
 	notebooks docs wheel test test-quick test-all test-versions lint format
 
 help: ## List the targets
@@ -86,6 +87,15 @@ imitation-experiment: $(READY) ## Watch one demonstration, then do the task; ins
 
 benchmark-dhaka: $(READY) ## Filter and fit the Dhaka cholera model beside pypomp
 	$(BIN)/compsmc experiment dhaka-benchmark $(OPTIONS)
+
+benchmark-measles: $(READY) ## Filter London's measles beside pypomp
+	$(BIN)/compsmc experiment measles-benchmark $(OPTIONS)
+
+benchmark-vrnn: $(READY) ## Time a variational RNN's gradient beside a plain scan
+	$(BIN)/compsmc experiment vrnn-benchmark $(OPTIONS)
+
+benchmark-posterior: $(READY) ## Time the default posterior on four models
+	$(BIN)/compsmc experiment posterior-benchmark $(OPTIONS)
 
 benchmark: $(READY) ## Time the filter beside particles, cuthbert, smcx and smcjax
 	$(BIN)/compsmc experiment speed-benchmark $(OPTIONS)

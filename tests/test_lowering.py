@@ -83,7 +83,13 @@ def smoothing():
     out = smc.run(KEY, PLANE, ONE, smc.simulate(KEY, PLANE, ONE, 4)[1], 8, history=True)
     found = smc.genealogy(out), smc.fixed_lag(out, 2), smc.backward_sample(KEY, PLANE, ONE, out, 2)
     state = smc.start(KEY, PLANE, ONE, YS[0], 8)[0]
-    return [x.mean for x in found], smc.update(state, ONE, YS[0])[1].mean
+    error = smc.log_likelihood_error(out)
+    return [x.mean for x in found], smc.update(state, ONE, YS[0])[1].mean, error
+
+
+def samplers():
+    drawn = smc.poisson(KEY, ONE), smc.gamma(KEY, ONE), smc.binomial(KEY, COUNT, ONE)
+    return drawn, smc.euler_multinomial(KEY, COUNT, YS[0], ONE)
 
 
 def predictions():
@@ -95,14 +101,16 @@ def predictions():
 def estimation():
     problem, vectors = pose(PLANE, ONE, YS, None, "positive", None), np.zeros((2, 1), np.float32)
     target, root, steps = Target(problem, jnp.negative), np.ones((1, 1)), np.zeros(BLOCK, bool)
-    proposal = marginal._Proposal(vectors[0], root, ONE, steps, steps)
+    proposal = marginal._Proposal(vectors[:1], root[None], ONE, steps, steps)
     climbers = ascent._Climbers(vectors, vectors, ascent._ADAM.init(vectors))
     return lambda: (
-        estimates._terms(KEY, COUNT, problem, vectors, 4),
-        ascent._ascend(KEY, COUNT, problem, climbers, vectors[0], 4, "discounted"),
-        iterated._iterate(KEY, COUNT, problem, np.zeros((2, 4, 1)), vectors[0]),
-        marginal._advance(KEY, target, vectors, vectors[:, 0], proposal, 4),
-        gibbs._sweep(KEY, target, vectors, gibbs._first_paths(KEY, problem, vectors), root, 4),
+        estimates._run_batch(KEY, COUNT, problem, vectors, number=4),
+        ascent._ascend(KEY, COUNT, problem, climbers, vectors[0], number=4, gradient="discounted"),
+        iterated._iterate(KEY, COUNT, problem, np.zeros((2, 4, 1)), *vectors),
+        marginal._advance(KEY, target, vectors, vectors[:, 0], proposal, number=4),
+        gibbs._sweep(
+            KEY, target, vectors, gibbs._draw_first_paths(KEY, problem, vectors), root, number=4
+        ),
         draws._r_hat_and_size(*np.ones((2, 2, 8, 1))),
     )
 
@@ -272,6 +280,7 @@ PROGRAMS = {
     "filter, soft": plain(filtering, gradient="soft", resample="multinomial", checkpoint=True),
     "filter, transport": plain(filtering, gradient="optimal_transport"),
     "smoothers": plain(smoothing),
+    "samplers": plain(samplers),
     "predictions": plain(predictions),
     "estimation": estimation,
     "likelihood, guided": plain(likelihood, CONFIG, method="guided"),

@@ -32,6 +32,9 @@ EXPERIMENTS = {
     "gradient-benchmark": "benchmarks.gradients",
     "reading-benchmark": "benchmarks.reading",
     "dhaka-benchmark": "benchmarks.dhaka",
+    "measles-benchmark": "benchmarks.measles",
+    "vrnn-benchmark": "benchmarks.vrnn",
+    "posterior-benchmark": "benchmarks.posterior",
 }
 
 

@@ -109,11 +109,11 @@ class MarginalMetropolis:
         """Brings chains from `starts` [C, P] into the posterior. `scales` [P] are rough widths."""
         climb_key, count_key, tune_key, last_key = jax.random.split(key, 4)
         chains = climb(climb_key, target, starts, scales, self.num_particles or _FIRST_PARTICLES)
-        number = self._count_particles(
-            Likelihood(count_key, target.problem, chains.num_particles), chains
-        )
-        chains, seen = dataclasses.replace(chains, num_particles=number), []
-        for number in range(math.ceil(self.warmup / BLOCK)):
+        likelihood, seen = Likelihood(count_key, target.problem, chains.num_particles), []
+        for number in range(blocks := math.ceil(self.warmup / BLOCK)):
+            if number in (0, blocks // 2):  # again, once the chains have found the tails
+                self._choose_particles(likelihood, chains.proposal.means)
+                chains = dataclasses.replace(chains, num_particles=likelihood.num_particles)
             chains = chains.propose(jumps=(_STEPS % 4 > 0) & (number > 0), renews=_STEPS % 50 == 0)
             chains, block = chains.advance(jax.random.fold_in(tune_key, number), target)
             seen.append(block.vectors.reshape(-1, scales.size))
@@ -122,22 +122,20 @@ class MarginalMetropolis:
         useful = block.acceptance[:, 1::2].mean() > 0.1
         return chains.propose(jumps=(_STEPS % 10 > 0) == useful, renews=_STEPS < 0)
 
-    def _count_particles(self, likelihood: Likelihood, chains: _Chains) -> int:
-        """Returns enough for where the chains are, or refuses if the weights collapse even so."""
+    def _choose_particles(self, likelihood: Likelihood, points: np.ndarray) -> None:
+        """Gives `likelihood` enough for `points` [M, P], or refuses if none would do."""
         for _ in range(3):
-            tried = likelihood.num_particles
-            terms = likelihood.repeat_terms(chains.proposal.means[:1], 64)[0].sum(axis=1)
-            variance = terms.var() if np.isfinite(terms).all() else 4 * np.isfinite(terms).any()
+            tried, terms = likelihood.num_particles, likelihood.repeat_terms(points, 12).sum(axis=2)
+            possible = np.isfinite(terms)
+            variance = terms.var(axis=1, ddof=1).mean() if possible.all() else 4 * possible.any()
             excess = min(variance / self.variance, 16)
-            wanted = int(
-                np.clip(32 * math.ceil(excess * tried / 32), _FEWEST_PARTICLES, _MOST_PARTICLES)
-            )
-            likelihood.num_particles = self.num_particles or wanted
+            if self.num_particles is None and not 0.7 < excess < 1.4:  # worth compiling again
+                wanted = max(32 * math.ceil(excess * tried / 32), _FEWEST_PARTICLES)
+                likelihood.num_particles = min(wanted, _MOST_PARTICLES)
             if excess < 4 or likelihood.num_particles == tried:  # below 4 it falls as 1 / K
                 break
         if excess >= 4 and likelihood.collapsed.mean() > 0.5:
             raise ValueError(f"No posterior can be drawn: with {tried:,} particles, {COLLAPSED}")
-        return likelihood.num_particles
 
 
 def climb(

@@ -1,4 +1,10 @@
-"""A `Fit` as named arrays and a JSON record. docs/formats.md describes them."""
+"""A `Fit` as named arrays and a JSON record.
+
+The arrays are `params/N` for each leaf, the fit's traces and likelihoods by their names, the
+measured `summit/...`, the searches' `scales`, and `last/...`, from which they go on. The record has
+the `layout` of the parameters, each leaf's `constraints`, the `methods` with the one that ran last
+added, the `filter_options`, and the fit's other fields.
+"""
 
 import collections
 import dataclasses

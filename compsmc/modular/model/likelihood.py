@@ -97,8 +97,7 @@ def log_likelihood(
             (equations 10 to 14); or "bootstrap" (equations 5 to 8). The last two resample at
             every step.
         temperature: for those two, mixes the modules by a Gumbel-softmax draw and backpropagates
-            plainly, as the paper does in training. Without it the choices are hard, and under
-            "bootstrap" the gate gets no gradient.
+            plainly, as the paper does in training. Without it the choices are hard.
     """
     one_of("method", method, ("expand", "merge", "guided", "bootstrap"))
     setup, cues, _ = prepared(config, params, make_cues(config, ys, inputs))
