@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 
 import chex
 import flax.linen as nn
@@ -7,7 +8,11 @@ import numpy as np
 import optax
 import pytest
 
+import compsmc
 from compsmc import modular
+from compsmc.modular.model.cues import make_cues
+from compsmc.modular.model.network import before_start, children
+from compsmc.modular.model.records import Setup
 from tests.filter.models import assert_mean, assert_unbiased, over_keys
 from tests.modular.tiny import (
     CONFIG,
@@ -134,6 +139,37 @@ def test_the_initial_weights_are_the_papers():
     assert np.abs(cell["input"]).max() == pytest.approx(0.01 * np.sqrt(6 / 38), rel=0.02)
     assert not cell["bias"].any()
     assert not np.array_equal(cell["input"][0], cell["input"][1])
+
+
+def test_own_readouts_start_apart():
+    config = modular.Config(num_modules=3, output_size=2, own_readouts=True)
+    kernels = modular.init(KEY, config)["modules"]["readout"]["kernel"]
+    assert len(np.unique(kernels)) == 3 * 32 * 2
+    assert np.abs(kernels).max() == pytest.approx(0.01 * np.sqrt(6 / 34), rel=0.05)
+
+
+def test_two_biases_act_as_their_sum_and_are_saved(tmp_path):
+    cell = CONFIG.module_cell.clone(recurrent_bias=True)
+    config = dataclasses.replace(CONFIG, module_cell=cell)
+    params = jax.tree.map(np.array, PARAMS)
+    params["modules"]["cell"]["bias"] -= 0.5
+    params["modules"]["cell"]["recurrent_bias"] = np.full((3, 4), 0.5, np.float32)
+    compsmc.save(compsmc.FittedModel(config, params), tmp_path / "two.safetensors")
+    model = compsmc.load(tmp_path / "two.safetensors")
+    found = modular.generate(model.config, model.params, PATHS[5], INPUTS)
+    np.testing.assert_allclose(found, enumerate_paths(PARAMS)[1][5], atol=1e-5)
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_a_soft_draw_mixes_what_the_modules_would_do(own):
+    cell = nn.LSTMCell(2) if own else CONFIG.module_cell
+    config = dataclasses.replace(FEEDBACK, module_cell=cell, own_readouts=own, reset=own)
+    params, weights = random_params(config), np.float32([0.2, 0.5, 0.3])
+    cue = jax.tree.map(lambda x: x[0], make_cues(config, YS, INPUTS))
+    step = functools.partial(children, config, Setup(params), before_start(config, params), cue)
+    options, mixture = jax.jit(lambda: (step()[0], step(lambda _: weights)[0]))()
+    expected = jax.tree.map(lambda x: np.tensordot(weights, x, 1), options)
+    chex.assert_trees_all_close(mixture, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -37,11 +37,14 @@ class Elman(nn.RNNCellBase):
             "half_tanh", in which every other unit is linear, so that one cell can hold a linear
             map exactly and a curved one closely.
         init_scale: the gain of the initial weights: Xavier uniform for W, orthogonal for V.
+        recurrent_bias: whether b is the sum of an input bias and a recurrent one, as in the paper.
+            The cell can do no more with two, but Adam moves their sum twice as fast.
     """
 
     features: int = 32
     activation: str = "tanh"
     init_scale: float = 0.01
+    recurrent_bias: bool = False
 
     @nn.compact
     def __call__(self, carry: Array, inputs: Array) -> tuple[Array, Array]:
@@ -54,7 +57,9 @@ class Elman(nn.RNNCellBase):
         drive = self.param("input", xavier(self.init_scale), (inputs.shape[-1], size))
         loop = self.param("recurrent", nn.initializers.orthogonal(self.init_scale), (size, size))
         bias = self.param("bias", nn.initializers.zeros, (size,))
-        state = ACTIVATIONS[self.activation](inputs @ drive + carry @ loop + bias)
+        if self.recurrent_bias:
+            bias += self.param("recurrent_bias", nn.initializers.zeros, (size,))
+        state = ACTIVATIONS[self.activation](inputs @ drive + bias + carry @ loop)
         return state, state
 
     @nn.nowrap

@@ -13,7 +13,7 @@ from compsmc import filter as smc
 from compsmc.data.arguments import one_of
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.cues import make_cues, prepared
-from compsmc.modular.model.network import before_start, children
+from compsmc.modular.model.network import before_start, children, mix
 from compsmc.modular.model.records import Cue, Hidden, Params, Setup
 
 
@@ -26,16 +26,12 @@ def draw_child(
     config: Config, temperature: float | None, key: Array, setup: Setup, hidden: Hidden, cue: Cue
 ) -> Hidden:
     """Draws a module and runs it; with a `temperature`, mixes them by a Gumbel-softmax draw."""
-    options, log_probabilities = children(config, setup, hidden, cue)
     if temperature is None:
+        options, log_probabilities = children(config, setup, hidden, cue)
         choice = jax.random.categorical(key, log_probabilities)
         return jax.tree.map(lambda leaf: leaf[choice], options)
-    return _mixed(key, options, log_probabilities, temperature)
-
-
-def _mixed(key: Array, options: Hidden, logits: Array, temperature: float) -> Hidden:
-    mixture = smc.gumbel_softmax(key, logits, temperature)
-    return jax.tree.map(lambda x: jnp.tensordot(mixture, x, 1, precision="highest"), options)
+    draw = functools.partial(smc.gumbel_softmax, key, temperature=temperature)
+    return children(config, setup, hidden, cue, draw)[0]
 
 
 @functools.lru_cache(maxsize=64)  # the filter's compiled code is cached by the model's identity
@@ -63,7 +59,7 @@ def _relaxed_guided_model(config: Config, temperature: float) -> smc.Model:
     def step(key: Array, setup: Setup, state: tuple[Hidden, Any], cue: Cue) -> Any:
         options, log_gate = children(config, setup, state[0], cue)
         joint = log_gate + jax.vmap(lambda h: log_emission(config, setup, h, cue))(options)
-        return _mixed(key, options, joint, temperature), jax.nn.logsumexp(joint)
+        return mix(smc.gumbel_softmax(key, joint, temperature), options), jax.nn.logsumexp(joint)
 
     return smc.Model(
         init=lambda key, setup, u: step(key, setup, (before_start(config, setup.params), None), u),

@@ -1,6 +1,7 @@
 """The parameters, and one step of the gate and the modules: equations 1 to 4 of the paper."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,15 @@ from compsmc.training.compiling import compiled
 _RULED_OUT = 1e3  # nats
 
 
-def _copies(tree: PyTree, number: int) -> PyTree:
-    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (number, *leaf.shape)), tree)
+def _for_each(number: int, tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (number, *leaf.shape[1:])), tree)
+
+
+def mix(weights: Array, tree: PyTree) -> PyTree:
+    """Returns the sums of leaves [N, ...] by `weights` [N]. A leaf [1, ...] is shared."""
+    # Term by term, which fuses. Batched over particles, a matrix product this small is far slower.
+    terms = functools.partial(map, jnp.multiply, jnp.unstack(weights))
+    return jax.tree.map(lambda x: x[0] if len(x) == 1 else sum(terms(jnp.unstack(x))), tree)
 
 
 @functools.partial(jax.jit, static_argnames="config")
@@ -30,7 +38,8 @@ def init(key: Array, config: Config) -> Params:
         kernel, bias = jnp.zeros((number, width, outputs.size)), jnp.zeros((number, outputs.size))
         modules["direct"] = {"kernel": kernel, "bias": bias}
     if config.own_readouts:
-        modules["readout"] = _copies(modules["readout"], number)
+        draw = jax.vmap(lambda key: networks(key, config.module_cell, *sizes, config.init_scale))
+        modules["readout"] = draw(jax.random.split(module_key, number))["readout"]
     gate = gate_of(config).init(gate_key, number, gate_inputs(config))
     return {"gate": gate, "modules": modules, "noise": outputs.init(number)}
 
@@ -61,11 +70,17 @@ def _steered(log_gate: Array, previous: Array, steering: Steering | None) -> Arr
 
 # A small standard deviation magnifies the rounding of an accelerator's default products.
 @jax.default_matmul_precision("highest")
-def children(config: Config, setup: Setup, hidden: Hidden, cue: Cue) -> tuple[Hidden, Array]:
-    """Returns what each module would do next [N, ...], and the gate's log-probabilities [N]."""
+def children(
+    config: Config, setup: Setup, hidden: Hidden, cue: Cue, draw: Callable | None = None
+) -> tuple[Hidden, Array]:
+    """Returns what each module would do next [N, ...], and the gate's log-probabilities [N].
+
+    If `draw` turns those into weights [N], it returns their one mixture in place of the N.
+    """
     number, params, modules = config.num_modules, setup.params, setup.params["modules"]
-    linear = jnp.concatenate([cue.x, hidden.seen.past])
-    x = jnp.concatenate([linear, hidden.seen.error])
+    # Even an empty past would make each particle multiply the input anew.
+    linear = jnp.concatenate([cue.x, hidden.seen.past]) if config.feedback else cue.x
+    x = jnp.concatenate([linear, hidden.seen.error]) if config.feedback else cue.x
 
     def run_module(weights: Params, stays: Array) -> PyTree:
         state = hidden.module
@@ -76,27 +91,30 @@ def children(config: Config, setup: Setup, hidden: Hidden, cue: Cue) -> tuple[Hi
     gate, stays = gate_of(config), hidden.choice[: number if config.own_cells else 1]
     view = gate.view(cue.x, hidden.seen.past)
     gate_state, logits = gate.step(params["gate"], hidden.gate, view, hidden.choice)
-    module_states, features = jax.tree.map(
-        lambda leaf: jnp.broadcast_to(leaf, (number, *leaf.shape[1:])),
-        jax.vmap(run_module)(modules["cell"], stays),
-    )
-    drives = (jax.vmap(read_out) if config.own_readouts else read_out)(modules["readout"], features)
+    log_gate = _steered(jax.nn.log_softmax(logits), hidden.choice, cue.steering)
+    if cue.known is not None:
+        log_gate -= _RULED_OUT * ((cue.known >= 0) & (cue.known != jnp.arange(number)))
+    choices = draw(log_gate)[None] if draw else jnp.eye(number, dtype=hidden.drive.dtype)
+    gather = functools.partial(mix, choices[0]) if draw else functools.partial(_for_each, number)
+
+    states, features = jax.vmap(run_module)(modules["cell"], stays)
+    module = gather(states)
+    if config.own_readouts:
+        drives = jax.vmap(read_out)(modules["readout"], _for_each(number, features))
+    else:
+        features = module if features is states else gather(features)  # mixing is costly
+        drives = jnp.atleast_2d(read_out(modules["readout"], features))
     if config.cumulative:
         drives += hidden.drive
     if "direct" in modules:
         drives += read_out(modules["direct"], linear)
-    if cue.y is None:
-        seen = _copies(hidden.seen, number)
-    else:
+    gate_state, seen = jax.tree.map(lambda leaf: leaf[None], (gate_state, hidden.seen))
+    if cue.y is not None:
         steady = jax.tree.map(lambda rows: rows[cue.step.clip(max=len(rows) - 1)], setup.spreads)
-        past = hidden.seen.past
-        seen = outputs_of(config).observe(params, cue.spread or steady, drives, past, cue.y)
+        spread = cue.spread or steady
+        seen = outputs_of(config).observe(params, spread, drives, hidden.seen.past, cue.y)
 
     # Padding has one outcome and moves nothing, so it can neither branch nor overflow.
-    choices = jnp.eye(number, dtype=drives.dtype)
-    moved = Hidden(choices, _copies(gate_state, number), module_states, drives, seen)
+    moved = gather(Hidden(choices, gate_state, None, drives, seen))._replace(module=module)
     kept = jax.tree.map(lambda new, old: jnp.where(cue.live, new, old), moved, hidden)
-    log_gate = _steered(jax.nn.log_softmax(logits), hidden.choice, cue.steering)
-    if cue.known is not None:
-        log_gate -= _RULED_OUT * ((cue.known >= 0) & (cue.known != jnp.arange(number)))
-    return kept, jnp.where(cue.live, log_gate, jnp.log(choices[0]))
+    return kept, jnp.where(cue.live, log_gate, jnp.log(jnp.zeros_like(log_gate).at[0].set(1)))
