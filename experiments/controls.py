@@ -15,11 +15,10 @@ import numpy as np
 from matplotlib.figure import Figure, FigureBase
 
 from compsmc.data import rules
-from compsmc.modular.fitting.recipes import PAPER
 
 from . import figures, models, scoring
 from .baselines import gru
-from .harness import Record, budget, checkpoint_dir, claim, markdown
+from .harness import Record, checkpoint_dir, claim, markdown
 from .workers import side_by_side
 
 _SOLVED = 0.05
@@ -48,8 +47,10 @@ class Config:
 def _gru_recipe(config: Config) -> gru.Pretraining:
     recipe = gru.Pretraining()
     if config.recipe == "paper":
-        shared = ("num_steps", "batch_size", "learning_rate", "decay")
-        recipe = gru.Pretraining(**{name: getattr(PAPER, name) for name in shared})
+        shared = ("num_steps", "batch_size", "learning_rate")
+        recipe = gru.Pretraining(
+            **{name: getattr(models.PAPER, name) for name in shared}, decay=False
+        )
     return dataclasses.replace(recipe, num_steps=config.steps or recipe.num_steps)
 
 
@@ -117,11 +118,6 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     settings = models.rule_plan(config.recipe, config.steps).record()
     settings["gru"] = dataclasses.asdict(_gru_recipe(config))
     return {"config": settings, "seeds": rows, "claims": claims}, {}
-
-
-def limits(config: Config) -> Record:
-    """The default run's budget on 2 cores."""
-    return budget(config, wall_seconds=1200)
 
 
 def table(metrics: Record) -> str:

@@ -1,9 +1,11 @@
-"""On how small a rule task does the paper's Gumbel-softmax recipe recover the modules?
+"""Does training by Gumbel-softmax alone recover the six shifts of the rule task?
 
-A task has the N shifts of N entries. The test is on fresh episodes of the training tasks.
+It is the paper's short setting (gain 1, rate 0.001, 5,000 steps of 128 episodes), with 32 particles
+in training. The test is the paper's: hard choices and 250 particles, on held-out tasks.
 """
 
 import dataclasses
+import time
 from functools import partial
 from pathlib import Path
 
@@ -11,76 +13,78 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import compsmc
-from compsmc import modular
 from compsmc.data import rules
-from compsmc.modular.fitting.recipes import PAPER
 
 from . import models
 from .harness import Record, checkpoint_dir, claim, markdown
 from .workers import side_by_side
 
-_BUDGET = {"batch_size": 32, "num_particles": 16, "learning_rate": 0.003}
-_TRAINING_EPISODES = 20_000
 _TEST_EPISODES = 256
+_RECOVERED = {"modules": 0.99, "path": 0.95}
+_CURVES = {"modules": "module accuracy", "gating": "gating accuracy", "sigma": "learned sigma"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """A task of size N has the N shifts of a vector of N entries. The paper's has size 6."""
+    """Each seed trains modules with each of `activations`. The claim is about the first."""
 
     seeds: tuple[int, ...] = (0, 1, 2)
-    steps: int = 2000
-    sizes: tuple[int, ...] = (2, 3, 4, 6)
+    steps: int | None = None
+    num_particles: int = 32
+    activations: tuple[str, ...] = ("identity", "tanh")
 
 
-def _one_run(config: Config, out: Path, size: int, seed: int) -> Record:
-    """Tests on fresh episodes of the training tasks, since size 2 has only two tasks."""
-    rng, shifts = np.random.default_rng(seed), rules.shifts(size)
-    tasks = np.concatenate(rules.split_tasks(rng, size))
-    data, test = (
-        rules.episodes(rng, rng.choice(tasks, count), shifts, rules.DURATIONS[:size])
-        for count in (_TRAINING_EPISODES, _TEST_EPISODES)
+def _watch(model: compsmc.FittedModel) -> dict[str, float]:
+    found, sigma = models.recovery(model), np.exp(model.params["noise"]["log_scale"])
+    return {"modules": float(found.agreement.mean()), "gating": found.gating, "sigma": float(sigma)}
+
+
+def train_and_test(plan: models.Plan, seed: int, path: Path, checkpoints: Path | None) -> Record:
+    """Trains on fresh episodes of the seed's training tasks, and tests on the other tasks."""
+    rng, began = np.random.default_rng(seed), time.process_time()
+    training, test = rules.split_tasks(rng)
+    ((model, log),) = models.learn_together(
+        plan, [seed], training[None], [path], checkpoints, [_watch]
     )
-    architecture = modular.Config(num_modules=size, output_size=size, input_size=size)
-    plan = models.Plan(architecture, PAPER, {}).changed(num_steps=config.steps, **_BUDGET)
+    truth = rules.episodes(rng, models.in_turn(test, _TEST_EPISODES))
+    results = models.solve(model, truth, seed=seed, **plan.inference)
+    row = _watch(model) | {"path": models.accuracy(results, truth, models.recovery(model).matching)}
+    recovered = all(row[name] >= bar for name, bar in _RECOVERED.items())
+    return row | {"recovered": recovered, "cpu_seconds": time.process_time() - began, "log": log}
 
-    def matched(model: compsmc.FittedModel) -> tuple[np.ndarray, np.ndarray]:
-        return models.matched(models.probe(model)[0][:, :-1, 1], shifts)
 
-    model, log = models.learn(
-        *(plan, seed, data, out / f"size{size}-{seed}.safetensors", checkpoint_dir(config, out)),
-        lambda model: {"modules": float(matched(model)[1].mean())},
-    )
-    path = models.accuracy(models.solve(model, test, num_particles=16), test, matched(model)[0])
-    curve = [(entry["step"], entry["modules"]) for entry in log]
-    return {"size": size, "seed": seed, "modules": curve[-1][1], "path": path, "curve": curve}
+def _one_run(config: Config, out: Path, plan: models.Plan, activation: str, seed: int) -> Record:
+    where = out / f"{activation}{seed}.safetensors", checkpoint_dir(config, out)
+    found = train_and_test(plan.with_activation(activation), seed, *where)
+    return {"activation": activation, "seed": seed, **found}
 
 
 def run(config: Config, out: Path) -> tuple[Record, Record]:
-    """Trains as the paper does, with fewer particles, episodes and steps, at ten times its rate."""
-    job = partial(partial, _one_run, config, out)
-    rows = side_by_side([job(size, seed) for size in config.sizes for seed in config.seeds])
-    curves = [row.pop("curve") for row in rows]
-    smallest = [row for row in rows if row["size"] == min(config.sizes)]
-    claims = [
-        claim(f"the smallest task: {x}, worst seed", min(row[x] for row in smallest), ">=", 0.99)
-        for x in ("modules", "path")
-    ]
-    return {"seeds": rows, "claims": claims}, {"curves": curves}
+    """Trains and tests each activation on each seed."""
+    plan = models.rule_plan("paper", config.steps, short=True)
+    plan = plan.changed(num_particles=config.num_particles)
+    job = partial(partial, _one_run, config, out, plan)
+    rows = side_by_side([job(name, seed) for name in config.activations for seed in config.seeds])
+    logs = [row.pop("log") for row in rows]
+    share = float(np.mean([row["recovered"] for row in rows[: len(config.seeds)]]))
+    name = "six shifts: modules >= 0.99 and held-out paths >= 0.95, share of seeds"
+    metrics = {"config": plan.record(), "seeds": rows, "claims": [claim(name, share, ">=", 2 / 3)]}
+    return metrics, {"logs": logs}
 
 
 def table(metrics: Record) -> str:
-    """One row for each size and seed."""
+    """One row for each activation and seed."""
     return markdown(metrics["seeds"])
 
 
 def draw(metrics: Record, data: Record) -> dict[str, Figure]:
-    """Module accuracy as training goes on."""
-    figure, lines = Figure(figsize=(5.5, 3), layout="constrained"), {}
-    axes = figure.subplots()
-    for row, curve in zip(metrics["seeds"], data["curves"], strict=True):
-        (line,) = axes.plot(*np.transpose(curve), color=f"C{row['size']}", linewidth=1)
-        lines[f"{row['size']} shifts"] = line
-    axes.set(xlabel="training steps", ylabel="module accuracy")
-    axes.legend(lines.values(), lines, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    """The modules, the gate and the noise as training goes on, with a line a seed."""
+    figure, lines = Figure(figsize=(9, 2.6), layout="constrained"), {}
+    for axes, (name, label) in zip(figure.subplots(1, 3), _CURVES.items(), strict=True):
+        for row, log in zip(metrics["seeds"], data["logs"], strict=True):
+            colour = f"C{metrics['config']['activations'].index(row['activation'])}"
+            curve = np.transpose([(entry["step"], entry[name]) for entry in log])
+            (lines[f"{row['activation']} modules"],) = axes.plot(*curve, color=colour, linewidth=1)
+        axes.set(xlabel="training step", ylabel=label)
+    axes.legend(lines.values(), lines, frameon=False)
     return {"gumbel": figure}

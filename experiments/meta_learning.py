@@ -38,11 +38,11 @@ from .baselines.adaptation import Rates, adapt
 from .baselines.annealing import anneal
 from .baselines.meta import Maml, Mldg
 from .baselines.tuning import tune
-from .harness import Record, budget, checkpoint_dir, claim, markdown
+from .harness import Record, checkpoint_dir, claim, markdown
 from .meta_learning_figures import GIVEN_ERROR, LENGTHS, METHODS, draw
 from .workers import side_by_side
 
-__all__ = ["Config", "draw", "limits", "run", "table"]
+__all__ = ["Config", "draw", "run", "table"]
 
 _HELD_FOR_VALIDATION = 10
 _WINDOW = 5
@@ -242,11 +242,6 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     settings = models.rule_plan(config.recipe, config.steps, True).record()
     settings |= {name: dataclasses.asdict(x) for name, x in _objectives(config).items()}
     return {"config": settings, "seeds": rows, "claims": claims}, {"curves": curves}
-
-
-def limits(config: Config) -> Record:
-    """The default run's budget on 2 cores."""
-    return budget(config, wall_seconds=2700)
 
 
 def table(metrics: Record) -> str:

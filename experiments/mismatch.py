@@ -17,7 +17,7 @@ import compsmc
 from compsmc.data import rules
 
 from . import figures, models, scoring
-from .harness import Record, budget, checkpoint_dir, markdown, worst_seeds
+from .harness import Record, checkpoint_dir, markdown, worst_seeds
 from .workers import side_by_side
 
 _SIZES = {"eight": 8, "six": 6, "four": 4}
@@ -144,11 +144,6 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
         row |= {prefix + figure: value for figure, value in scores.items()}
         drawings = drawing | drawings
     return {"seeds": seeds, "claims": worst_seeds(seeds, _BARS)}, drawings
-
-
-def limits(config: Config) -> Record:
-    """The default run's budget on 2 cores."""
-    return budget(config, wall_seconds=1200)
 
 
 def table(metrics: Record) -> str:

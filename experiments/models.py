@@ -18,25 +18,26 @@ from compsmc import modular
 from compsmc.data import rules
 from compsmc.data.episodes import with_spare_rows
 from compsmc.modular.fitted import scalings, take
-from compsmc.modular.fitting.recipes import PAPER, MarginalLikelihood, Recipe
+from compsmc.modular.fitting.recipes import MarginalLikelihood, Recipe
 from compsmc.modular.model.paths import Followed, run_freely
 from compsmc.modular.model.records import Params
 from compsmc.training.checkpoints import Log
 from compsmc.training.loop import train
-from compsmc.training.steps import usually_at_once
+from compsmc.training.steps import Objective, usually_at_once
 
-from . import scoring
+from . import paper, scoring
 from .harness import Record
 
 SIZE = rules.NUM_OPERATIONS
 SEGMENT_LENGTH = 4
+PAPER = paper.Recipe()
 
 
 class Plan(NamedTuple):
     """What to train, how, and the options of `infer` at test."""
 
     architecture: modular.Config
-    recipe: Recipe
+    recipe: Recipe | paper.Recipe
     inference: Record
 
     def changed(self, **fields: Any) -> "Plan":
@@ -48,13 +49,24 @@ class Plan(NamedTuple):
 
         return Plan(part(self.architecture), part(self.recipe), self.inference)
 
+    def with_cells(self, **fields: Any) -> "Plan":
+        """Returns the plan with these `fields` of the modules' and the gate's cells replaced."""
+        names = "module_cell", "gate_cell"
+        return self.changed(**{x: getattr(self.architecture, x).clone(**fields) for x in names})
+
+    def with_activation(self, activation: str) -> "Plan":
+        """Returns the plan with another activation in the modules."""
+        return self.changed(module_cell=self.architecture.module_cell.clone(activation=activation))
+
     def scaled(self, init_scale: float) -> "Plan":
         """Returns the plan with another gain for all initial weights."""
-        cells = {
-            name: getattr(self.architecture, name).clone(init_scale=init_scale)
-            for name in ("module_cell", "gate_cell")
-        }
-        return self.changed(init_scale=init_scale, **cells)
+        return self.with_cells(init_scale=init_scale).changed(init_scale=init_scale)
+
+    def episodes_at_once(self) -> int:
+        """Returns how many episodes a device should hold at a time."""
+        if isinstance(self.recipe, paper.Recipe):
+            return self.recipe.episodes_at_once()
+        return usually_at_once() * max(PAPER.num_particles // self.recipe.num_particles, 1)
 
     def record(self) -> Record:
         """Returns the settings, for metrics.json."""
@@ -67,7 +79,7 @@ def rule_plan(recipe: str, steps: int | None, short: bool = False) -> Plan:
     plan = Plan(architecture, Recipe(), {})
     if recipe == "paper":
         inference = {"method": "bootstrap", "num_particles": PAPER.num_particles}
-        plan = Plan(architecture, PAPER, inference)
+        plan = Plan(architecture, PAPER, inference).with_cells(recurrent_bias=True)
         if short:
             plan = plan.scaled(1.0).changed(learning_rate=1e-3, batch_size=128, num_steps=5000)
     return plan.changed(num_steps=steps)
@@ -92,19 +104,42 @@ class Tasks(NamedTuple):
         return cls(paths, (paths >= 0).sum(axis=-1))
 
 
+def _fresh_episode(key: Array, data: Tasks) -> tuple[Array, Array]:
+    task_key, input_key = jax.random.split(key)
+    return rules.drawn(input_key, jax.random.choice(task_key, data.paths))
+
+
+def _stored_episode(key: Array, data: tuple[Array, Any]) -> tuple[Array, Any]:
+    return jax.tree.map(operator.itemgetter(jax.random.randint(key, (), 0, len(data[0]))), data)
+
+
 @dataclasses.dataclass(frozen=True)
-class OnFreshEpisodes(MarginalLikelihood):
-    """Makes each episode of the rule task inside the compiled step."""
-
-    def episode(self, key: Array, data: Tasks) -> tuple[Array, Array]:  # type: ignore[override]
-        task_key, input_key = jax.random.split(key)
-        return rules.drawn(input_key, jax.random.choice(task_key, data.paths))
+class _OnFreshEpisodes(MarginalLikelihood):
+    episode = staticmethod(_fresh_episode)  # type: ignore[assignment]
 
 
-def _trained(
-    objective: MarginalLikelihood,
+def on_fresh_episodes(plan: Plan, tasks: np.ndarray) -> tuple[Objective, Tasks]:
+    """Returns an objective that makes each episode of `tasks` [..., B, 3] anew, and its data."""
+    data = Tasks.of(tasks)
+    if isinstance(plan.recipe, paper.Recipe):
+        return paper.Objective(plan.architecture, plan.recipe, _fresh_episode), data
+    sizes = data.paths.shape[-1], SEGMENT_LENGTH
+    return _OnFreshEpisodes(plan.architecture, plan.recipe, *sizes), data
+
+
+def _on_stored_episodes(plan: Plan, data: rules.Labelled) -> tuple[Objective, Any]:
+    if isinstance(plan.recipe, paper.Recipe):
+        objective = paper.Objective(plan.architecture, plan.recipe, _stored_episode)
+        return objective, (data.ys, data.inputs)
+    episodes = take(compsmc.FittedModel(plan.architecture, {}), **unlabelled(data)).episodes
+    sizes = data.ys.shape[1], SEGMENT_LENGTH
+    return MarginalLikelihood(plan.architecture, plan.recipe, *sizes), with_spare_rows(episodes)
+
+
+def _train_and_save(
+    plan: Plan,
+    problem: tuple[Objective, Any],
     keys: Array,
-    data: Any,
     paths: list[Path],
     checkpoints: Path | None,
     monitor: Callable[[list[compsmc.FittedModel]], Record] | None,
@@ -114,7 +149,7 @@ def _trained(
     def apart(params: Params) -> list[compsmc.FittedModel]:
         places = np.ndindex(keys.shape)
         each = (jax.tree.map(operator.itemgetter(place), params) for place in places)
-        return [compsmc.FittedModel(objective.config, own) for own in each]
+        return [compsmc.FittedModel(plan.architecture, own) for own in each]
 
     def saved(params: Params) -> list[compsmc.FittedModel]:
         for model, path in zip(models := apart(params), paths, strict=True):
@@ -123,19 +158,18 @@ def _trained(
 
     def start(key: Array) -> tuple[Params, Array]:
         init_key, train_key = jax.random.split(key)
-        return modular.init(init_key, objective.config), train_key
+        return modular.init(init_key, plan.architecture), train_key
 
     params, train_keys = jax.vmap(start)(keys) if keys.ndim else start(keys)
-    name = "-".join(path.stem for path in paths)[:100]
+    (objective, data), name = problem, "-".join(path.stem for path in paths)[:100]
     try:
         params, log = train(
             *(train_keys, objective, params, data),
             monitor=(lambda params: monitor(apart(params))) if monitor else None,
             checkpoint_dir=checkpoints and checkpoints / name,
             label=name,
-            small=True,
-            at_once=usually_at_once()
-            * max(PAPER.num_particles // objective.recipe.num_particles, 1),
+            small=not isinstance(objective, paper.Objective),
+            at_once=plan.episodes_at_once(),
         )
     except compsmc.TrainingDiverged as error:
         saved(error.last_good)
@@ -152,12 +186,10 @@ def learn(
     monitor: Callable[[compsmc.FittedModel], dict[str, float]] | None = None,
 ) -> tuple[compsmc.FittedModel, Log]:
     """Trains by the likelihood alone, on `data` without its labels, and saves to `path`."""
-    episodes = take(compsmc.FittedModel(plan.architecture, {}), **unlabelled(data)).episodes
-    (model,), log = _trained(
-        MarginalLikelihood(plan.architecture, plan.recipe, data.ys.shape[1], SEGMENT_LENGTH),
-        jax.random.key(seed),
-        with_spare_rows(episodes),
-        *([path], checkpoints),
+    (model,), log = _train_and_save(
+        plan,
+        _on_stored_episodes(plan, data),
+        *(jax.random.key(seed), [path], checkpoints),
         (lambda models: monitor(models[0])) if monitor else None,
     )
     return model, log
@@ -168,15 +200,14 @@ def learn_together(
     seeds: Sequence[int],
     tasks: np.ndarray,
     paths: list[Path],
-    checkpoints: Path,
+    checkpoints: Path | None,
     monitors: Sequence[Callable[[compsmc.FittedModel], dict[str, float]]],
 ) -> list[tuple[compsmc.FittedModel, Log]]:
     """Trains S seeds in one compiled call, each on fresh episodes of its `tasks` [S, B, 3]."""
-    data = Tasks.of(tasks)
-    models, log = _trained(
-        OnFreshEpisodes(plan.architecture, plan.recipe, data.paths.shape[-1], SEGMENT_LENGTH),
-        jnp.stack([jax.random.key(seed) for seed in seeds]),
-        *(data, paths, checkpoints),
+    models, log = _train_and_save(
+        plan,
+        on_fresh_episodes(plan, tasks),
+        *(jnp.stack([jax.random.key(seed) for seed in seeds]), paths, checkpoints),
         lambda models: {"seeds": list(map(operator.call, monitors, models))},
     )
     return [

@@ -29,11 +29,11 @@ from compsmc.modular.model.likelihood import filtered
 from compsmc.modular.model.records import Params, Setup
 
 from . import models
-from .harness import Record, budget, checkpoint_dir, markdown, worst_seeds
+from .harness import Record, checkpoint_dir, markdown, worst_seeds
 from .motor_figures import draw
 from .workers import side_by_side
 
-__all__ = ["Config", "draw", "limits", "run", "table"]
+__all__ = ["Config", "draw", "run", "table"]
 
 _BARS = {
     "skill_correlation": (">=", 0.99),
@@ -58,7 +58,8 @@ class Config:
 def _papers_plan(steps: int | None) -> models.Plan:
     return (
         models.rule_plan("paper", steps)
-        .changed(output_size=2, input_size=0, module_cell=modular.Elman(activation="tanh"))
+        .with_activation("tanh")
+        .changed(output_size=2, input_size=0)
         .changed(reset=True, own_readouts=True, method="guided", learning_rate=1e-4)
         .scaled(0.001)
     )
@@ -157,11 +158,6 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     jobs = [partial(_one_set, config, out, kind, seed) for kind in _KINDS for seed in config.seeds]
     seeds, drawings = zip(*side_by_side(jobs), strict=True)
     return {"seeds": seeds, "claims": worst_seeds(seeds, _BARS)}, drawings[0]
-
-
-def limits(config: Config) -> Record:
-    """The default run's budget on 2 cores."""
-    return budget(config, wall_seconds=1200)
 
 
 def table(metrics: Record) -> str:

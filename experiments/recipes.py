@@ -12,11 +12,10 @@ from matplotlib.figure import Figure, FigureBase
 import compsmc
 from compsmc import modular
 from compsmc.data import rules
-from compsmc.modular.fitting.recipes import PAPER
 from compsmc.training.devices import leaders_record
 
 from . import figures, models
-from .harness import Record, budget, checkpoint_dir, claim, markdown
+from .harness import Record, checkpoint_dir, claim, markdown
 from .workers import side_by_side
 
 _WITHOUT: dict[str, Record] = {
@@ -105,16 +104,11 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     rows += side_by_side([job(name, plan, seed) for name, plan in plans.items() for seed in seeds])
 
     step = float(np.median(_of(rows, "paper", "seconds"))) / paper.recipe.num_steps
-    cost = {"paper_step_seconds": step, "paper_full_hours": step * PAPER.num_steps / 3600}
+    cost = {"paper_step_seconds": step, "paper_full_hours": step * models.PAPER.num_steps / 3600}
     share = float(np.mean(_of(rows, "default", "recovered")))
     claims = [claim("the default recovers the model, share of seeds", share, ">=", 1)]
     curves = [row.pop("curve") for row in rows]
     return {"config": default.record(), "seeds": rows, **cost, "claims": claims}, {"curves": curves}
-
-
-def limits(config: Config) -> Record:
-    """The default run's budget on 2 cores."""
-    return budget(config, wall_seconds=1200)
 
 
 def table(metrics: Record) -> str:
@@ -127,7 +121,7 @@ def table(metrics: Record) -> str:
     ]
     return (
         f"{markdown(lines)}\n\nA step of the paper's recipe takes "
-        f"{metrics['paper_step_seconds']:.3g} s, so its {PAPER.num_steps:,} steps would take "
+        f"{metrics['paper_step_seconds']:.3g} s, so all its steps would take "
         f"{metrics['paper_full_hours']:.3g} hours."
     )
 

@@ -13,11 +13,11 @@ from compsmc.training.checkpoints import Log
 from compsmc.training.devices import on_accelerator
 
 from . import models
-from .harness import Record, budget, checkpoint_dir, markdown, worst_seeds
+from .harness import Record, checkpoint_dir, markdown, worst_seeds
 from .rule_figures import draw
 from .workers import side_by_side
 
-__all__ = ["Config", "draw", "limits", "run", "table"]
+__all__ = ["Config", "draw", "run", "table"]
 
 _BARS = {
     "module_accuracy": (">=", 0.99),
@@ -106,11 +106,6 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     seeds, drawings = zip(*itertools.chain(*side_by_side(jobs)), strict=True)
     metrics = {"config": plan.record(), "seeds": seeds, "claims": worst_seeds(seeds, _BARS)}
     return metrics, {"seeds": drawings}
-
-
-def limits(config: Config) -> Record:
-    """The default run's budget on 2 cores."""
-    return budget(config, wall_seconds=180, peak_gigabytes=4)
 
 
 def table(metrics: Record) -> str:

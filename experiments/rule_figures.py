@@ -9,7 +9,7 @@ from . import figures
 from .harness import Record
 
 _CURVES = {
-    "loss": "loss (nats a step)",
+    "loss": "training loss",
     "nmse": "MSE / mean of y²",
     "module_accuracy": "module accuracy",
     "gating_accuracy": "gating accuracy",

@@ -22,7 +22,8 @@ def missed(metrics):
 def known_models(monkeypatch):
     def learn(plan, seed, data, path, checkpoints, monitor=None):
         shifts = (SHUFFLED * 2)[: plan.architecture.num_modules]
-        gated = plan.architecture.transitions != "uniform" and plan.recipe.curriculum
+        curriculum = getattr(plan.recipe, "curriculum", 0)
+        gated = plan.architecture.transitions != "uniform" and curriculum
         model = oracle(shifts, "durations" if gated else "uniform")
         compsmc.save(model, path)
         steps = plan.recipe.num_steps
