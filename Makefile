@@ -5,6 +5,7 @@ CONSTRAINTS ?= constraints/default.txt
 COMMA := ,
 BIN := $(VENV)/bin
 READY := $(VENV)/installed$(EXTRAS)
+PRESENT = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 OPTIONS = $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") \
 	$(if $(RECIPE),--recipe $(RECIPE)) $(if $(STEPS),--steps $(STEPS)) $(if $(REDRAW),--redraw)
 
@@ -13,7 +14,7 @@ OPTIONS = $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") \
 	motor-experiment mismatch-experiment growth-experiment recipes-experiment \
 	recordings-experiment parts-experiment recomp-experiment omniglot-experiment comparison-experiment \
 	grammar-experiment estimation-experiment imitation-experiment benchmark-dhaka \
-	benchmark benchmark-gradients benchmark-fit benchmark-scale benchmark-device benchmark-reading \
+	benchmark benchmark-gradients benchmark-fit benchmark-scale device-check benchmark-reading \
 	gumbel-experiment recomp-authors-experiment benchmark-latency \
 	notebooks docs wheel test test-quick test-all test-versions lint format
 
@@ -52,7 +53,7 @@ growth-experiment: $(READY) ## Grow a model, and let fit count the modules
 recipes-experiment: $(READY) ## Ablate the default recipe, and time the paper's
 	$(BIN)/compsmc experiment recipes $(OPTIONS)
 
-gumbel-experiment: $(READY) ## Train by Gumbel-softmax on rule tasks of 2 to 6 shifts
+gumbel-experiment: $(READY) ## Train by Gumbel-softmax alone, as the paper does
 	$(BIN)/compsmc experiment gumbel $(OPTIONS)
 
 recordings-experiment: $(READY) ## Segment real recordings, beside hmmlearn and dynamax
@@ -96,8 +97,12 @@ benchmark-gradients: $(READY) ## Measure each gradient estimator's bias and spre
 benchmark-fit: $(READY) ## Run compsmc.fit on tasks that are not the paper's
 	$(BIN)/compsmc experiment fit-benchmark $(OPTIONS)
 
-benchmark-device: $(READY) ## Time the filter, training and recomp on the device that is there
-	$(BIN)/compsmc experiment device-benchmark $(OPTIONS)
+# It downloads nothing. Where compsmc is not installed, it runs a copy from build/site.
+device-check: ## Check answers and speed on a GPU or TPU, with the JAX that is installed
+	@rm -rf build/site
+	@$(PRESENT) -P -c 'import compsmc.experiments' 2>/dev/null || $(PRESENT) -m pip install \
+		--quiet --no-index --no-deps --no-build-isolation --target build/site .
+	PYTHONPATH=build/site$${PYTHONPATH:+:$$PYTHONPATH} $(PRESENT) -P -m compsmc experiment device-check $(OPTIONS)
 
 benchmark-scale: $(READY) ## Time the fit and infer commands on a million frames
 	$(BIN)/compsmc experiment scale-benchmark $(OPTIONS)

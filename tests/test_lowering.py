@@ -27,7 +27,7 @@ from compsmc.estimate.chains import BLOCK, Target
 from compsmc.estimate.problem import pose
 from compsmc.experiments import models, motor, recomp_authors
 from compsmc.experiments.baselines import adaptation, annealing, gru
-from compsmc.experiments.benchmarks.device import training_step
+from compsmc.experiments.benchmarks.device_jobs import training_step
 from compsmc.modular import adaptation as adaptation_of_groups
 from compsmc.modular.em import (
     dictionary,

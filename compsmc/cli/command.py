@@ -35,7 +35,7 @@ def _experiment(arguments: argparse.Namespace) -> None:
 def _keep_compiled_code(arguments: argparse.Namespace) -> None:
     """Turns JAX's persistent cache on, here and in workers, unless the user has settled it."""
     # Benchmarks time compilation too, and a program that has imported JAX has its own settings.
-    if "jax" in sys.modules or getattr(arguments, "name", "").endswith("benchmark"):
+    if "jax" in sys.modules or getattr(arguments, "name", "").endswith(("benchmark", "check")):
         return
     if arguments.command == "launch":  # hosts need one cache between them, or none
         return

@@ -25,7 +25,7 @@ EXPERIMENTS = {
     "recomp-authors": "recomp_authors",
     "imitation": "imitation",
     "fit-benchmark": "benchmarks.fitting",
-    "device-benchmark": "benchmarks.device",
+    "device-check": "benchmarks.device",
     "scale-benchmark": "benchmarks.scale",
     "latency-benchmark": "benchmarks.latency",
     "speed-benchmark": "benchmarks.speed",

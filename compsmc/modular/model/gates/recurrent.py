@@ -46,7 +46,8 @@ class Recurrent(Gate):
         The others are leaky traces of the choices, and features of the input, to learn more from.
         """
         rng, number, cell = np.random.default_rng(seed), transitions.shape[1], self.cell
-        if not isinstance(cell, Elman) or cell.activation != "tanh" or cell.features < number:
+        plain = isinstance(cell, Elman) and cell.activation == "tanh" and not cell.recurrent_bias
+        if not plain or cell.features < number:
             return super().from_chain(seed, transitions, input_size)
         units = cell.features
         drive, leak = np.zeros((input_size + number, units)), np.zeros(units)
