@@ -17,7 +17,10 @@ _CPU_PARTICLES_AT_ONCE = 256  # more fall out of the cache, and take up to twice
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """The paper's main setting. It leaves only the temperature open.
+    """The paper's main setting. Of these it leaves only the temperature open.
+
+    At a temperature of 1, draws are soft enough that a blend of modules can stand in for a missing
+    one, and some runs never find it.
 
     Attributes:
         num_steps, batch_size, num_particles: the budget.
@@ -30,7 +33,7 @@ class Recipe:
     batch_size: int = 512
     num_particles: int = 250
     method: str = "bootstrap"
-    temperature: float = 1.0
+    temperature: float = 0.5
     learning_rate: float = 3e-4
     clip: float = 1.0
 
