@@ -8,12 +8,11 @@ import scipy.io
 
 from compsmc.data.downloads import Remote
 
-# The commit in the address fixes the content.
 ORIGIN = Remote(
     "sequences/gestures.mat",
-    "https://raw.githubusercontent.com/andreas-bulling/ActRecTut/e122877"
-    "/Data/subject1_gesture/data.mat",
-    None,
+    "https://raw.githubusercontent.com/andreas-bulling/ActRecTut"
+    "/e122877362f388a9a2a8d1d4b50fb4148c0794f3/Data/subject1_gesture/data.mat",
+    "667e27583751d0e606cff528461103664452925d221cfd1aed85986b4ab3517b",
 )
 _COLUMNS = [f"s{sensor}_{axis}" for sensor in (1, 2, 3) for axis in ("ax", "ay", "az", "gx", "gy")]
 _FRAMES_AVERAGED, _LONGEST_REST, _TEST_ONE_IN = 4, 32, 5

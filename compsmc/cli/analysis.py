@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import compsmc
-from compsmc.cli.files import check_outputs, load_model, read_files, say, to_fit
+from compsmc.cli.files import load_model, read_files, say, to_fit
+from compsmc.cli.outputs import list_outputs
 from compsmc.data.recordings import Recordings
 from compsmc.data.writing import csv_text, frame_rows
 from compsmc.training.files import atomically
@@ -30,7 +31,6 @@ def _conditions(data: Recordings, column: str) -> list[str]:
 
 def compare(arguments: Namespace) -> None:
     """Prints the differences, and writes the whole table."""
-    check_outputs(arguments, arguments.out)
     model, files = load_model(arguments.model), arguments.files
     options = {"layout": model.layout, "labels": arguments.by, "groups": arguments.animals}
     data = read_files(arguments, files, **options)
@@ -61,9 +61,7 @@ def compare(arguments: Namespace) -> None:
 
 def select(arguments: Namespace) -> None:
     """Prints the table, and writes it, each module's agreement and a plot."""
-    out = arguments.out
-    modules, picture = (out.parent / f"{out.stem}.{end}" for end in ("modules.csv", "png"))
-    check_outputs(arguments, out, modules, picture)
+    out, modules, picture = list_outputs(arguments)
     data, options = to_fit(arguments, None)
     found = compsmc.select(data, num_modules=arguments.modules, folds=arguments.folds, **options)
     print(found)

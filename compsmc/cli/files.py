@@ -1,6 +1,5 @@
-"""What the commands on models share: reading their inputs, and checking their outputs."""
+"""What the commands on models share: reading their models and recordings."""
 
-import os
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -28,20 +27,6 @@ def say(arguments: Namespace, text: str) -> None:
     """Tells the user, unless the command is to be quiet."""
     if not arguments.quiet:
         print(text, file=sys.stderr)
-
-
-def check_outputs(arguments: Namespace, *outputs: Path | None) -> None:
-    """Refuses, before the work, to write over an input or where nothing can be written."""
-    lists = (getattr(arguments, name, None) or () for name in ("files", "start", "drive"))
-    taken = {path.resolve() for paths in lists for path in paths}
-    taken |= {arguments.model.resolve()} if "model" in arguments else set()
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise ValueError(f"{path} is already one of this command's files. Choose another name.")
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise OSError(f"{path} cannot be written: give a file's name, in a writable folder.")
-        taken.add(path.resolve())
 
 
 def read_files(arguments: Namespace, files: list[Path], **options: object) -> Recordings:

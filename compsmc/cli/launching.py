@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import runpy
+import socket
 import sys
 import traceback
 from argparse import Namespace
@@ -10,12 +11,28 @@ from collections.abc import Callable
 from pathlib import Path
 
 
-def _on_loopback(address: str) -> bool:
-    host = address.rpartition(":")[0].strip("[]")
+def _listening_address(coordinator: str) -> str | None:
+    """Returns the numeric form of `coordinator` if it is this host's, and else None."""
+    host, _, port = coordinator.rpartition(":")
     try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+        places = socket.getaddrinfo(host := host.strip("[]"), None, type=socket.SOCK_STREAM)
+    except socket.gaierror as error:
+        raise ValueError(f"--coordinator names {host!r}: {error.strerror}.") from None
+    # Many systems give their own name a loopback address too, which no other host can reach.
+    for family, *_, place in sorted(
+        places, key=lambda x: ipaddress.ip_address(x[4][0]).is_loopback
+    ):
+        try:
+            with socket.socket(family) as probe:
+                probe.bind(place)
+        except OSError:
+            continue
+        if ipaddress.ip_address(own := place[0]).is_loopback and host not in (own, "localhost"):
+            advice = "If other hosts are to join, give --coordinator an address that they reach"
+            print(f"compsmc: warning: here {host} is {own}. {advice}.", file=sys.stderr)
+        return f"[{own}]:{port}" if family == socket.AF_INET6 else f"{own}:{port}"
+    print(f"compsmc: warning: {host} is not this host, so all interfaces listen.", file=sys.stderr)
+    return None
 
 
 def join(arguments: Namespace) -> None:
@@ -27,8 +44,10 @@ def join(arguments: Namespace) -> None:
         raise ValueError("Give all of --coordinator, --processes and --rank, or none of them.")
     if address is not None and not 0 <= rank < count:
         raise ValueError(f"--rank must be from 0 to {count - 1}, not {rank}.")
-    # JAX would listen on every interface, even for a job that stays on this machine.
-    bound = address if address and _on_loopback(address) else None
+    if address is not None and not address.rpartition(":")[2].isdecimal():
+        raise ValueError(f"--coordinator must be HOST:PORT, not {address!r}.")
+    # JAX would listen on every interface, and the port has no authentication.
+    bound = _listening_address(address) if rank == 0 else None
     try:
         jax.distributed.initialize(address, count, rank, coordinator_bind_address=bound)
     except ValueError as error:

@@ -111,6 +111,7 @@ def _model_command(commands: Any, name: str, summary: str, example: str) -> Any:
     )
     add("--seed", type=int, default=0, help="the same seed gives the same result (default: 0)")
     add("--quiet", action="store_true", help="show no progress")
+    add("--force", action="store_true", help="replace files that this command did not write")
     return command
 
 
@@ -254,6 +255,7 @@ def parser() -> argparse.ArgumentParser:
     add("--out", type=Path, help="where to write (default: results/NAME)")
     add("--recipe", choices=["default", "paper"], help="how to train")
     add("--steps", type=_count, help="optimiser steps, in place of the recipe's")
+    add("--force", action="store_true", help="write into a folder that holds other files")
     add("--redraw", action="store_true", help="only draw the figures of the run in --out again")
 
     summary = "run a script or a command as one process of several"

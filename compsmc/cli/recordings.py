@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 import compsmc
-from compsmc.cli.files import check_outputs, load_model, read_files, say, to_fit
+from compsmc.cli.files import load_model, read_files, say, to_fit
+from compsmc.cli.outputs import list_outputs
 from compsmc.data.recordings import Layout, Recordings
 from compsmc.data.writing import write_table
 from compsmc.modular.fitted import FittedModel
@@ -63,7 +64,6 @@ def _spelled(model: FittedModel, ys: np.ndarray) -> list[np.ndarray]:
 
 def fit(arguments: Namespace) -> None:
     """Writes a model file."""
-    check_outputs(arguments, arguments.out)
     if not arguments.anchors and not {"modules", "segment_length"} <= vars(arguments).keys():
         raise ValueError("Give --modules and --segment-length, or a column of --labels.")
     data, options = to_fit(arguments, arguments.anchors)
@@ -86,10 +86,7 @@ def _segment_columns(model: FittedModel, times: np.ndarray, result: Inference) -
 
 def infer(arguments: Namespace) -> None:
     """Writes the labels, the segments, and the data with its gaps filled."""
-    out = arguments.out
-    segments = arguments.segments or out.parent / f"{out.stem}.segments.csv"
-    filled = arguments.filled or out.parent / f"{out.stem}.filled.csv"
-    check_outputs(arguments, out, segments, filled)
+    out, segments, filled = list_outputs(arguments)
     model = load_model(arguments.model)
     data = read_files(arguments, arguments.files, layout=model.layout)
     results = compsmc.infer(
@@ -115,7 +112,6 @@ def infer(arguments: Namespace) -> None:
 
 def score(arguments: Namespace) -> None:
     """Prints the figures."""
-    check_outputs(arguments, arguments.out)
     model = load_model(arguments.model)
     data = read_files(arguments, arguments.files, layout=model.layout, labels=arguments.labels)
     found = compsmc.score(model, data, seed=arguments.seed, progress=not arguments.quiet)
@@ -159,7 +155,6 @@ def _repeated(start: Recordings, sources: np.ndarray) -> Recordings:
 
 def sample(arguments: Namespace) -> None:
     """Writes new episodes, or forecasts."""
-    check_outputs(arguments, arguments.out)
     model = load_model(arguments.model)
     drives, each = _drives(arguments, model), arguments.episodes
     frames = arguments.frames or _FRAMES_DRAWN
@@ -195,10 +190,6 @@ def sample(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     """Writes the page."""
-    from compsmc.plot.reporting import TABLES  # matplotlib is slow to import
-
-    tables = [arguments.tables / f"{name}.csv" for name in TABLES if arguments.tables]
-    check_outputs(arguments, arguments.out, *tables)
     model = load_model(arguments.model)
     data = read_files(arguments, arguments.files, layout=model.layout, labels=arguments.labels)
     options = {"tables": arguments.tables, "seed": arguments.seed, "progress": not arguments.quiet}

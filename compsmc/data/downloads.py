@@ -11,11 +11,11 @@ _SECONDS_TO_WAIT = 30
 
 
 class Remote(NamedTuple):
-    """A file's `name` within the data folder, its address, and its SHA-256 if known."""
+    """A file's `name` within the data folder, its address, and its SHA-256."""
 
     name: str
     url: str
-    sha256: str | None
+    sha256: str
 
 
 def own_folder() -> Path | None:
@@ -56,7 +56,7 @@ def fetch(remotes: Sequence[Remote], progress: bool = True) -> list[Path]:
     paths, wanted = [place(remote) for remote in remotes], []
     for remote, path in zip(remotes, paths, strict=True):
         if own_folder() is None:
-            if not path.is_file() or remote.sha256 not in (None, pooch.file_hash(str(path))):
+            if not path.is_file() or remote.sha256 != pooch.file_hash(str(path)):
                 wanted.append((remote, path))
         elif not path.is_file():
             raise FileNotFoundError(

@@ -22,7 +22,7 @@ from compsmc.modular.posterior.novelty import NOVEL
 from compsmc.plot import order, poses, segments
 from compsmc.plot.page import Markup, download, image, page, table, tag
 from compsmc.plot.tallies import Tallies
-from compsmc.training.files import atomically
+from compsmc.training.files import atomically, check_writable
 
 TABLES: tuple[str, ...] = (
     "modules",
@@ -234,6 +234,8 @@ def report(
         tables: a folder in which to write the CSV files that the page offers.
     """
     rate = None if rate is None else positive("rate", rate)
+    for output in (Path(path), *(Path(tables, f"{x}.csv") for x in TABLES if tables)):
+        check_writable(output)
     if lengths is None and (framed := as_recordings(ys, inputs, layout=model.layout)):
         ys, inputs = framed, None
     episodes = matched(model, ys, inputs, lengths)[1]

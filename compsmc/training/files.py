@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -37,18 +38,40 @@ def as_written(path: Path) -> Path:
     return path if leads() or not _private_copy(path).exists() else _private_copy(path)
 
 
+def check_writable(path: Path) -> None:
+    """Raises an `OSError` unless `atomically` could write `path`. It leaves nothing behind."""
+    if not leads():
+        return
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give the name of a file to write.")
+    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+        raise PermissionError(f"{path} cannot be written: it is read-only, or no regular file.")
+    folder = next(x for x in Path(os.path.realpath(path)).parents if x.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder).close()  # permissions alone do not tell
+    except OSError as error:
+        raise OSError(f"{path} cannot be written, in {folder}: {error.strerror}.") from None
+
+
 @contextlib.contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which replaces `path` only if the block succeeds.
 
-    Of several processes only the first writes `path`. The others keep a copy until they end.
+    A symbolic link stays, and its target is replaced. The file keeps its mode, and if the system
+    allows it, its owner and group. Of several processes only the first writes `path`. The others
+    keep a copy until they end.
     """
-    path = path if leads() else _private_copy(path)
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Give the name of a file to write.")
+    check_writable(path)
+    suffix, path = path.suffix, Path(os.path.realpath(path)) if leads() else _private_copy(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    temporary = path.with_name(f".{uuid.uuid4().hex}{suffix}")
     try:
+        if path.exists():  # before any content, which others may not be meant to see
+            temporary.touch(0o600)
+            for owners in ((-1, path.stat().st_gid), (path.stat().st_uid, -1)):
+                with contextlib.suppress(OSError, AttributeError):
+                    os.chown(temporary, *owners)
+            shutil.copymode(path, temporary)
         yield temporary
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
@@ -58,7 +81,12 @@ def atomically(path: Path) -> Iterator[Path]:
 
 
 def from_leader(path: Path) -> bool:
-    """Whether the first process has `path`. The others then get a copy. All must call this."""
+    """Whether the first process has `path`. The others then get a copy. All must call this.
+
+    A file that is absent is about to be made, so its place is checked now, before the work.
+    """
+    if not path.exists():
+        check_writable(path)
     content = leaders_bytes(path.read_bytes() if leads() and path.exists() else b"")
     if content and not leads():
         with atomically(path) as temporary:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import scipy.io
@@ -24,6 +26,11 @@ def test_rounds_keep_a_short_rest_before_them_and_every_fifth_is_a_test(tmp_path
     assert [x.label.tolist() for x in found] == [[0] * rest + one for rest in (32, 3, 32, 32, 0)]
     assert [len(part) for part in tables.halves(found)] == [4, 1]
     np.testing.assert_array_equal(tables.values_of(found)[0], values[18:57])
+
+
+def test_the_download_is_pinned_to_a_whole_commit_and_a_checksum():
+    assert re.search("/[0-9a-f]{40}/", gestures.ORIGIN.url)
+    assert re.fullmatch("[0-9a-f]{64}", gestures.ORIGIN.sha256)
 
 
 @pytest.mark.parametrize("content", [b"", b"<html>" * 50, None])
