@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import compsmc
+from compsmc.data.frames import settled_columns
 from compsmc.data.recordings import Recordings
 from compsmc.modular.fitted import FittedModel
 from compsmc.modular.fitting.parts import symbol_columns
@@ -42,6 +43,8 @@ def to_fit(arguments: Namespace, labels: str | None) -> tuple[Recordings, dict[s
     """Returns the data of `fit` or `select`, and the options that both hand to `compsmc.fit`."""
     pose = {"centre": arguments.centre, "heading": arguments.heading}
     kinds = {"symbols": symbol_columns(arguments.emission), "groups": arguments.groups}
+    settled = settled_columns(arguments.emission)
+    kinds["measurements"] = settled is True or [*(settled or ()), *arguments.measurements]
     options = {name: value for name, value in vars(arguments).items() if name in _PASSED}
     options |= {
         "num_steps": arguments.steps,

@@ -98,7 +98,7 @@ def _model_command(commands: Any, name: str, summary: str, example: str) -> Any:
     add("--ignore", **_COLUMNS, help=f"columns or body points to leave out{later}")
     add("--inputs", **_COLUMNS, help=f"columns that drive the gate and the modules{later}")
     found = "(default: found in the file, or as the model was fitted)"
-    add("--time", metavar="COL", help=f"the clock, or 'none' {found}")
+    add("--time", metavar="COL", help=f"the clock, to sort rows by; or 'none' {found}")
     if name != "sample":  # where it is short for --episodes
         told = f"columns that tell episodes apart, 'none', or 'each' for arrays or lines {found}"
         add("--episode", type=_names, metavar="COL,...", help=told)
@@ -119,6 +119,7 @@ def _add_parts(add: Any) -> None:
     """Adds the options that `fit` and `select` share."""
     add("--centre", "--center", metavar="POINT", help="a body point for the origin, or 'mean'")
     add("--heading", type=_names, metavar="BACK,FRONT", help="turn these points to lie along x")
+    add("--measurements", **_COLUMNS, help="model these, though they seem labels or clocks")
     chosen = "(default: chosen from the data)"
     add("--groups", metavar="COL", help="a column that names each episode's animal or session")
     kinds = "gaussian (the default), student_t, categorical, bernoulli or poisson"

@@ -138,7 +138,7 @@ def _drives(arguments: Namespace, model: FittedModel) -> list[np.ndarray] | None
     names = model.layout.inputs if model.layout else tuple(arguments.inputs)
     if not names:
         raise ValueError("This model has no column names. Name its inputs with --inputs.")
-    kept = ("time", "episode", "rate", "groups") if model.layout else ()
+    kept = ("time", "episode", "rate", "clock_rate", "groups") if model.layout else ()
     layout = Layout(columns=names, inputs=names, **{x: getattr(model.layout, x) for x in kept})
     data = read_files(arguments, arguments.drive, layout=layout, inputs=())
     if arguments.frames and min(map(len, data.ys)) < arguments.frames:

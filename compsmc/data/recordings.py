@@ -5,6 +5,8 @@ import operator
 
 import numpy as np
 
+from compsmc.data.rates import Rate, settle_rate
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Layout:
@@ -14,7 +16,9 @@ class Layout:
         columns: the names of the D columns of y.
         inputs: the names of the U input columns.
         ignored: the columns that were left out.
-        min_confidence, centre, heading, time, episode, rate, groups: as given to `read`.
+        min_confidence, centre, heading, time, episode, groups: as given to `read`.
+        rate: frames a second, as given to `read` or as the files tell it.
+        clock_rate: in its place, frames a unit of a clock that names no unit.
         centred_axes: "xyz" if `centre` moved the points in depth too.
         symbols: each column of symbols, with its vocabulary. A symbol's code is its place there.
     """
@@ -29,6 +33,7 @@ class Layout:
     time: str | None = None
     episode: tuple[str, ...] | None = None
     rate: float | None = None
+    clock_rate: float | None = None
     groups: str | None = None
     symbols: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
@@ -36,6 +41,11 @@ class Layout:
         # JSON brings tuples back as lists.
         symbols = tuple((name, tuple(vocabulary)) for name, vocabulary in self.symbols)
         object.__setattr__(self, "symbols", symbols)
+
+    def rates(self, source: str, error: float = 0) -> list[Rate]:
+        """Returns its rate in a list, which is empty if that is not known."""
+        value = self.rate or self.clock_rate
+        return [Rate(source, value, bool(self.rate), error)] if value else []
 
 
 def name_key(name: str) -> str:
@@ -74,7 +84,8 @@ class Recordings:
         labels: B arrays [T] of text, empty where a frame has no label; or None.
         layout: the columns' names.
         groups: [B] each episode's animal or session, or None.
-        rate: frames a second, if that was given, or all the files tell it.
+        rate: frames a second, if that was given, or the files tell it.
+        animals: [B] each episode's, from a column such as `animal` or `subject`; or None.
     """
 
     names: list[str]
@@ -85,11 +96,14 @@ class Recordings:
     layout: Layout
     groups: list[str] | None = dataclasses.field(default=None, repr=False)
     rate: float | None = None
+    animals: list[str] | None = dataclasses.field(default=None, repr=False)
 
     def laid_out(self, layout: Layout) -> "Recordings":
         """Returns the columns that `layout` names, in its order, and symbols by its codes."""
         if layout == self.layout:
             return self
+        error = 1 / np.sqrt(sum(map(len, self.ys)))  # of a clock that is rounded, or that jitters
+        settle_rate(layout.rates("the model") + self.layout.rates("The data", error))
         pose = operator.attrgetter("centre", "heading", "centred_axes")
         if pose(layout) != pose(self.layout):
             raise ValueError(
@@ -100,9 +114,9 @@ class Recordings:
             raise ValueError("The model takes inputs. Read the files with `layout=model.layout`.")
         outputs = places(layout.columns, self.layout.columns, "The data")
         inputs = places(layout.inputs, self.layout.inputs, "The data's inputs")
-        ys, ours, theirs = [y[:, outputs] for y in self.ys], self.layout.symbols, layout.symbols
+        ys, had, wanted = [y[:, outputs] for y in self.ys], self.layout.symbols, layout.symbols
         for place, (name, source) in enumerate(zip(layout.columns, outputs, strict=True)):
-            old, new = dict(ours).get(self.layout.columns[source]), dict(theirs).get(name)
+            old, new = dict(had).get(self.layout.columns[source]), dict(wanted).get(name)
             if (old is None) != (new is None):
                 raise ValueError(
                     f"The column {name!r} must hold {'numbers' if new is None else 'symbols'}, as "

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.sparse.csgraph import minimum_spanning_tree
 
-from compsmc.data.readers.pose import points_among
+from compsmc.data.readers.pose import find_points
 from compsmc.data.recordings import Layout, name_key
 
 _POSES = 5
@@ -45,7 +45,7 @@ def _columns(layout: Layout) -> dict[str, list[int]]:
     places = {name: place for place, name in enumerate(layout.columns)}
     ends = set(map(name_key, layout.heading or ()))
     lost = [x[:-1] + "y" for x in places if name_key(x[:-2]) in ends and x[-1] in "xX"]
-    found = points_among([*lost, *places])
+    found = {name: axes for name, axes in find_points([*lost, *places]).items() if name}
     points = {name: [places[x["x"]], places.get(x["y"], -1)] for name, x in found.items()}
     turned = [point for name, point in points.items() if name_key(name) in ends]
     for point in turned:

@@ -43,6 +43,15 @@ def test_inputs_are_names_or_tables_or_arrays(inputs):
     np.testing.assert_array_equal(as_recordings(ys, inputs, layout=data.layout).inputs, data.inputs)
 
 
+def test_an_emission_says_that_a_column_of_whole_runs_is_meant_to_be_modelled():
+    frame = FRAME.assign(lever=np.repeat([0, 1], 6))
+    for emission in (None, "student_t"):
+        with pytest.raises(ValueError, match=r"'lever'.*label"):
+            as_recordings(frame, emission=emission)
+    for emission in ("poisson", {"lever": "bernoulli"}):
+        assert as_recordings(frame, emission=emission).layout.columns == tuple(frame)
+
+
 def test_inputs_of_other_rows_are_refused():
     with pytest.raises(ValueError, match="different indexes"):
         as_recordings(FRAME[["a"]], FRAME["u"][::-1])

@@ -7,9 +7,9 @@ import numpy as np
 
 from compsmc.data.episodes import LARGEST_VALUE
 from compsmc.data.handwriting.drawings import Drawings
-from compsmc.data.readers.cells import numbers, words
+from compsmc.data.readers.cells import code_words, parse_numbers
+from compsmc.data.readers.formats import read_tables
 from compsmc.data.readers.tables import Request
-from compsmc.data.readers.text import read_text
 from compsmc.data.recordings import name_key, places
 
 _TEXTS = ("drawing", "label", "writer", "stroke")
@@ -31,15 +31,15 @@ class _Columns(NamedTuple):
 
 
 def _columns(path: Path) -> _Columns:
-    (table,) = read_text(str(path), path, Request(columns=(), coded=_TEXTS))
-    frame = table.frame.drop(index=table.blank)
+    table = read_tables(str(path), path, Request(columns=(), coded=_TEXTS))[0]
+    frame = table.frame.drop(index=list(table.blank))
     keys = list(map(name_key, frame))
     for name in ("x", "y", *_TEXTS):
         if keys.count(name) > 1:
             raise ValueError(f"{path} has more than one column like {name!r}. Rename them.")
     axes = places(("x", "y"), tuple(frame), table.source)
-    values = np.column_stack([numbers(table.source, frame.iloc[:, i], table.mark) for i in axes])
-    coded = {name: words(frame.iloc[:, keys.index(name)]) for name in _TEXTS if name in keys}
+    values = np.column_stack([parse_numbers(table, frame.iloc[:, i]) for i in axes])
+    coded = {name: code_words(frame.iloc[:, keys.index(name)]) for name in _TEXTS if name in keys}
     texts = {name: vocabulary[codes] for name, (codes, vocabulary) in coded.items()}
     return _Columns(list(frame), values, texts, frame.index.to_numpy())
 

@@ -1,162 +1,126 @@
-"""NumPy's files, and how arrays make tables. Nothing is unpickled."""
+"""NumPy's and MATLAB's files, and how arrays make tables. Nothing is unpickled."""
 
-import math
 import re
-import zipfile
+import struct
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+import h5py
 import numpy as np
 import pandas as pd
 
-from compsmc.data.readers.roles import asked_for, clock_rank
-from compsmc.data.readers.tables import Request, Table, check_size, warn
+from compsmc.data.readers.cells import list_texts
+from compsmc.data.readers.clocks import clock_rank
+from compsmc.data.readers.tables import Request, Table, ask, check_bytes, check_size, warn
 from compsmc.data.recordings import name_key
 
 _RATES = ("fs", "fps", "rate", "srate", "frame rate", "sample rate", "sampling rate")
-_PICKLED = (
-    "it holds pickled Python objects, which could run code, so it was not opened. If you trust it, "
-    "convert it: episodes = np.load(FILE, allow_pickle=True)[NAME], and then "
-    "np.savez(NEW, *[np.asarray(episode, float) for episode in episodes])"
-)
+_PACKED = 15  # the tag of a compressed variable in a MAT file
+_CONVERSION = "np.savez(NEW, *[np.asarray(x, float) for x in np.load(FILE, allow_pickle=True)])"
 
 
-def texts(array: Any) -> list[str]:
-    """Returns the items of an array of text or of bytes."""
-    items = np.ravel(array).tolist()
-    return [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in items]
-
-
-def _frame(source: str, array: np.ndarray, names: list[str] | None, prefix: str = "") -> Any:
-    """Names the columns of [T], [T, D] or [T, points, axes]."""
+def _name_columns(source: str, array: np.ndarray, names: Any, prefix: str = "") -> pd.DataFrame:
+    """Makes a table of [T], [T, D] or [T, points, axes]."""
     if array.dtype.kind not in "biuf" or not array.size or array.shape[2:] not in ((), (2,), (3,)):
-        raise ValueError(
-            f"{source}: an episode must be real numbers of shape [frames, columns], "
-            f"not {array.dtype} of shape {array.shape}."
-        )
+        raise ValueError(f"{source}: {array.dtype} {array.shape} is not real [frames, columns].")
     check_size(source, *(values := array.reshape(len(array), -1)).shape)
     if values.shape[1] > 10 * len(values) > 10:
         warn(f"{source} was read as {len(values)} frames. If they are its columns, transpose it.")
-    parts = [
-        [prefix, *map(str, x[:1]), *("xyz"[i] for i in x[1:])] for x in np.ndindex(*array.shape[1:])
-    ]
     if names and len(names) != values.shape[1]:
         raise ValueError(f"{source} has {values.shape[1]} columns, but {len(names)} names.")
-    return pd.DataFrame(values, columns=names or [".".join(x).lstrip(".") or "0" for x in parts])
+    parts = ([*map(str, x[:1]), *("xyz"[i] for i in x[1:])] for x in np.ndindex(*array.shape[1:]))
+    own = [".".join([prefix, *part]).lstrip(".") or "0" for part in parts]
+    return pd.DataFrame(values, columns=names or own, copy=True)
 
 
-def _two_ways(source: str, request: Request, these: str, those: str) -> bool:
-    """Returns whether the user asked for one episode, and stops if they said nothing."""
-    if request.episode is None and not request.columns:
-        raise ValueError(
-            f"{source} is ambiguous. Pass `--episode none` if it holds one episode, {these}, "
-            f"or `--episode each` if it holds {those}."
-        )
-    return request.episode == ()
+def _is_one_episode(source: str, arrays: dict[str, np.ndarray], request: Request) -> bool:
+    """Arrays beside a clock are the columns of one. Others are episodes, or hold several."""
+    named = (x for x in arrays if clock_rank(x) is not None or name_key(x) in request.asked)
+    one = request.episode == () or any(name and arrays[name].ndim == 1 for name in named)
+    shapes, kinds = {x.shape for x in arrays.values()}, {re.sub(r"\d", "", x) for x in arrays}
+    alike = len(shapes) == 1 < len(min(shapes))
+    columns = len({shape[0] for shape in shapes}) == 1 < len(kinds) and not alike
+    points = any(shape[2:] in ((2,), (3,)) and shape[0] > shape[1] for shape in shapes)
+    if (columns or points) and not (one or request.episode or request.columns):
+        form = f"the columns {list(arrays)}" if columns else "[frames, points, axes]"
+        ask(source, f"it may hold {form}", "Pass `--episode none` if so, or else `--episode each`")
+    return one
 
 
-def _episodes(source: str, name: str, array: Any, names: Any, request: Request) -> list[Table]:
-    """One episode, or several that are padded with NaN."""
-    whole = array.ndim != 3 or request.episode == ()
-    if not whole and array.shape[2] in (2, 3) and len(array) > array.shape[1] and not names:
-        # Time runs along the axis on which neighbours are clearly more alike.
-        across, along = (np.ma.masked_invalid(np.diff(1.0 * array[:999], axis=i)) for i in (0, 1))
-        if not np.ma.filled(np.abs(along).mean() < 0.7 * np.abs(across).mean(), False):
-            whole = _two_ways(source, request, "[frames, points, axes]", f"{len(array)} episodes")
-    if whole:
-        return [Table(source, _frame(source, array, names), name)]
-    frames = [_frame(source, episode, names) for episode in array]
-    return [
-        Table(source, frame.loc[: frame.last_valid_index()], f"{name}/{place}".lstrip("/"))
-        for place, frame in enumerate(frames)
-    ]
-
-
-def _joined(source: str, arrays: dict[str, Any], names: Any, request: Request) -> Table:
-    """`X`, cut at the offsets `doc_range`, as bnpy saves it."""
-    frame, edges = _frame(source, arrays["X"], names), arrays["doc_range"]
-    whole = edges.ndim == 1 and edges.dtype.kind in "iu" and len(edges) > 1
-    if not whole or edges[0] or edges[-1] != len(frame) or np.any(edges[1:] <= edges[:-1]):
-        raise ValueError(f"{source}: `doc_range` must rise from 0 to the number of rows of `X`.")
-    beside = {x: texts(y) for x, y in arrays.items() if name_key(x) in asked_for(request) - {"x"}}
-    if any(len(column) != len(frame) for column in beside.values()):
-        raise ValueError(f"{source}: the labels must be one for each row of `X`.")
-    episode = np.arange(len(edges) - 1).repeat(np.diff(edges).astype(int))
-    return Table(source, frame.assign(**beside, episode=episode))
-
-
-def from_arrays(source: str, arrays: dict[str, Any], request: Request) -> list[Table]:
-    """Arrays beside a clock are the columns of one table. Others are episodes."""
-    names = texts(arrays.pop("column_names")) if "column_names" in arrays else None
-    if {"X", "doc_range"} <= arrays.keys():
-        return [_joined(source, arrays, names, request)]
+def _from_arrays(source: str, arrays: dict[str, Any], request: Request) -> list[Table]:
+    names = [name.strip() for name in list_texts(arrays.pop("column_names", ()))]
     rates = [x.item() for name, x in arrays.items() if x.size == 1 and name_key(name) in _RATES]
     arrays = {name: x for name, x in arrays.items() if x.ndim and name_key(name) not in _RATES}
-    named = {x for x in arrays if clock_rank(x) is not None or name_key(x) in asked_for(request)}
-    together = any(arrays[name].ndim == 1 for name in named) and len(arrays) > 1
-    numbered = len({re.sub(r"\d+", "", name) for name in arrays}) == 1
-    if not together and not numbered and len({len(x) for x in arrays.values()}) == 1:
-        alike = len({x.shape for x in arrays.values()}) == 1
-        together = request.episode == () or (
-            (not alike or next(iter(arrays.values())).ndim == 1)
-            and _two_ways(source, request, f"in the columns {list(arrays)}", "one in each array")
-        )
-    if together or (request.episode == () and len(arrays) > 1):
-        kept = {x: y for x, y in arrays.items() if y.ndim == 1 or x not in request.ignored}
-        if len(set(lengths := {x: len(y) for x, y in kept.items()}.values())) > 1:
-            raise ValueError(f"{source}: the arrays {list(kept)} have {list(lengths)} rows.")
-        parts = [
-            pd.DataFrame({name: x}) if x.ndim == 1 else _frame(source, x, names, name)
-            for name, x in kept.items()
-        ]
-        tables = [Table(source, pd.concat(parts, axis=1))]
-    else:
-        tables = [
-            table
-            for name, x in arrays.items()
-            for table in _episodes(
-                f"{source}, array {name!r}" if name else source,
-                name * (len(arrays) > 1),
-                x,
-                names,
-                request,
-            )
-        ]
-    for table in tables:
-        table.rate = float(rates[0]) if rates and 0 < float(rates[0]) < math.inf else None
-    return tables
+    if joined := {"X", "doc_range"} <= arrays.keys():  # as bnpy saves episodes
+        starts = np.isin(np.arange(len(arrays["X"])), edges := arrays["doc_range"])
+        if edges.tolist() != [0, *np.flatnonzero(starts)[1:], len(starts)]:
+            raise ValueError(f"{source}: `doc_range` must rise from 0 to the rows of `X`.")
+        asked = {name: x for name, x in arrays.items() if name_key(name) in request.asked}
+        arrays = {"": arrays["X"].reshape(len(starts), -1), "episode": starts.cumsum() - 1} | asked
+    frames, one = {}, joined or _is_one_episode(source, arrays, request)
+    arrays = {name: x for name, x in arrays.items() if x.ndim == 1 or name not in request.ignored}
+    for name, array in arrays.items():
+        own = name * (len(arrays) > 1)
+        if array.ndim == 3 and not one:  # episodes that are padded with NaN
+            for place, frame in enumerate(_name_columns(source, x, names) for x in array):
+                frames[f"{own}/{place}".lstrip("/")] = frame.loc[: frame.last_valid_index()]
+        elif one and own and array.ndim == 1:
+            frames[own] = pd.DataFrame({own: array})
+        else:
+            frames[own] = _name_columns(f"{source} {own}".strip(), array, names, own * one)
+    if one and len(set(lengths := list(map(len, frames.values())))) > 1:
+        raise ValueError(f"{source}: the arrays {list(frames)} have {lengths} rows.")
+    frames = {"": pd.concat(frames.values(), axis=1)} if one and frames else frames
+    rate = next((float(x) for x in rates if 0 < float(x) < np.inf), None)
+    return [Table(source, frame, name, rate=rate) for name, frame in frames.items()]
 
 
-def _npy(source: str, file: IO[bytes]) -> np.ndarray:
-    """Reads one stream, having checked its header."""
-    formats = np.lib.format
+def read_numpy(source: str, path: Path, request: Request) -> list[Table]:
+    """Reads an npy or an npz file. Beside `doc_range`, what is not needed may be pickled."""
+    needed = {"x", "doc range", "column names", *request.asked}
     try:
-        old = formats.read_magic(file) == (1, 0)
-        read_header = formats.read_array_header_1_0 if old else formats.read_array_header_2_0
-        shape, _, dtype = read_header(file)
-        check_size("it", math.prod(shape) * -(-dtype.itemsize // 8))
-        if dtype.hasobject:
-            raise ValueError(_PICKLED)
-        file.seek(0)
-        return formats.read_array(file, allow_pickle=False)
-    except ValueError as error:
-        raise ValueError(f"{source} is damaged, or refused: {error}".rstrip(".") + ".") from None
+        found = np.load(path, mmap_mode="r", allow_pickle=False)
+        found = {"": found} if isinstance(found, np.ndarray) else found
+        arrays = {x: found[x] for x in found if "doc_range" not in found or name_key(x) in needed}
+    except (ValueError, MemoryError) as error:
+        advice = f"If it is pickled, which could run code, and you trust it, use {_CONVERSION}"
+        raise ValueError(f"{source} is damaged, or refused ({error}). {advice}.") from None
+    return _from_arrays(source, arrays, request)
 
 
-def read_npy(source: str, path: Path, request: Request) -> list[Table]:
-    """Reads the one array."""
+def _list_arrays(source: str, name: str, value: Any, order: Any) -> Iterator[tuple[str, Any]]:
+    """Yields the arrays of numbers in MATLAB's structs and cells, with fields in `order`."""
+    if isinstance(value, dict):
+        for key in order(value):
+            yield from _list_arrays(source, f"{name}.{key}".lstrip("."), value[key], order)
+    elif isinstance(value, list) and name != "column_names":
+        for place, item in enumerate(value, 1):
+            yield from _list_arrays(source, f"{name}{place}", item, order)
+    elif hasattr(value, "toarray"):
+        check_size(source, value.shape[0] * value.shape[1])
+        yield name, value.toarray().squeeze()
+    elif name == "column_names" or (np.asarray(value).dtype.kind in "biuf" and np.size(value)):
+        yield name, np.asarray(value)
+
+
+def read_matlab(source: str, path: Path, request: Request) -> list[Table]:
+    """Reads a MAT file, once its variables' tags or its HDF5 arrays have told their sizes."""
+    import pymatreader
+
+    sizes: list[int] = []
     with path.open("rb") as file:
-        return from_arrays(source, {"": _npy(source, file)}, request)
-
-
-def read_npz(source: str, archive: zipfile.ZipFile, request: Request) -> list[Table]:
-    """Reads the archive's arrays."""
-    names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
-    if {"X", "doc_range"} <= set(names):  # the rest may be pickled, and is not needed
-        names = [
-            x
-            for x in names
-            if name_key(x) in {"x", "doc range", "column names", *asked_for(request)}
-        ]
-    arrays = {x: _npy(f"{source}, array {x!r},", archive.open(f"{x}.npy")) for x in names}
-    return from_arrays(source, arrays, request)
+        order = "<2I" if (top := file.read(128)).endswith(b"IM") else ">2I"
+        if hdf5 := top.startswith(b"MATLAB 7.3"):
+            h5py.File(file).visititems(lambda _, item: sizes.append(getattr(item, "nbytes", 0)))
+        while not hdf5 and len(tag := file.read(8)) == 8:
+            (kind, size), start = struct.unpack(order, tag), file.tell()
+            tag = zlib.decompressobj().decompress(file.read(999), 8) if kind == _PACKED else tag
+            sizes.append(struct.unpack(order, tag.ljust(8, b"\0"))[1])
+            file.seek(start + size)
+    check_bytes(source, path.stat().st_size, sum(sizes))
+    found = {x: y for x, y in pymatreader.read_mat(path).items() if not x.startswith("__")}
+    lone = len(found) == 1 and isinstance(inner := next(iter(found.values())), dict)
+    arrays = _list_arrays(source, "", inner if lone else found, sorted if hdf5 else list)
+    return _from_arrays(source, dict(arrays), request)

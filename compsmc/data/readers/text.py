@@ -1,161 +1,201 @@
-"""Delimited text. pandas parses it, and this file tells pandas which rows are data."""
+"""Text: a line for each bout, or a table, of which pandas is told the rows that are data."""
 
 import csv
 import itertools
 import re
+import statistics
+import tempfile
 import warnings
-from pathlib import Path
-from typing import Any, TextIO
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
+from charset_normalizer import from_path
 
-from compsmc.data.readers.bouts import holds_bouts, read_bouts
-from compsmc.data.readers.cells import MISSING
-from compsmc.data.readers.headers import Header, find_header, split
-from compsmc.data.readers.roles import asked_for, holds_text
-from compsmc.data.readers.tables import Request, Table, check_size
+from compsmc.data.readers.arranging import EPISODE_NAMES, SUBJECT
+from compsmc.data.readers.cells import MISSING, looks_numeric
+from compsmc.data.readers.clocks import clock_rank
+from compsmc.data.readers.pose import name_points
+from compsmc.data.readers.tables import Request, Table, ask, check_size, name_keys, warn
+from compsmc.data.recordings import name_key
 
-_BLOCK = 2**21
-_SAMPLE_LINES = 400
+# The first that is valid wins. Tables have too few letters to be judged by their spelling.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+decode = partial(from_path, cp_isolation=_ENCODINGS, threshold=1e9, steps=1, chunk_size=1)
 _MARKS = [*MISSING, *map(str.upper, MISSING), "NaN", "None"]
+_PARSING: Any = {"keep_default_na": False, "skip_blank_lines": False, "header": None}
 # Before version 3.1, pandas rounds a number's last digit unless it is told not to.
-_EXACT: Any = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
+_PARSING |= {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
+_LONGEST_WORD = 16
+Rows = list[list[str]]
 
 
-def _encoding(source: str, path: Path) -> str:
-    with path.open("rb") as file:
-        blocks = iter(lambda: file.read(_BLOCK), b"")
-        sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-        sample += b"" if b"\0" in sample else file.readline(_BLOCK)
-    usual = ["utf_16", "utf_16_le", "utf_16_be"] if b"\0" in sample else ["utf_8", "cp1252"]
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=usual, threshold=np.inf)
-    # Among many numbers, too few letters tell the library that valid UTF-8 is no accident.
-    found = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
-    if found is None or "\0" in str(found):
-        raise ValueError(f"{source} is not a table in UTF-8 or UTF-16, nor of any known format.")
-    return "utf_8_sig" if found.bom and found.encoding == "utf_8" else found.encoding
+def _split_lines(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    """Yields each row's cells."""
+    whole = (f"{line.strip() if delimiter == ' ' else line}\n" for line in lines)
+    return csv.reader(whole, delimiter=delimiter, skipinitialspace=True)
 
 
-def _counted(path: Path, header: Header) -> tuple[int, int, bool]:
-    """Counts the lines and the delimiters below the header, and tells if there are spaces."""
-    lines, delimiters, spaced = 0, 0, False
-    with path.open("rb") as file:
-        if any(line.count(b'"') % 2 for line in itertools.islice(file, header.rows)):
-            return 0, 0, False  # its rows are not its lines
-        while block := file.read(2**18):
-            codes = np.frombuffer(block, np.uint8)
-            lines += int(np.count_nonzero(codes == ord("\n")))
-            delimiters += int(np.count_nonzero(codes == ord(header.delimiter)))
-            spaced = spaced or b" " in block
-    return lines, delimiters, spaced
+def _find_delimiter(lines: list[str]) -> tuple[str, Rows]:
+    """Returns the first delimiter that splits the later half of `lines` evenly, and those rows."""
+    for delimiter in "\t;,| \t":
+        rows = [row for row in _split_lines(lines, delimiter) if "".join(row).strip(" `")] or [[]]
+        width = statistics.mode(map(len, later := rows[len(rows) // 2 :]))
+        later = [row for row in later if len(row) == width]
+        # One column of decimal commas or of phrases splits too, but its header does not.
+        words = {len(row) for row in rows if not any(map(looks_numeric, row))}
+        lone = delimiter in ", " and 1 in words and (words == {1} or delimiter == " ")
+        if width > 1 and 4 * len(later) >= len(rows) and not (lone and width == 2):
+            break
+    return delimiter, later
 
 
-def _parsed(file: Any, header: Header, request: Request, width: int, **rows: Any) -> pd.DataFrame:
-    """Returns the cells of `width` columns, which are numbered."""
-    texts = {place for place, name in enumerate(header.names) if holds_text(name, request)}
-    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-        frame = pd.read_csv(
-            file,
-            sep=r"\s+" if header.delimiter == " " else header.delimiter,
-            decimal=header.mark,
-            names=range(width),
-            compression=None,
-            dtype=dict.fromkeys(texts, object),
-            keep_default_na=False,
-            na_values={place: [""] if place in texts else _MARKS for place in range(width)},
-            **rows | _EXACT,
-        )
+def _find_header(source: str, rows: Rows, later: Rows, asked: set[str]) -> tuple[list[str], int]:
+    """Returns the names, and how many of `rows` precede the data, which are like those `later`.
+
+    The header is the row with a known or `asked` name, or else the words above the first numbers.
+    """
+    top = {row[0].strip().lower(): place for place, row in enumerate(rows) if row}
+    if {"bodyparts", "coords"} <= top.keys():  # as DeepLabCut writes
+        levels = (rows[top[x]][1:] for x in ("individuals", "bodyparts", "coords") if x in top)
+        every = itertools.zip_longest(rows[top.get("scorer", 0)][1:], *levels, fillvalue="")
+        return ["frame", *name_points(every)], top["coords"] + 1
+    counted = list(map(str, range(width := len(later[0]))))
+    numeric = [i for i in range(width) if any(looks_numeric(row[i]) for row in later)]
+    cells = [[x[i] for i in numeric if x[i:] and x[i].strip().lower() not in MISSING] for x in rows]
+    words = [[cell for cell in own if not looks_numeric(cell)] for own in cells]
+    whole = [i for i, row in enumerate(rows) if len(row) >= width and "".join(row).strip(" `")]
+    start = next((i for i in whole if 2 * len(words[i]) <= len(cells[i]) > 0), len(rows))
+    known = [i for i in whole if name_keys(*rows[i]) & asked and (words[i] or not numeric)]
+    known += [i for i in whole if any(clock_rank(word) is not None for word in words[i])]
+    heads = sorted(known)[:1] or [i for i in range(start) if 2 * len(words[i]) >= len(numeric) > 0]
+    heads = [i for i in heads if len(words[i]) == max(len(words[i]) for i in heads)]
+    if len(heads) > 1 and heads[-2] + 1 == heads[-1]:
+        ask(source, f"row {heads[-1]} or the next may be the header", "Delete the other one")
+    own = rows[first := (heads[-1:] or whole)[0]] in (counted, ["", *counted[:-1]]) and width > 1
+    if not (heads or own) and (numeric or rows[first][0] in (row[0] for row in later[1:])):
+        return counted, first
+    names = [cell.strip() for cell in rows[first]]
+    if names[0].startswith("#"):  # as NumPy writes a header
+        names = [names[0].lstrip("# "), *names[1:]] if names[0] != "#" else names[1:]
+    # R leaves out the heading of its row names.
+    unnamed = len(names) == width - 1 and all(row[-1] and "." not in row[0] for row in later)
+    below = {*next(iter(rows[first + 1 :]), ())} - {""}
+    units = known and below and words[first + 1] and not any(map(looks_numeric, below))
+    return [""] * unnamed + names, first + 1 + bool(units or below == {"-"})
+
+
+def _find_decimal_mark(source: str, cells: Iterable[str], delimiter: str) -> str:
+    """Returns "." or ",", from a sample of a file's `cells`."""
+    numbers = [cell.strip() for cell in cells if looks_numeric(cell)]
+    commas, points = ([x for x in numbers if x.rfind(a) > x.rfind(b)] for a, b in (",.", ".,"))
+    votes = [(sum(not _MAYBE_THOUSANDS.fullmatch(x) for x in y), len(y)) for y in (commas, points)]
+    if delimiter != ";" and commas and not points and not votes[0][0]:
+        ask(source, f"the comma in {commas[0]!r} may mark decimals or thousands", "Use points")
+    return "," if votes[0] > votes[1] or (delimiter == ";" and not points) else "."
+
+
+def _copy_rows(source: str, rows: Any, top: int, names: list[str], writer: Any) -> dict[int, bool]:
+    """Writes the `rows` of data below the `top` ones. Returns by number whether each is blank."""
+    width, needed, kept = len(names), max(i + 1 for i, x in enumerate(names) if x or not i), {}
+    words = not names[-1].isdecimal()  # so that a row like them is the header again
+    for number, row in itertools.islice(enumerate(rows, 1), top, None):
+        blank = not "".join(row).strip()
+        note = not any(row[1:]) and re.match(r"#(?![A-Z/0]*[!?]?$)|```", "".join(row[:1]))
+        if note or (blank and width not in (1, len(row))) or (row == names and words):
+            continue  # but in a single column, an empty line is a missing value
+        if not blank and (len(row) < needed or "".join(row[width:]).strip()):
+            fault = f"there are {len(row)} cells, but the header has {width}"
+            raise ValueError(f"{source}, row {number}: {fault}. Is it cut short, or unquoted?")
+        kept[number] = blank
+        writer.writerow([*row, *[""] * width][:width])
+    return kept
+
+
+def _split_fields(lines: list[str]) -> dict[int, list[str]]:
+    """Returns each line's fields by its number, without empty lines and comments."""
+    bare = enumerate((line.replace('"', "").strip(" \t,;") for line in lines), 1)
+    return {n: re.split(r"[\s,;]+", x) for n, x in bare if x and not x.startswith(("#", "```"))}
+
+
+def _parse_bouts(source: str, head: list[str], text: str, request: Request) -> Table | None:
+    """Returns a row for each syllable, or None if the `head` of `text` shows it to be a table."""
+    alone = request.coded is True or (len(request.coded or ()) == 1 >= len(request.columns))
+    rows, asked = list(_split_fields(head).values()), request.episode == ("each",)
+    if not (alone and rows) or request.labels or request.inputs or request.episode == ():
+        return None
+    width, last = statistics.mode(widths := [*map(len, rows)]), [row[-1] for row in rows]
+    letters, varied = statistics.median(map(len, last)), 2 * len(set(last)) > len(last)
+    # A bout of letters may follow its name or its number.
+    if apart := width > 1 + (letters > 2 and varied and last[-1].isalpha()):
+        # A table's rows are about equally long, and the names in its header do not recur.
+        ragged = 2 * widths.count(width) <= len(rows) and len(set(widths)) > 4
+        recurs = (asked or len({*widths}) > 2) and {*rows[0]} <= set().union(*rows[1:])
+        if not (ragged or recurs) or any(re.search(r"[,;\t]{2}[^,;\t]", line) for line in head):
+            return None
+    elif letters <= (1 if asked else _LONGEST_WORD):
+        if letters > 2 and varied:
+            advice = "Pass `--episode none` if it is a symbol, and `--episode each` if it is a bout"
+            ask(source, f"{last[-1]!r} could be one symbol, or a bout", advice)
+        return None
+    check_size(source, len(text) // 2)
+    lines = _split_fields(text.split("\n"))
+    bouts = {number: row if apart else list(row[-1]) for number, row in lines.items()}
+    (top, first), *others = bouts.items()
+    rest = {symbol for _, bout in others for symbol in bout}
+    if len(others) >= 3 and 3 * sum(symbol not in rest for symbol in first) > len(first):
+        warn(f"{source}, row {top}: {' '.join(lines[top])[:40]!r} is taken for a title.")
+        del bouts[top]
+    for n in (n for n in bouts if not apart and len(lines[n]) != width):
+        ask(f"{source}, row {n},", f"{lines[n][0]!r} may be a note", "Make it a comment with #")
+    numbers = np.repeat(list(bouts), list(map(len, bouts.values())))
+    name = request.coded[0] if isinstance(request.coded, tuple) else "syllable"
+    cells = {"episode": numbers.astype(str), name: [x for bout in bouts.values() for x in bout]}
+    return Table(source, pd.DataFrame(cells, numbers, dtype="category"))
+
+
+def parse_text(source: str, text: str, request: Request) -> Table:
+    """Returns the one table of `text`. Python's csv module may have doubled its lines' returns."""
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text += "\n" * (not text.endswith("\n"))
+    if "\0" in text or not "".join(head := text[: 2**23].split("\n", 400)[:-1]).strip(' \t,;|"`'):
+        raise ValueError(f"{source} is empty, or is not a table in UTF-8 or of any known format.")
+    if bouts := _parse_bouts(source, head, text, request):
+        return bouts
+    delimiter, later = _find_delimiter(head)
+    rows = list(_split_lines(head, delimiter))
+    names, top = _find_header(source, rows, later, asked := {*EPISODE_NAMES, *request.asked})
+    check_size(source, count := text.count("\n") - top, width := len(names))
+    # Names and symbols stay as they were typed: `01` is not `1`, nor `NA` empty.
+    every = (name_key(x) for x in names if request.coded is True and clock_rank(x) is None)
+    asked = {*asked, *every, "track"} - name_keys(request.time)
+    texts = [i for i, x in enumerate(map(name_key, names)) if x in asked or SUBJECT.fullmatch(x)]
+    cells = (x for row in rows[top:] for place, x in enumerate(row) if place not in texts)
+    mark, start = _find_decimal_mark(source, cells, delimiter), sum(map(len, head[:top])) + top
+    # Most files have a whole row of data on every line, and need no look at each.
+    odd = re.compile(rf'\n(?:[#`]|[ "{delimiter}]*\n|{re.escape(head[top - 1]) if top else "#"})')
+    plain = {*map(len, rows[top:])} == {width} and len(rows) == len(head) and delimiter != " "
+    plain = plain and text.count(delimiter, start) == count * (width - 1)
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="") as file:
+        if plain and not odd.search(text, max(start - 1, 0)):
+            numbers, blank = pd.Index(range(top + 1, top + 1 + count)), tuple[int, ...]()
+            file.writelines(text[i : i + 2**20] for i in range(start, len(text), 2**20))
+        else:
+            lines = _split_lines(text.split("\n")[:-1], delimiter)
+            kept = _copy_rows(source, lines, top, names, csv.writer(file, delimiter=delimiter))
+            numbers, blank = pd.Index(kept), tuple(filter(kept.get, kept))
+        if len(numbers) == len(blank):
+            raise ValueError(f"{source} has a header, but no rows of data.")
+        del text
+        file.flush()
+        marks = {place: [""] if place in texts else _MARKS for place in range(width)}
+        options = {"sep": delimiter, "decimal": mark, "dtype": dict.fromkeys(texts, object)}
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            frame = pd.read_csv(file.name, na_values=marks, **options | _PARSING)
     for place in texts:  # asking the parser for categories would keep it to one thread
         frame[place] = pd.Categorical.from_codes(*pd.factorize(frame[place]))
-    return frame
-
-
-def _plain(source: str, file: TextIO, header: Header, request: Request) -> pd.DataFrame | None:
-    """Returns the cells if every line is a whole row of data. Given a path, pandas is quickest."""
-    path, width = Path(file.name).absolute(), len(header.names)
-    lines, delimiters, spaced = _counted(path, header)
-    check_size(source, lines, width)
-    if delimiters % max(width - 1, 1) or "16" in file.encoding or not lines:
-        return None
-    try:
-        rows = {"encoding": file.encoding, "skiprows": header.rows, "skip_blank_lines": width > 1}
-        frame = _parsed(path, header, request, width, skipinitialspace=spaced, **rows)
-    except (pd.errors.ParserError, pd.errors.EmptyDataError):
-        return None
-    first, count = frame[0], len(frame)
-    whole = isinstance(frame.index, pd.RangeIndex) and delimiters == count * (width - 1)
-    # Runs of spaces count as one, so there an empty cell moves the later ones.
-    short = header.delimiter == " " and frame[width - 1].hasnans
-    if not whole or short or not 0 <= count - lines <= 1:
-        return None
-    # An empty row, a comment, or the header again.
-    if first.hasnans and (not header.names[0] or frame[first.isna()].isna().all(axis=1).any()):
-        return None
-    odd = rf"[#`]|\s*(?:{re.escape(header.names[0])})?\s*$"
-    texts = pd.Series([] if first.dtype.kind in "biuf" else first.dropna().unique()).astype(str)
-    return None if texts.str.match(odd).any() else frame
-
-
-def _survey(source: str, file: TextIO, header: Header) -> tuple[list[int], list[int], int]:
-    """Returns the numbers of the rows that are no data, those of blank rows, and the most cells."""
-    width = widest = len(header.names)
-    needed = max((place + 1 for place, name in enumerate(header.names) if name), default=width)
-    skipped: list[int] = []
-    blank: list[int] = []
-    for number, row in enumerate(split(file, header.delimiter), header.rows + 1):
-        check_size(source, number - header.rows, widest := max(widest, len(row)))
-        comment = row and row[0].startswith(("#", "```")) and row[0] not in ("#", "#N/A")
-        if not "".join(row).strip():
-            # In a single column, an empty line is how a missing value is saved.
-            (blank if len(row) == width or width == 1 else skipped).append(number)
-        elif (comment and not any(row[1:])) or (row == header.names and not row[-1].isdecimal()):
-            skipped.append(number)
-        elif len(row) < needed or "".join(row[width:]).strip():
-            raise ValueError(
-                f"{source}, row {number}: there are {len(row)} cells, but the header has {width}. "
-                f"The file may be cut short, or a cell may hold the delimiter {header.delimiter!r}."
-            )
-    if width == 1 and blank and {*range(header.rows + 1, number + 1, 2)} <= {*blank}:
-        # Every line ends twice, as when Python's csv module writes on Windows.
-        skipped += range(header.rows + 1, number + 1, 2)
-    return sorted(skipped), sorted({*blank} - {*skipped}), widest
-
-
-def _table(source: str, file: TextIO, request: Request) -> Table:
-    def data() -> TextIO:
-        file.seek(0)
-        list(itertools.islice(split(iter(file.readline, ""), header.delimiter), header.rows))
-        return file
-
-    head = (sample := file.read(_BLOCK)).split("\n", _SAMPLE_LINES)
-    if holds_bouts(source, head[:_SAMPLE_LINES], request):
-        file.seek(0)
-        return read_bouts(source, file, request)
-    if len(sample) == _BLOCK and len(head := head[:-1]) < 5:
-        raise ValueError(f"{source} has lines that are too long. Frames go down the rows.")
-    header = find_header(source, [f"{x}\n" for x in head[:_SAMPLE_LINES]], asked_for(request))
-    check_size(source, 1, width := len(header.names))
-    if (frame := _plain(source, file, header, request)) is None:
-        skipped, blank, widest = _survey(source, data(), header)
-        left_out = [number - header.rows - 1 for number in skipped] or None
-        options = {"skiprows": left_out, "skip_blank_lines": False, "index_col": False}
-        frame = _parsed(data(), header, request, widest, skipinitialspace=True, **options)
-        frame = frame.iloc[:, :width]
-    else:
-        skipped, blank = [], []
-    rows = pd.RangeIndex(header.rows + 1, header.rows + 1 + len(frame) + len(skipped))
-    frame.columns, frame.index = header.names, rows.difference(skipped, sort=False)
-    if len(frame) == len(blank):
-        raise ValueError(f"{source} has a header, but no rows of data.")
-    return Table(source, frame, mark=header.mark, blank=blank, units=header.units)
-
-
-def read_text(source: str, path: Path, request: Request) -> list[Table]:
-    """Returns the one table of the text at `path`, which messages call `source`."""
-    try:
-        with path.open(encoding=_encoding(source, path)) as file:
-            return [_table(source, file, request)]
-    except (csv.Error, pd.errors.ParserError, UnicodeError) as error:
-        raise ValueError(f"{source} is not a table: {error}. Look for a stray quote.") from None
+    frame.columns, frame.index = names, numbers
+    return Table(source, frame, "", mark, blank, dict(zip(names, rows[top - 1], strict=False)))

@@ -45,16 +45,17 @@ def test_the_episodes_columns_can_be_named(read):
 
 
 def test_empty_lines_in_a_single_column_are_missing_values(read):
-    with pytest.warns(RuntimeWarning, match="row 3: a row of empty cells may be a missing frame"):
+    with pytest.warns(
+        RuntimeWarning, match="row 3: a row of empty cells is read as a missing frame"
+    ):
         data = read("speed\n4\n\n2\n\n\n3\n")
     np.testing.assert_array_equal(data.ys[0][:, 0], [4, np.nan, 2, np.nan, np.nan, 3])
-    with pytest.warns(RuntimeWarning, match="empty lines at its end may be missing values"):
-        assert len(read("speed\n4\n2\n\n").ys[0]) == 2
+    assert len(read("speed\n4\n2\n\n").ys[0]) == 2
     assert read("speed\r\r\n4\r\r\n2\r\r\n3\r\r\n").ys[0][:, 0].tolist() == [4, 2, 3]
 
 
 def test_an_index_that_starts_again_gets_a_warning(read):
-    with pytest.warns(RuntimeWarning, match="the index starts again"):
+    with pytest.warns(RuntimeWarning, match="the index skips or starts again"):
         assert read(pd.DataFrame({"a": VALUES}, ROWS % 12).to_csv()).layout.columns == ("a",)
 
 
@@ -72,6 +73,40 @@ def test_groups_name_each_episode_and_are_not_modelled(read):
     assert (data.groups, data.layout.columns) == (list("pppqqq"), ("a",))
     assert read(table(colony=OUTER, episode=INNER), layout=data.layout).groups == list("pppqqq")
     assert read(table(episode=ROWS // 4), layout=data.layout).groups is None
+
+
+def test_the_animals_are_known_even_where_their_column_is_left_out(read):
+    text = table(animal=OUTER, episode=ROWS // 4)
+    for options in ({}, {"ignore": "animal"}, {"episode": "episode"}):
+        assert read(text, **options).animals == list("pppqqq")
+    assert read(table(episode=ROWS // 4)).animals is None
+
+
+@pytest.mark.parametrize(
+    ("values", "seems"),
+    [
+        (ROWS // 12, "label"),
+        (ROWS // 6 % 2 + 3, "label"),
+        (ROWS + 100, "counter"),
+        (ROWS % 16, "counter"),
+        (np.abs(VALUES).cumsum(), "counter"),
+    ],
+)
+def test_a_label_or_a_counter_is_modelled_only_if_the_user_says_so(read, values, seems):
+    text = table(k=values)
+    with pytest.raises(ValueError, match=rf"'k'.*{seems}.*--ignore k.*--measurements k.*--episode"):
+        read(text)
+    data = read(text, measurements="k")
+    np.testing.assert_allclose(data.ys[0].T, [values, VALUES])
+    assert read(text, layout=data.layout).layout.columns == ("k", "a")
+    assert read(text, inputs="k").layout.columns == ("a",)
+
+
+def test_sparse_counts_and_choices_are_no_labels(read):
+    rng = np.random.default_rng(0)
+    columns = {f"u{i}": rng.poisson(rate, 2000) for i, rate in enumerate((0.001, 0.05, 0.5, 9))}
+    frame = pd.DataFrame(columns).assign(choice=rng.random(2000) < 0.9, still=7)
+    assert read(frame.to_csv(index=False)).layout.columns == tuple(frame)
 
 
 def test_symbols_are_coded_in_sorted_order_and_a_layout_codes_alike(read):

@@ -27,9 +27,22 @@ def read(tmp_path, text, **options):
         "```\n" + "\n".join(map(" ".join, BOUTS)) + "\n```",
         "\n".join(map("\t".join, BOUTS)),
         "\n".join(",".join(x) + "," * (LONGEST - len(x)) for x in BOUTS),
+        "bout,sequence\n" + "\n".join(f"{i},{x}" for i, x in enumerate(BOUTS)),
+        "\n".join(f"bout{i} {x}" for i, x in enumerate(BOUTS)),
         "episode,syllable\n" + "".join(f"{i},{x}\n" for i, bout in enumerate(BOUTS) for x in bout),
     ],
-    ids=["plain", "windows", "title", "heading", "spaces", "tabs", "padded", "table"],
+    ids=[
+        "plain",
+        "windows",
+        "title",
+        "heading",
+        "spaces",
+        "tabs",
+        "padded",
+        "numbered",
+        "named",
+        "table",
+    ],
 )
 @pytest.mark.filterwarnings("ignore:.*taken for a title")
 def test_bouts_read_alike_however_they_were_saved(tmp_path, text):
@@ -46,6 +59,11 @@ def test_a_column_of_words_stays_one_episode_and_a_doubtful_one_is_refused(tmp_p
     assert read(tmp_path, text, episode="each")[0] == text.split()
 
 
+def test_whole_bouts_in_a_wider_table_are_not_taken_for_symbols(tmp_path):
+    with pytest.raises(ValueError, match=r"'song' do not recur.*--episode each"):
+        read(tmp_path, "day,song,note\n" + "".join(f"mon,{x},ok\n" for x in BOUTS))
+
+
 def test_a_note_among_the_bouts_is_named(tmp_path):
-    with pytest.raises(ValueError, match="row 4: 'lights off'"):
+    with pytest.raises(ValueError, match="row 4, is ambiguous: 'lights'"):
         read(tmp_path, "\n".join([*BOUTS[:3], "lights off", *BOUTS[3:]]))

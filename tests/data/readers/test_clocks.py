@@ -1,12 +1,12 @@
 """Which column is the clock, and which of its steps are gaps."""
 
 import logging
-import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import compsmc
 from compsmc.data.recordings import Layout
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -90,12 +90,56 @@ def test_the_row_of_units_tells_the_rate(read):
     assert data.rate == 50
 
 
-def test_another_rising_column_gets_a_warning_until_it_is_named(read):
+def test_another_rising_column_is_asked_about_until_it_is_named(read):
     text = table({"Zeit": FRAMES / 10}, KEPT)
-    with pytest.warns(RuntimeWarning, match="'Zeit' rises steadily.*--time Zeit"):
-        assert read(text).layout.columns == ("Zeit", "a")
+    with pytest.raises(ValueError, match=r"'Zeit' rises steadily.*--time"):
+        read(text)
     check(data := read(text, time="zeit"), KEPT)
     check(read(text, layout=data.layout), KEPT)
+
+
+def test_the_times_of_mere_events_tell_no_rate(read):
+    times = np.random.default_rng(2).exponential(np.repeat([1, 3], 45)).cumsum()
+    data = read(table({"session": FRAMES // 45, "t": FRAMES, "time (s)": times}))
+    assert (data.rate, data.layout.columns) == (None, ("a",))
+
+
+def test_rows_are_sorted_only_by_a_clock_that_was_named(read):
+    text = table({"frame": FRAMES}, order := np.roll(KEPT, 9))
+    with pytest.raises(ValueError, match=r"rows 10 and 11 go backwards.*--ignore frame.*--time"):
+        read(text)
+    check(read(text, time="frame"), KEPT)
+    np.testing.assert_array_equal(read(text, ignore="frame").ys[0][:, 0], VALUES[order, 0])
+
+
+def test_one_double_step_in_a_clocks_last_digit_is_asked_about(read):
+    text = table({"time": FRAMES / 10}, rows := np.delete(FRAMES, 40))
+    with pytest.raises(ValueError, match=r"too coarse.*--rate"):
+        read(text)
+    check(read(text, rate=10), rows)
+    check(read(table({"time": FRAMES / 25}, rows)), rows)
+
+
+@pytest.mark.parametrize("name", ["time", "t", "Time (s)"])
+def test_recordings_at_other_rates_are_refused_with_both(read, tmp_path, name):
+    slow, same, fast = (
+        read(table({name: (FRAMES / hz).round(4)}), f"{hz}.csv") for hz in (30, 29.97, 120)
+    )
+    paths = [tmp_path / f"{hz}.csv" for hz in (30, 29.97, 120)]
+    joined = [pd.read_csv(x).assign(episode=x.stem) for x in paths]
+    assert len(compsmc.read(paths[:2]).ys) == len(same.laid_out(slow.layout).ys) + 1
+    for attempt in (
+        lambda: compsmc.read(paths),
+        lambda: compsmc.read(pd.concat(joined, ignore_index=True)),
+        lambda: compsmc.read(paths[2], layout=slow.layout),
+        lambda: compsmc.read(paths[2], layout=slow.layout, rate=120),
+        lambda: compsmc.read(paths[2], rate=30),
+        lambda: fast.laid_out(slow.layout),
+    ):
+        with pytest.raises(ValueError, match=r"(?=.* at 120 Hz)(?=.* at (30|29.97) Hz)"):
+            attempt()
+    check(read(table({"time": FRAMES * 1000 / 30}), layout=slow.layout))
+    check(read(table({"frame": FRAMES}), layout=slow.layout))
 
 
 @pytest.mark.parametrize("rows", [FRAMES, KEPT], ids=["whole", "dropped"])
@@ -105,8 +149,8 @@ def test_another_rising_column_gets_a_warning_until_it_is_named(read):
         *(("1D", x) for x in ("%Y%m%d", "%y%m%d", "%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%m/%d/%Y")),
         *(("1D", x) for x in ("%d/%m/%y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y")),
         *(("1h", x) for x in ("%Y%m%d%H", "%Y%m%d%H%M", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p")),
-        *(("1s", x) for x in ("%Y%m%d%H%M%S", "%Y%m%dT%H%M%S", "%Y%m%d_%H%M%S", "%H%M%S")),
-        *(("1s", x) for x in ("%H:%M:%S", "%I:%M:%S %p", "%Y-%m-%dT%H:%M:%SZ", "%c")),
+        *(("1s", x) for x in ("%Y%m%d%H%M%S", "%Y%m%dT%H%M%S", "%H%M%S")),
+        *(("1s", x) for x in ("%H:%M:%S", "%m/%d/%Y %I:%M:%S %p", "%Y-%m-%dT%H:%M:%SZ", "%c")),
         *(("40ms", x) for x in ("%Y-%m-%d %H:%M:%S.%f+01:00", "%H:%M:%S,%f", "%M:%S.%f")),
         *(("1MS", x) for x in ("%Y-%m", "%Y%m", "%Y-%m-%d", "%b %Y")),
         ("1min", "%H:%M"),
@@ -126,6 +170,7 @@ def test_dates_and_times_in_their_usual_spellings(read, step, pattern, rows):
         {"t": FRAMES, "step": np.abs(VALUES[:, 1])},
         {"time": FRAMES / 10, "step": (VALUES[:, 1] > 0).astype(int)},
         {"time": FRAMES / 10, "T": 290 + VALUES[:, 1]},
+        {"step": VALUES[:, 1].argsort()},
         {"T": 290 + VALUES[:, 1]},
         {"T (K)": 290 + VALUES[:, 1]},
     ],
@@ -146,17 +191,14 @@ def test_a_date_and_a_time_of_day_are_one_clock(read):
     [
         ("time", VALUES[:, 1] + FRAMES * 1e-6),
         ("t", VALUES[:, 1] + FRAMES * 1e-6),
-        ("step", VALUES[:, 1].argsort()),
-        ("step", (1 + VALUES[:, 1].argsort() % 9).cumsum()),
         ("T", 20 + FRAMES / 2),
     ],
 )
 def test_what_may_be_a_clock_or_a_measurement_is_asked_about(read, name, values):
     text = table({name: values})
-    with pytest.raises(ValueError, match=rf"ambiguous.*--time {name}.*--time none"):
+    with pytest.raises(ValueError, match=rf"ambiguous.*--ignore {name}.*--measurements {name}"):
         read(text)
-    with warnings.catch_warnings(action="ignore"):  # that it rises
-        np.testing.assert_array_equal(read(text, time="none").ys[0].T, [values, VALUES[:, 0]])
+    np.testing.assert_array_equal(read(text, measurements=name).ys[0].T, [values, VALUES[:, 0]])
 
 
 def test_a_model_that_took_a_clock_for_a_measurement_still_does(read):
@@ -169,6 +211,6 @@ def test_one_line_says_how_a_file_was_read(read, caplog):
     with caplog.at_level(logging.INFO, "compsmc"):
         read(table({"trial": FRAMES // 45, "Time (s)": FRAMES % 45 / 20}, KEPT))
     assert caplog.messages == [
-        "2 episodes, by 'trial'; 90 frames, by 'Time (s)' at 20 Hz, 4 of them left out by the "
-        "files; 1 column: a"
+        "2 episodes by 'trial', frames by 'Time (s)' at 20.0 Hz; 90 frames, 4 of them gaps; "
+        "columns (1): a"
     ]

@@ -54,7 +54,7 @@ def test_each_sheet_is_an_episode_and_a_fault_names_its_cell(tmp_path, monkeypat
         with pytest.raises(ValueError, match="sheet 'day 2', row 5, column 'b'"):
             compsmc.read(path)
     monkeypatch.setitem(sys.modules, "openpyxl", None)
-    with pytest.raises(ValueError, match=r"needs the package openpyxl.*compsmc\[tables\]"):
+    with pytest.raises(ValueError, match=r"needs an extra.*compsmc\[tables\]"):
         compsmc.read(path)
 
 
@@ -114,6 +114,24 @@ def test_matlabs_cells_and_structs_are_episodes(tmp_path, save):
             compsmc.read(path)
 
 
+@pytest.mark.parametrize("save", [save_mat, save_hdf5])
+def test_matlabs_names_sparse_arrays_and_empty_logicals(tmp_path, save):
+    dense = np.maximum(VALUES[:, :2], 0)
+    sparse, path = scipy.sparse.csc_array(dense), tmp_path / "a.mat"
+    rest = {"column_names": np.array(["a", "größe"], object), "flags": np.zeros((0, 0), bool)}
+    save(path, **rest, **{"spikes": sparse} if save is save_mat else {})
+    if save is save_hdf5:  # whose writer has no sparse arrays
+        with h5py.File(path, "a") as file:
+            group = file.create_group("spikes")
+            group.attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_sparse=np.uint64(30))
+            group.update(
+                data=sparse.data, ir=np.uint64(sparse.indices), jc=np.uint64(sparse.indptr)
+            )
+    data = compsmc.read(path)
+    assert data.layout.columns == ("a", "größe")
+    np.testing.assert_array_equal(data.ys, [dense])
+
+
 def test_an_array_that_lies_on_its_side_gets_a_warning(tmp_path):
     save_mat(tmp_path / "a.mat", x=VALUES.reshape(2, 90))
     with pytest.warns(RuntimeWarning, match="read as 2 frames.*transpose"):
@@ -132,7 +150,7 @@ def test_arrays_that_may_be_columns_or_episodes_are_asked_about(tmp_path):
 @pytest.mark.parametrize("axes", [2, 3])
 def test_frames_of_points_are_not_taken_for_episodes(tmp_path, values, axes):
     np.save(path := tmp_path / "a.npy", values.reshape(30, -1, axes))
-    with pytest.raises(ValueError, match=r"--episode none.*\[frames, points, axes\]"):
+    with pytest.raises(ValueError, match=r"\[frames, points, axes\].*--episode none"):
         compsmc.read(path)
     data = compsmc.read(path, episode="none")
     np.testing.assert_array_equal(data.ys, [values])

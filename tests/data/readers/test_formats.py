@@ -2,9 +2,11 @@ import pickle
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
 import compsmc
+from compsmc.data.recordings import Layout
 
 NAN = np.nan
 DEEPLABCUT = """scorer,net,net,net,net,net,net
@@ -58,7 +60,9 @@ def test_frames_left_out_of_a_sleap_file_are_gaps_as_in_its_hdf5(tmp_path):
 
 
 def test_untracked_animals_in_one_frame_are_refused(tmp_path):
-    with pytest.raises(ValueError, match=r"rows 2 and 3 have the same time.*tracking"):
+    with pytest.raises(
+        ValueError, match=r"rows 2 and 3 have the same time in one episode or track"
+    ):
         compsmc.read(written(tmp_path / "a.csv", SLEAP.replace(",4,0.9", ",1,0.9")))
 
 
@@ -76,6 +80,42 @@ def test_a_centred_and_turned_pose_ignores_place_and_direction(tmp_path, centre)
     np.testing.assert_array_equal(compsmc.read(tmp_path / "a.csv", layout=data.layout).ys, data.ys)
     with pytest.raises(ValueError, match="not centred and turned as the model's"):
         compsmc.read(tmp_path / "a.csv").laid_out(data.layout)
+
+
+@pytest.mark.parametrize("pose", [{"centre": "hip"}, {"heading": ["hip", "nose"]}])
+@pytest.mark.parametrize("doubted", ["hip", "nose"])
+def test_the_other_points_count_where_one_that_centres_or_turns_is_doubtful(read, pose, doubted):
+    rng, parts = np.random.default_rng(0), ["hip", "nose", "ear", "paw"]
+    turns = np.exp(1j * rng.normal(size=(9, 1)))
+    points = np.array([0, 3, 2 + 1j, -1j]) * turns + rng.normal(size=(9, 2)) @ [[9], [9j]]
+    frame = pd.DataFrame(points.view(float), columns=[f"{x}.{y}" for x in parts for y in "xy"])
+    whole = read(frame.to_csv(index=False), **pose)
+    frame[f"{doubted}.likelihood"] = np.where(lost := np.isin(range(9), [0, 4, 5]), 0.1, 0.9)
+    frame.loc[lost, f"{doubted}.x"] = 500
+    own = [name.startswith(doubted) for name in whole.layout.columns]
+    expected = np.where(np.outer(lost, own), NAN, whole.ys[0])
+    np.testing.assert_allclose(read(frame.to_csv(index=False), **pose).ys[0], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(("point", "note"), [("nose_", "conf"), ("", "likelihood")])
+def test_a_confidence_is_no_measurement_unless_a_model_took_it_for_one(read, point, note):
+    text = f"{point}x,{point}y,{point}{note}\n1,2,0.9\n3,4,0.2\n"
+    np.testing.assert_array_equal(read(text).ys, [[[1, 2], [NAN, NAN]]])
+    layout = Layout(columns=tuple(text.split()[0].split(",")), min_confidence=0.5)
+    assert read(text, layout=layout).ys[0].tolist() == [[1, 2, 0.9], [3, 4, 0.2]]
+
+
+@pytest.mark.parametrize("header", ["x,y,quality", "nose_x,nose_y,nose_s2", "x,y,x_var"])
+def test_what_may_be_a_confidence_or_a_variance_is_asked_about(read, header):
+    name = header.split(",")[-1]
+    with pytest.raises(ValueError, match=f"confidence or a variance.*--ignore {name}"):
+        read(f"{header}\n1,2,0.9\n3,4,{0.2 if name == 'quality' else 7}\n")
+
+
+def test_hundreds_of_short_tracks_are_not_padded_to_their_video(read):
+    rows = (f"t{i // 3},{i // 3 * 5000 + i % 3},0.9,{i % 7},1,0.9" for i in range(1800))
+    data = read("track,frame_idx,instance.score,a.x,a.y,a.score\n" + "\n".join(rows))
+    assert (np.shape(data.ys), data.times[2].tolist()) == ((600, 3, 2), [10000, 10001, 10002])
 
 
 def test_numpys_layouts_agree(tmp_path):
@@ -105,7 +145,7 @@ def test_damaged_and_oversized_binary_files_are_named(tmp_path):
     np.savez(tmp_path / "b.npz", np.ones((50, 2)))
     with h5py.File(tmp_path / "c.h5", "w") as file:
         file["tracks"] = np.ones(400)
-    with pytest.raises(ValueError, match="not a SLEAP analysis file"):
+    with pytest.raises(ValueError, match="not a SLEAP, DeepLabCut"):
         compsmc.read(tmp_path / "c.h5")
     for path in list(tmp_path.iterdir()):
         path.write_bytes(path.read_bytes()[:300])
@@ -114,7 +154,7 @@ def test_damaged_and_oversized_binary_files_are_named(tmp_path):
     with (tmp_path / "huge.npy").open("wb") as file:
         header = {"descr": "<f8", "fortran_order": False, "shape": (10**12, 2)}
         np.lib.format.write_array_header_1_0(file, header)
-    with pytest.raises(ValueError, match="which is the limit"):
+    with pytest.raises(ValueError, match=r"huge\.npy is damaged.*greater than file size"):
         compsmc.read(tmp_path / "huge.npy")
 
 

@@ -26,6 +26,7 @@ def minari(folder):
                 states[:, 2],
             )
             episode["observations/pixels"] = np.zeros((len(states), 4, 4, 3), np.uint8)
+            episode["observations/view"] = np.uint8([[0xFF, 0xD8, 0xFF, 0xE0, 7]] * len(states))
     return folder / "data/main_data.hdf5"
 
 
@@ -87,6 +88,16 @@ def test_a_lerobot_dataset_is_read(tmp_path, files):
     assert compsmc.read(tmp_path, groups="task_index").groups == ["7"] * 11
 
 
+def test_lerobots_other_views_of_an_action_are_left_out_and_chunks_are_refused(tmp_path):
+    frame, path = lerobot(0).rename(columns={"observation.state": "state"}), tmp_path / "a.parquet"
+    frame.assign(**{"action.speed": frame.action, "state.grip": 1.0}).to_parquet(path)
+    layout = compsmc.read(path).layout
+    assert (layout.columns, len(layout.inputs)) == (("action.0", "action.1"), 3)
+    frame.assign(action=[[[1.0, 2.0], [3.0, 4.0]]] * len(frame)).to_parquet(path)
+    with pytest.raises(ValueError, match="chunks of several actions"):
+        compsmc.read(path)
+
+
 def test_a_missing_action_is_a_gap_and_other_faults_are_named(tmp_path):
     def read(frame):
         frame.to_parquet(tmp_path / "episode.parquet")
@@ -95,7 +106,7 @@ def test_a_missing_action_is_a_gap_and_other_faults_are_named(tmp_path):
     frame = lerobot(0)
     gapped = read(frame.assign(action=[[1.0, 2.0], None, [3.0, 0.0], [0.0, 1.0]]))
     np.testing.assert_array_equal(gapped.ys[0][:3], [[1, 2], [np.nan] * 2, [3, 0]])
-    with pytest.raises(ValueError, match="row 2: 'action' has 1 values, not 2"):
+    with pytest.raises(ValueError, match="row 2: 'action' has fewer than 2 values"):
         read(frame.assign(action=[[1.0, 2.0], [0.0, 0.0], [3.0], [0.0, 1.0]]))
-    with pytest.raises(ValueError, match="Images are not read"):
+    with pytest.raises(ValueError, match="no observations that are vectors"):
         read(frame.drop(columns="observation.state"))

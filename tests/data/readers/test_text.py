@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import compsmc
-from compsmc.data.readers import formats, tables
+from compsmc.data.readers import tables
 from compsmc.data.readers import text as text_files
 from compsmc.data.writing import write_table
 
@@ -23,7 +23,6 @@ SAVED = {
     ),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
     "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "old Mac": CLEAN.replace("\n", "\r"),
     "title": "Mouse 7, day 2\n\n" + CLEAN,
@@ -34,7 +33,7 @@ SAVED = {
     "capitals": CLEAN.replace("episode,t", "Episode,T").replace("label", "LABEL"),
     "index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "joined files": CLEAN.replace("b,0", CLEAN.splitlines()[0] + "\nb,0"),
-    "shuffled": "\n".join(CLEAN.splitlines()[i] for i in (0, 3, 4, 1, 2)),
+    "interleaved": "\n".join(CLEAN.splitlines()[i] for i in (0, 1, 4, 2, 3)),
     "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
     **{
         word: CLEAN.replace("1,,", f"1,{word},")
@@ -56,7 +55,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, form):
     [
         *(("utf-8", x) for x in ("掂巨苞纺", "\N{MINUS SIGN}1", "é", "°µ²", "👩‍🎨 ✅", "мышь")),
         *(("cp1252", x) for x in ("é", "°µ²", "Jürgen’s")),  # noqa: RUF001
-        *((x, "мышь 掂") for x in ("utf-16", "utf-16-le", "utf-16-be")),
+        ("utf-16", "мышь 掂"),
     ],
 )
 def test_a_few_letters_among_numbers_keep_their_spelling(read, encoding, name):
@@ -77,7 +76,7 @@ def test_a_space_that_does_not_break_is_a_space(read):
         (",a,b\n0,1,2\n,a,b\n1,3,4\n", ("a", "b"), [[1, 2], [3, 4]]),
         ("speed\n1,5\n2,25\n", ("speed",), [[1.5], [2.25]]),
         ("a;b\n1.234,5;2\n3,5;4\n", ("a", "b"), [[1234.5, 2], [3.5, 4]]),
-        ("time,a\n0.1,1\n0.2,2\n0.3,3\n0.5,4\n", ("a",), [[1], [2], [3], [np.nan], [4]]),
+        ("time,a\n0.2,1\n0.4,2\n0.6,3\n1,4\n", ("a",), [[1], [2], [3], [np.nan], [4]]),
         ("t,a\n0,1\n10,2\n20,3\n", ("a",), [[1], [2], [3]]),
     ],
 )
@@ -102,17 +101,19 @@ def test_one_recording_a_file(read, text, columns, values):
         ("t,a\n0,1\n1,2\n2,2\n99999999999,2\n", {}, "row 5: the times leave out"),
         ("t\ta\n0\t1,234\n1\t5,678\n", {}, "may mark decimals or thousands"),
         ("a;b\n1,5;2,5\n3,5;1.234\n", {}, "row 3, column 'b': '1.234' is ambiguous"),
-        ("episode,a\nx,1\nTotal,1\n", {}, "row 3: 'Total' may be a summary"),
-        ("date,a\n2024-01-01,1\n2024-01-02,0\nTotal,1\n", {}, "row 4, column 'date': 'Total'"),
+        ("episode,a\nx,1\nTotal,1\n", {}, "the last row, 'Total', may be a summary"),
+        ("date,a\n2024-01-01,1\n2024-01-02,0\nTotal,1\n", {}, "row 4, column 'date'"),
         ("date,a\n2024-01-01,1\n,0\n2024-01-03,1\n", {}, "row 3, column 'date'"),
         ("date,a\nn/a,1\n2024-01-02,0\n2024-01-03,1\n", {}, "row 2, column 'date'"),
         ("a\tb\n0.5\t1,234\n\t5,678\n", {}, "row 2, column 'b': '1,234' is ambiguous"),
         ("a,a\n1,2\n", {}, "2 columns named 'a'"),
-        ("episode,a\nx,1\n,2\n", {}, "row 3: the episode's name is empty"),
+        ("episode,a\nx,1\n,2\n", {}, "row 3, column 'episode': this name is empty"),
         ("t,a,u\n0,1,\n", {"inputs": "u"}, "row 2, column 'u': an input cannot be missing"),
         ("t,a\n0,1\n", {"ignore": "b"}, "no column 'b'. Its columns are 't', 'a'"),
         ("t,a\n", {}, "no rows"),
         ("\n", {}, "is empty"),
+        (CLEAN.encode("utf-16-be"), {}, "is not a table in UTF-8"),
+        ("a,b\nmm,deg\n1,2\n3,4\n", {}, "row 1 or the next may be the header"),
         (b"\0\1\2", {}, "is not a table"),
         (",".join(["1"] * 5000), {}, "5,000 columns, and the limit is 4,096"),
     ],
@@ -149,8 +150,8 @@ def test_the_limits_on_size_hold(read, monkeypatch):
     monkeypatch.setattr(text_files.pd, "read_csv", None)  # the refusal comes before any parsing
     with pytest.raises(ValueError, match="more than 10 values"):
         read(CLEAN)
-    monkeypatch.setattr(formats, "MAX_FILE_BYTES", 10)
-    with pytest.raises(ValueError, match="larger than"):
+    monkeypatch.setattr(tables, "MAX_FILE_BYTES", 10)
+    with pytest.raises(ValueError, match="which is the limit for it"):
         read(CLEAN)
 
 
@@ -162,6 +163,6 @@ def test_what_is_written_reads_back(tmp_path_factory, name, values):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     with path.open("w", encoding="utf-8", newline="") as file:
         write_table(file, "ta", ["%d", "%r"], [(name, [np.arange(len(values)), np.array(values)])])
-    data = compsmc.read(path)
+    data = compsmc.read(path, measurements=True)
     assert data.names == [name]
     np.testing.assert_array_equal(data.ys[0][:, 0], values)

@@ -61,7 +61,7 @@ def project(sleap, corrected=False, empty=(2,)):
         ("a.slp", {}),
         *(("a.h5", {"preset": preset}) for preset in ("matlab", "standard")),
         ("a.h5", {"frame_dim": 1, "track_dim": 3, "node_dim": 0, "xy_dim": 2}),
-        *(("a.csv", {"format": form}) for form in ("sleap", "points", "instances", "frames")),
+        *(("a.csv", {"format": form}) for form in ("sleap", "instances")),
     ],
 )
 def test_sleaps_layouts_agree_and_a_correction_wins(sleap, tmp_path, name, options, corrected):
@@ -69,6 +69,13 @@ def test_sleaps_layouts_agree_and_a_correction_wins(sleap, tmp_path, name, optio
     save = {"a.slp": sleap.save_slp, "a.h5": sleap.save_analysis_h5, "a.csv": sleap.save_csv}[name]
     save(labels, str(tmp_path / name), **options)
     assert check(tmp_path / name, expected).names == ["ann", "bob"]
+
+
+@pytest.mark.parametrize("form", ["points", "frames"])
+def test_sleaps_other_tables_are_refused_with_the_one_to_ask_for(sleap, tmp_path, form):
+    sleap.save_csv(project(sleap)[0], str(tmp_path / "a.csv"), format=form)
+    with pytest.raises(ValueError, match="format='sleap'"):
+        compsmc.read(tmp_path / "a.csv")
 
 
 def test_sleaps_export_for_deeplabcut(sleap, tmp_path):
@@ -85,19 +92,24 @@ def test_sleaps_nwb(sleap, tmp_path):
     assert check(tmp_path / "a.nwb", expected).names == ["ann", "bob"]
 
 
-def test_nwb_with_a_rate(tmp_path):
+@pytest.mark.parametrize("kind", ["PoseEstimation", "MultiCameraPoseEstimation"])
+def test_nwb_is_read_in_its_units_and_at_its_rate_as_pynwb_reads_it(tmp_path, kind):
     pynwb, ndx = (pytest.importorskip(x, reason=f"needs {x}") for x in ("pynwb", "ndx_pose"))
+    if not hasattr(ndx, kind):
+        pytest.skip(f"needs an ndx-pose with {kind}")
     file = pynwb.NWBFile("a", "b", datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC))
     about = {"unit": "pixels", "reference_frame": "corner", "rate": 30.0, "starting_time": 2.0}
+    about |= {"conversion": 2.0, "offset": 100.0}
     series = [
         ndx.PoseEstimationSeries(name=x, data=POINTS[1, :, i], confidence=SCORES[1, :, i], **about)
         for i, x in enumerate(NODES)
     ]
-    pose = ndx.PoseEstimation(pose_estimation_series=series)
+    pose = getattr(ndx, kind)(pose_estimation_series=series)  # with no camera
     file.create_processing_module("behavior", "poses").add(pose)
     with pynwb.NWBHDF5IO(tmp_path / "a.nwb", "w") as writer:
         writer.write(file)
-    assert check(tmp_path / "a.nwb", SEEN[1]).rate == 30
+    theirs = np.stack([x.get_data_in_units() for x in series], axis=1)
+    assert check(tmp_path / "a.nwb", theirs + 0 * SEEN[1]).rate == 30
 
 
 def deeplabcut(animals):
