@@ -42,10 +42,9 @@ def compare(arguments: Namespace) -> None:
         conditions = [str(x) for x, count in zip(names, counts, strict=True) for _ in range(count)]
     else:
         raise ValueError("Name the column of conditions with --by, or give a file for each.")
-    if model.groups and arguments.animals:  # the model's groups may be sessions
-        animals, data = data.groups, read_files(arguments, files, layout=model.layout)
-    else:
-        animals = data.groups
+    animals = data.groups if arguments.animals else None
+    if model.groups and animals:  # the model's groups may be sessions
+        data = read_files(arguments, files, layout=model.layout)
     found = compsmc.compare(
         model,
         data,

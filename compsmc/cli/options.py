@@ -111,7 +111,7 @@ def _model_command(commands: Any, name: str, summary: str, example: str) -> Any:
     )
     add("--seed", type=int, default=0, help="the same seed gives the same result (default: 0)")
     add("--quiet", action="store_true", help="show no progress")
-    add("--force", action="store_true", help="replace files that this command did not write")
+    add("--force", action="store_true", help="replace files that compsmc did not write")
     return command
 
 
@@ -178,7 +178,7 @@ def _add_analyses(commands: Any) -> None:
         commands, "compare", "test whether conditions differ", example
     ).add_argument
     add("--by", metavar="COL", help="each episode's condition (default: its file)")
-    add("--animals", metavar="COL", help="each episode's animal; several are resampled whole")
+    add("--animals", metavar="COL", help="resample these whole (default: a column like 'animal')")
     add("--permutations", type=_count, default=999, metavar="N", help="how many (default: 999)")
     add("--out", type=Path, metavar="CSV", help="also write all the figures here")
 

@@ -1,4 +1,4 @@
-"""Keeps a command from replacing any file that it did not write.
+"""Keeps a command from replacing any file that compsmc did not write.
 
 No header proves who wrote a table, or that nobody has corrected it since. So each command leaves a
 receipt in the cache for the bytes that it writes, and replaces only those.
@@ -39,9 +39,14 @@ def list_outputs(arguments: Namespace) -> list[Path]:
 
 
 def _receipt(command: str, path: Path) -> Path:
+    """Samples have receipts of their own, since other commands take them as recordings."""
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return platformdirs.user_cache_path("compsmc") / "written" / f"{command}-{digest}"
+    return (
+        platformdirs.user_cache_path("compsmc")
+        / "written"
+        / (digest + "-sample" * (command == "sample"))
+    )
 
 
 def _is_model(path: Path) -> bool:
@@ -54,13 +59,14 @@ def _is_model(path: Path) -> bool:
 
 
 def may_replace(arguments: Namespace, path: Path) -> bool:
-    """Whether writing to `path` loses nothing but what this command once wrote."""
+    """Whether writing to `path` loses nothing but an earlier output, as it was written."""
     if arguments.force or not path.exists():
         return True
     if not path.is_file() or not path.stat().st_size:
         return path.is_file()
-    models = arguments.command in ("fit", "experiment")
-    return _is_model(path) if models else _receipt(arguments.command, path).exists()
+    if arguments.command in ("fit", "experiment"):
+        return _is_model(path)
+    return any(_receipt(command, path).exists() for command in {arguments.command, "infer"})
 
 
 def _check_paths(arguments: Namespace, outputs: list[Path]) -> None:
@@ -78,7 +84,7 @@ def _check_paths(arguments: Namespace, outputs: list[Path]) -> None:
         check_writable(path)
         if not may_replace(arguments, path):
             raise FileExistsError(
-                f"{path} exists, and is not as `compsmc {arguments.command}` wrote it. {_ADVICE}"
+                f"{path} exists, and is no earlier output of this kind. {_ADVICE}"
             )
 
 
@@ -86,6 +92,7 @@ def _check_paths(arguments: Namespace, outputs: list[Path]) -> None:
 def guard_outputs(arguments: Namespace) -> Iterator[None]:
     """Checks every path before the work begins, and afterwards notes what was written."""
     _check_paths(arguments, paths := list_outputs(arguments) if leads() else [])
+    paths = paths if arguments.command != "fit" else []
     before = {path: path.stat().st_ino for path in paths if path.exists()}
     try:
         yield

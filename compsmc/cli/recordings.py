@@ -12,6 +12,7 @@ import compsmc
 from compsmc.cli.files import load_model, read_files, say, to_fit
 from compsmc.cli.outputs import list_outputs
 from compsmc.data.recordings import Layout, Recordings
+from compsmc.data.segments import cut_segments, find_observed
 from compsmc.data.writing import write_table
 from compsmc.modular.fitted import FittedModel
 from compsmc.modular.posterior.inference import Inference
@@ -52,7 +53,7 @@ def _formats(model: FittedModel) -> list[tuple[str, str]]:
     return [(name, "%s" if name in symbols else "%r") for name in _columns(model)]
 
 
-def _spelled(model: FittedModel, ys: np.ndarray) -> list[np.ndarray]:
+def _spell(model: FittedModel, ys: np.ndarray) -> list[np.ndarray]:
     """Returns the columns of `ys` [T, D], with text for the codes of symbols."""
     symbols, columns = dict(model.layout.symbols if model.layout else ()), list(ys.T)
     for place, name in enumerate(_columns(model)):
@@ -75,12 +76,15 @@ def fit(arguments: Namespace) -> None:
     say(arguments, f"Wrote {arguments.out}")
 
 
-def _segment_columns(model: FittedModel, times: np.ndarray, result: Inference) -> list[np.ndarray]:
-    first, after, modules = result.segments.T
+def _list_segments(
+    model: FittedModel, times: np.ndarray, observed: np.ndarray, result: Inference
+) -> list[np.ndarray]:
+    """Returns the columns of `_SEGMENT_FORMATS`, for the frames that were `observed` [T]."""
+    _, first, after, frames, modules, _ = cut_segments([result.path], [observed])
     names = np.array([*model.module_names, *[""] * model.config.num_modules])
     chances = result.smoothed[np.arange(len(times)), result.path].astype(float)
-    confidence = np.add.reduceat(chances, first) / (after - first)
-    extent, factor = (times[first], times[after - 1], after - first), 0 * first + result.tempering
+    confidence = np.add.reduceat(chances * observed, first) / frames
+    extent, factor = (times[first], times[after - 1], frames), 0 * first + result.tempering
     return [*extent, modules, names[modules], confidence, factor]
 
 
@@ -96,16 +100,16 @@ def infer(arguments: Namespace) -> None:
         tempering=arguments.tempering,
         progress=not arguments.quiet,
     )
-    rows = list(zip(data.names, data.times, results, strict=True))
+    rows = list(zip(data.names, data.times, map(find_observed, data.ys), results, strict=True))
     chances = [(f"p{module}", "%.6f") for module in range(model.config.num_modules)]
-    labels = ((name, [t, r.path, *r.smoothed.T]) for name, t, r in rows)
-    _write(arguments, out, [("t", "%r"), ("module", "%d"), *chances], labels)
-    runs = ((name, _segment_columns(model, t, r)) for name, t, r in rows)
+    labels = ((name, [t, r.path, *r.smoothed.T, seen]) for name, t, seen, r in rows)
+    _write(arguments, out, [("t", "%r"), ("module", "%d"), *chances, ("observed", "%d")], labels)
+    runs = ((name, _list_segments(model, t, seen, r)) for name, t, seen, r in rows)
     _write(arguments, segments, _SEGMENT_FORMATS.items(), runs)
     # An earlier run's file would otherwise stay beside labels that it does not belong to.
     if arguments.filled or filled.exists() or any(np.isnan(y).any() for y in data.ys):
         both = _formats(model) + [(f"{name}.sd", "%.9g") for name in _columns(model)]
-        values = ((name, [t, *_spelled(model, r.filled), *r.filled_sd.T]) for name, t, r in rows)
+        values = ((name, [t, *_spell(model, r.filled), *r.filled_sd.T]) for name, t, _, r in rows)
         _write(arguments, filled, [("t", "%r"), *both], values)
     say(arguments, f"The labels were found with tempering {results[0].tempering:g}.")
 
@@ -146,9 +150,12 @@ def _drives(arguments: Namespace, model: FittedModel) -> list[np.ndarray] | None
     return [x[: arguments.frames] for x in data.ys]
 
 
-def _repeated(start: Recordings, sources: np.ndarray) -> Recordings:
+def _pick_episodes(start: Recordings, sources: np.ndarray) -> Recordings:
     """Returns the episodes `sources`, which share their arrays with `start`."""
-    fields = {name: getattr(start, name) for name in ("names", "times", "ys", "inputs", "groups")}
+    fields = {
+        name: getattr(start, name)
+        for name in ("names", "times", "ys", "inputs", "groups", "animals")
+    }
     picked: Any = {name: items and [items[i] for i in sources] for name, items in fields.items()}
     return dataclasses.replace(start, labels=None, **picked)
 
@@ -169,7 +176,7 @@ def sample(arguments: Namespace) -> None:
         model,
         inputs=drives and [drives[i] for i in sources],
         lengths=None if drives else [frames] * len(sources),
-        start=start and _repeated(start, sources),
+        start=start and _pick_episodes(start, sources),
         seed=arguments.seed,
     )
 
@@ -181,7 +188,7 @@ def sample(arguments: Namespace) -> None:
             step = 1 if not len(gaps) else gaps.mean() if np.ptp(gaps) else gaps[0]
             name, times = f"{start.names[source]}/{number % each}", before[-1] + step * (times + 1)
         inputs = drives[source].T if drives else ()
-        return name, [times, *_spelled(model, drawn[number].ys), *inputs, drawn[number].path]
+        return name, [times, *_spell(model, drawn[number].ys), *inputs, drawn[number].path]
 
     inputs = (model.layout.inputs if model.layout else arguments.inputs) if drives else ()
     formats = [("t", "%r"), *_formats(model), *((name, "%r") for name in inputs), ("module", "%d")]

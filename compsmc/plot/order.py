@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from compsmc.modular.analysis.grammar import Grammar
 from compsmc.modular.analysis.selection import Selection
 
-_ACROSS, _MOST_PANELS = 6, 24
+_ACROSS, _MOST_PANELS = 6, 36
 
 
 def memory(found: Grammar) -> Figure:
@@ -21,9 +21,14 @@ def memory(found: Grammar) -> Figure:
     return figure
 
 
-def shares(table: pd.DataFrame) -> Figure:
-    """Draws `Grammar.durations` or `Grammar.repeats`, for the first 24 names whose runs vary."""
+def shares(table: pd.DataFrame, rate: float | None = None) -> Figure:
+    """Draws `Grammar.durations` or `Grammar.repeats`, for the first 36 names whose runs vary.
+
+    Given the `rate`, in frames a second, durations are in seconds.
+    """
     unit, parts = table.columns[1], list(table.groupby("name"))
+    parts.sort(key=lambda part: str(part[0]).isdecimal() and int(part[0]))
+    rate = rate if unit == "steps" else None
     parts = ([x for x in parts if x[1][["observed", "generated"]].max().min() < 0.99] or parts)[
         :_MOST_PANELS
     ]
@@ -35,12 +40,12 @@ def shares(table: pd.DataFrame) -> Figure:
             own[unit][own.observed.cumsum() < 0.99].to_numpy().max(initial=own[unit].min()) + 2
         )
         edges = np.arange(0.5, longest + (width := -(-longest // 24)), width)
-        bars = {"x": own[unit].clip(upper=longest), "bins": edges}
+        bars = {"x": own[unit].clip(upper=longest) / (rate or 1), "bins": edges / (rate or 1)}
         axes.hist(**bars, weights=own.observed, color="silver", label="observed")
         axes.hist(**bars, weights=own.generated, histtype="step", color="C0", label="generated")
         axes.set_title(str(name)[:20], parse_math=False)
-        axes.set_xlabel(unit)
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.set_xlabel("seconds" if rate else {"steps": "frames"}.get(unit, unit))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=not rate))
     figure.legend(
         *axes.get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False
     )

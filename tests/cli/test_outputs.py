@@ -62,12 +62,19 @@ def test_a_command_replaces_its_own_output_until_someone_edits_it(model, tmp_pat
     for _ in range(2):
         run("infer", model, "day2.csv", "--out", labels)
     written = labels.read_text()
-    assert "--force" in run("sample", model, "--out", labels, status=1)
     labels.write_text(written.replace("x,2,0,", "x,2,1,"))
     assert "--force" in run("infer", model, "day2.csv", "--out", labels, status=1)
     run("infer", model, "day2.csv", "--out", labels, "--force")
     assert labels.read_text() == written
     assert "already one of" in run("infer", model, labels, "--out", labels, "--force", status=1)
+
+
+def test_a_sample_may_be_a_recording_so_only_another_replaces_it(model, monkeypatch):
+    drawn = types.SimpleNamespace(ys=np.ones((2, 2)), path=np.zeros(2, int))
+    monkeypatch.setitem(vars(compsmc), "sample", lambda *_, **__: [drawn])
+    for _ in range(2):
+        run("sample", model, "--out", "day1.csv")
+    assert "--force" in run("infer", model, "day2.csv", "--out", "day1.csv", status=1)
 
 
 def test_only_fit_replaces_a_model(model, tmp_path, monkeypatch):

@@ -105,7 +105,7 @@ def test_infer_labels_every_frame_whatever_the_order_of_the_columns(fitted, tmp_
     assert (tmp_path / "a.csv").read_text() == (tmp_path / "b.csv").read_text()
 
     labels, truth = rows(tmp_path / "a.csv"), np.concatenate([x[1] for x in EPISODES.values()])
-    assert list(labels[0]) == ["episode", "t", "module", "p0", "p1", "p2", "p3"]
+    assert list(labels[0]) == ["episode", "t", "module", "p0", "p1", "p2", "p3", "observed"]
     assert [(x["episode"], x["t"]) for x in labels[204:206]] == [("'=1+1", "214"), ("<b>", "10")]
     assert matched_accuracy(np.array([int(row["module"]) for row in labels]), truth) > 0.97
     runs = rows(tmp_path / "a.segments.csv")
@@ -116,6 +116,33 @@ def test_infer_labels_every_frame_whatever_the_order_of_the_columns(fitted, tmp_
     gap, (a, b) = rows(tmp_path / "a.filled.csv")[100], EPISODES["=1+1"][0][100]
     assert (float(gap["a"]), float(gap["a.sd"])) == (pytest.approx(a), 0)
     assert abs(float(gap["b<i>$^$"]) - b) < 3 * float(gap["b<i>$^$.sd"]) < 1.5
+
+
+def test_unobserved_frames_are_marked_and_count_toward_nothing(fitted, tmp_path):
+    table = pd.read_csv(fitted[0])
+    table[~table.t.between(250, 349)].to_csv(data := tmp_path / "gap.csv", index=False)
+    run("infer", fitted[1], data, "--out", tmp_path / "a.csv")
+    labels, runs = pd.read_csv(tmp_path / "a.csv"), pd.read_csv(tmp_path / "a.segments.csv")
+    assert labels.t[labels.observed == 0].tolist() == list(range(250, 350))
+    frames = labels.groupby("module")["observed"].sum()
+    assert runs.groupby("module").frames.sum().tolist() == frames.tolist()
+    assert not ((runs.start < 350) & (runs.end >= 250)).any()
+    run("report", fitted[1], data, "--out", tmp_path / "a.html", "--tables", tmp_path)
+    usage = pd.read_csv(tmp_path / "modules.csv").usage[frames.index]
+    np.testing.assert_allclose(usage, frames / 552)
+    assert pd.read_csv(tmp_path / "parse.csv").steps.sum() == 552
+
+
+def test_a_model_keeps_its_rate(fitted, tmp_path):
+    model, table = compsmc.load(fitted[1]), pd.read_csv(fitted[0]).drop(columns="label")
+    slow, fast = (table.assign(t=table.t / hz).rename(columns={"t": "t (s)"}) for hz in (30, 120))
+    compsmc.save(dataclasses.replace(model, layout=compsmc.read(slow).layout), tmp_path / "model")
+    fast.to_csv(data := tmp_path / "fast.csv", index=False)
+    both = "at 120 Hz, but the model is at 30 Hz"
+    assert both in run("infer", tmp_path / "model", data, "--out", tmp_path / "a", status=1)
+    for ys in (fast, compsmc.read(data)):
+        with pytest.raises(ValueError, match=both):
+            compsmc.infer(compsmc.load(tmp_path / "model"), ys)
 
 
 def test_infer_warns_of_an_episode_unlike_the_training_data(fitted, tmp_path):

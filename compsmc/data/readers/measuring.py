@@ -72,7 +72,7 @@ def parse_values(table: Table, moved: dict[str, Any], layout: Layout, inputs: bo
                 raise ValueError(f"{locate(table, cells, bad)}: the model has no symbol {x!r}.")
         else:
             column[:] = moved[own] if own in moved else parse_numbers(table, cells, hint)
-        for x in column[bad := (np.abs(column) > LARGEST_VALUE) | (inputs and np.isnan(column))]:
+        for x in column[bad := (abs(column) > LARGEST_VALUE) | (inputs and np.isnan(column))]:
             fault = "an input cannot be missing" if np.isnan(x) else f"{x} is too large"
             raise ValueError(f"{locate(table, cells, bad)}: {fault}.")
     return values

@@ -69,7 +69,7 @@ def _find_header(source: str, rows: Rows, later: Rows, asked: set[str]) -> tuple
     words = [[cell for cell in own if not looks_numeric(cell)] for own in cells]
     whole = [i for i, row in enumerate(rows) if len(row) >= width and "".join(row).strip(" `")]
     start = next((i for i in whole if 2 * len(words[i]) <= len(cells[i]) > 0), len(rows))
-    known = [i for i in whole if name_keys(*rows[i]) & asked and (words[i] or not numeric)]
+    known = [i for i in whole if (words[i] or not numeric) and name_keys(*rows[i]) & asked]
     known += [i for i in whole if any(clock_rank(word) is not None for word in words[i])]
     heads = sorted(known)[:1] or [i for i in range(start) if 2 * len(words[i]) >= len(numeric) > 0]
     heads = [i for i in heads if len(words[i]) == max(len(words[i]) for i in heads)]
@@ -159,7 +159,7 @@ def _parse_bouts(source: str, head: list[str], text: str, request: Request) -> T
 
 def parse_text(source: str, text: str, request: Request) -> Table:
     """Returns the one table of `text`. Python's csv module may have doubled its lines' returns."""
-    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text = re.sub("\r\r?\n|\r", "\n", text) if "\r" in text else text
     text += "\n" * (not text.endswith("\n"))
     if "\0" in text or not "".join(head := text[: 2**23].split("\n", 400)[:-1]).strip(' \t,;|"`'):
         raise ValueError(f"{source} is empty, or is not a table in UTF-8 or of any known format.")

@@ -1,23 +1,26 @@
 """A grammar that people can read."""
 
-import collections
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
-from compsmc.modular.analysis.contexts import Memories, surprising
-from compsmc.modular.analysis.parsing import Parsed, joined, parsed, pieces_of, strings, texts_of
+from compsmc.data.segments import Segments, cut_segments
+from compsmc.modular.analysis import parsing
+from compsmc.modular.analysis.contexts import Memories, find_contexts
+from compsmc.modular.analysis.parsing import UNSEEN, Parse, join_symbols, parse_episodes
 from compsmc.modular.fitted import FittedModel, matched
 from compsmc.modular.posterior.inference import Inference
 from compsmc.modular.posterior.sampling import sample
 
-_LONGEST_MEMORY = 8
+_LONGEST_MEMORY, _STRINGS = 8, 5
 _LEAST_GAIN = 0.005  # nats a piece
-_STRINGS = 5
+_SHARED_ERROR = 2.0  # nats in all, from the counts and the smoothing that every block shares
 _MOST_GENERATED, _LONGEST_GENERATED = 50_000, 8192
 
 
@@ -26,6 +29,7 @@ class Grammar:
     """What `grammar` finds, as pandas tables. Print it for a summary.
 
     A piece is a segment of a path, or one copy of a motif in a segment that plays it several times.
+    Only observed steps count, and no context reaches across a gap.
 
     Attributes:
         motifs: each `module`'s `name` and `pieces`; for symbols a row for each of its commonest
@@ -40,7 +44,7 @@ class Grammar:
             as `observed` and as `generated` by the model.
         repeats: likewise, how many `times` in a row each symbol and each motif is played.
         memory: for each `memory`, in pieces, the held-out `log_likelihood` of a piece's module,
-            and its `gain` over the memory before, with that gain's `standard_error`.
+            and its `gain` over the memory before, to within twice `standard_error` at 95%.
         reach: the longest memory that gains more than two standard errors, and 0.005 nats.
     """
 
@@ -62,26 +66,22 @@ class Grammar:
         )
 
 
-def _runs(sequences: Iterable[Iterable[Any]]) -> collections.Counter[tuple[Any, int]]:
+def _count_runs(sequences: Iterable[Iterable[Any]]) -> Counter[tuple[Any, int]]:
     each = (itertools.groupby(sequence) for sequence in sequences)
-    return collections.Counter((x, sum(1 for _ in run)) for runs in each for x, run in runs)
+    return Counter((x, sum(1 for _ in run)) for runs in each for x, run in runs if x != UNSEEN)
 
 
-def _tallies(found: Parsed) -> tuple[collections.Counter, collections.Counter]:
+def _tally(found: Parse) -> tuple[Counter, Counter]:
     """Counts (module, steps) among the segments, and (symbol or motif, times) among the runs."""
-    names, edges = (
-        np.array(found.names, object)[found.pieces.modules],
-        np.flatnonzero(found.pieces.first == 0)[1:],
-    )
-    steps = map(np.repeat, np.split(names, edges), np.split(found.pieces.lengths, edges))
+    pieces, whole = cut_segments(*found[:3]), cut_segments(found.paths, found.observed)
+    names = np.array(found.names, object)
+    copies = _count_runs(np.split(names[pieces.modules], np.flatnonzero(pieces.places == 0)))
     long = {name for name, motif in zip(found.names, found.motifs, strict=True) if len(motif) > 1}
-    copies = {run: count for run, count in _runs(np.split(names, edges)).items() if run[0] in long}
-    return _runs(steps), _runs(found.texts) + collections.Counter(copies)
+    repeats = _count_runs(found.texts) + Counter({x: n for x, n in copies.items() if x[0] in long})
+    return Counter(zip(names[whole.modules], whole.lengths.tolist(), strict=True)), repeats
 
 
-def _shares(
-    unit: str, observed: collections.Counter, generated: collections.Counter
-) -> pd.DataFrame:
+def _tabulate_shares(unit: str, observed: Counter, generated: Counter) -> pd.DataFrame:
     rows = [(*run, observed[run], generated[run]) for run in sorted(observed | generated)]
     table = pd.DataFrame(rows, columns=["name", unit, "observed", "generated"])
     counts = table[both := ["observed", "generated"]].astype(float)
@@ -89,32 +89,32 @@ def _shares(
     return table
 
 
-def _generated(model: FittedModel, found: Parsed, seed: int, *data: Any) -> Parsed:
-    """Parses samples with the lengths and the inputs of some of the episodes in `data`."""
+def _generate(model: FittedModel, found: Parse, seed: int, *data: Any) -> Parse:
+    """Parses samples with the lengths, the inputs and the gaps of some episodes in `data`."""
     episodes = matched(model, *data)[1]
     lengths = episodes.lengths.clip(max=_LONGEST_GENERATED)
     lengths = lengths[: np.searchsorted(lengths.cumsum(), _MOST_GENERATED) + 1]
     drives = [episodes.inputs[a : a + n] for a, n in zip(episodes.starts, lengths, strict=False)]
-    drawn = sample(
-        model, seed=seed, **{"inputs": drives} if drives[0].size else {"lengths": lengths}
-    )
-    texts = texts_of(model, [x.ys for x in drawn])
-    return found._replace(
-        pieces=pieces_of([x.path for x in drawn], texts, found.motifs), texts=texts
-    )
+    like: Any = {"inputs": drives} if drives[0].size else {"lengths": lengths}
+    drawn = sample(model, seed=seed, **like)
+    paths, texts = [x.path for x in drawn], parsing.spell_episodes(model, [x.ys for x in drawn])
+    observed = [x[:n] for x, n in zip(found.observed, lengths, strict=False)]
+    restarts = [parsing.find_restarts(*x, found.motifs) for x in zip(paths, texts, strict=False)]
+    return Parse(paths, observed, restarts or None, found.names, texts, found.motifs)
 
 
-def _memory(found: Parsed) -> pd.DataFrame:
-    memories = Memories(found.pieces, _LONGEST_MEMORY)
+def measure_memory(pieces: Segments) -> tuple[pd.DataFrame, int]:
+    """Returns `Grammar.memory` and `Grammar.reach`."""
+    memories = Memories(pieces, _LONGEST_MEMORY)
     nats, blocks = memories.log_probabilities(0 * memories.blocks), memories.blocks
-    gains = np.diff(nats, axis=0, prepend=nats[:1])
-    errors = [np.linalg.norm(np.bincount(blocks, x - x.mean())) / len(x) for x in gains]
-    columns = {
-        "log_likelihood": nats.mean(axis=1),
-        "gain": gains.mean(axis=1),
-        "standard_error": errors,
-    }
-    return pd.DataFrame({"memory": range(len(nats)), **columns})
+    gains, free = np.diff(nats, axis=0, prepend=nats[:1]), max(blocks.max(), 1)
+    spread = np.array([np.linalg.norm(np.bincount(blocks, x - x.mean())) for x in gains])
+    widening = np.sqrt(1 + 1 / free) * stats.t.ppf(stats.norm.cdf(2), free) / 2  # for few blocks
+    errors = np.hypot(widening * spread, _SHARED_ERROR * gains.any(axis=1)) / len(blocks)
+    table = pd.DataFrame({"memory": range(len(nats)), "log_likelihood": nats.mean(axis=1)})
+    table["gain"], table["standard_error"] = gains.mean(axis=1), errors
+    helps = table.gain > np.maximum(2 * table.standard_error, _LEAST_GAIN)
+    return table, int((table.memory * helps).max())
 
 
 def grammar(
@@ -139,18 +139,17 @@ def grammar(
         model, ys, inputs, lengths, groups, seed: as for `infer`.
         results: what `infer` gave for these episodes, to save it the work.
     """
-    found = parsed(model, ys, results, inputs=inputs, lengths=lengths, groups=groups, seed=seed)
-    pieces, names, texts, _ = found
-    parse = pd.DataFrame(dict(zip(("episode", "first", "steps", "module"), pieces, strict=True)))
-    parse["name"] = np.array(names, object)[pieces.modules]
+    found = parse_episodes(model, ys, results, inputs, lengths, groups=groups, seed=seed)
+    pieces, names, texts = cut_segments(*found[:3]), found.names, found.texts
+    parse = pd.DataFrame({"episode": pieces.owners, "first": pieces.first, "steps": pieces.lengths})
+    parse["module"], parse["name"] = pieces.modules, np.array(names, object)[pieces.modules]
     motifs = parse.groupby(["module", "name"], as_index=False).agg(pieces=("steps", "size"))
     if texts:
-        parse["string"] = [joined(texts[i][a : a + n]) for i, a, n in zip(*pieces[:3], strict=True)]
-        usual = ((k, strings(pieces, texts, k).most_common(_STRINGS)) for k in motifs.module)
-        rows = [(k, joined(text), count) for k, some in usual for text, count in some]
+        parse["string"] = [join_symbols(texts[i][a:b]) for i, a, b in zip(*pieces[:3], strict=True)]
+        usual = ((k, parsing.count_strings(pieces, texts, k)) for k in motifs.module)
+        rows = [(k, join_symbols(x), n) for k, some in usual for x, n in some.most_common(_STRINGS)]
         motifs = motifs.merge(pd.DataFrame(rows, columns=["module", "string", "count"]))
-    generated, memory = _generated(model, found, seed, ys, inputs, lengths), _memory(found)
-    durations, repeats = map(_shares, ("steps", "times"), _tallies(found), _tallies(generated))
-    helps = memory.gain > np.maximum(2 * memory.standard_error, _LEAST_GAIN)
-    reach = int((memory.memory * helps).max())
-    return Grammar(motifs, parse, surprising(pieces, names), durations, repeats, memory, reach)
+    tallies = _tally(found), _tally(_generate(model, found, seed, ys, inputs, lengths))
+    durations, repeats = map(_tabulate_shares, ("steps", "times"), *tallies)
+    contexts = find_contexts(pieces, names)
+    return Grammar(motifs, parse, contexts, durations, repeats, *measure_memory(pieces))

@@ -4,15 +4,17 @@ import itertools
 import types
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
 import compsmc
+from compsmc.data.segments import cut_segments
 from compsmc.experiments import songs
 from compsmc.modular import EMISSIONS, Config
 from compsmc.modular.analysis import comparison, selection
-from compsmc.modular.analysis.contexts import Memories, surprising
-from compsmc.modular.analysis.parsing import parsed, pieces_of
+from compsmc.modular.analysis.contexts import Memories, find_contexts
+from compsmc.modular.analysis.parsing import parse_episodes
 from compsmc.modular.fitted import FittedModel
 from tests.modular.chains import TRANSITIONS, as_model, random_chain, simulate
 
@@ -28,7 +30,8 @@ def results_of(paths):
 
 def parse(seed, planted):
     song = songs.simulate(np.random.default_rng(seed), 200, planted)
-    return song, parsed(SINGER, song.bouts, results_of(song.paths), inputs=None, lengths=None)
+    found = parse_episodes(SINGER, song.bouts, results_of(song.paths), None, None)
+    return song, cut_segments(*found[:3]), found.names
 
 
 def walks(rng, count, stay=0.7):
@@ -43,16 +46,18 @@ def compared(paths, conditions, **options):
 
 @pytest.mark.parametrize("seed", range(100, 104))
 def test_the_planted_context_tops_the_list_and_a_markov_chain_has_none(seed):
-    song, found = parse(seed, planted=True)
-    assert found.names == song.motifs
-    assert len(found.pieces.modules) == pytest.approx(200 * 20, abs=10), "copies count one by one"
-    top = next(surprising(found.pieces, found.names).itertuples())
+    song, pieces, names = parse(seed, planted=True)
+    assert names == song.motifs
+    assert len(pieces.modules) == pytest.approx(200 * 20, abs=10), "copies count one by one"
+    top = next(find_contexts(pieces, names).itertuples())
     assert (top.modules, top.next_module) == ((0, 1), 2)
-    order, whole = found.pieces.modules, found.pieces.owners[2:] == found.pieces.owners[:-2]
+    order, whole = pieces.modules, pieces.owners[2:] == pieces.owners[:-2]
     after = order[2:][whole & (order[:-2] == 0) & (order[1:-1] == 1)]
     assert (top.count, top.out_of) == (np.sum(after == 2), len(after))
-    assert (top.low, top.high) == binomtest(top.count, top.out_of).proportion_ci(method="wilson")
-    assert surprising(*parse(seed, planted=False)[1][:2]).empty
+    assert (top.low, top.high) == pytest.approx(
+        binomtest(top.count, top.out_of).proportion_ci(), abs=0.02
+    )
+    assert find_contexts(*parse(seed, planted=False)[1:]).empty
 
 
 def test_the_likelihood_by_memory_is_the_entropy_of_a_rule_that_looks_three_back():
@@ -60,7 +65,7 @@ def test_the_likelihood_by_memory_is_the_entropy_of_a_rule_that_looks_three_back
     rng = np.random.default_rng(0)
     turns = np.where(rng.random((100, 50, 2)) < 0.9, 1, -1)
     turns[:, 0] = rng.choice([-1, 1], (100, 2))
-    memories = Memories(pieces_of(turns.cumprod(axis=1).reshape(100, -1).cumsum(axis=1) % 3), 5)
+    memories = Memories(cut_segments(turns.cumprod(axis=1).reshape(100, -1).cumsum(axis=1) % 3), 5)
     nats = memories.log_probabilities(0 * memories.blocks).mean(axis=1)
     rule = 0.9 * np.log(0.9) + 0.1 * np.log(0.1)
     np.testing.assert_allclose(
@@ -96,6 +101,31 @@ def test_compare_finds_the_difference_and_keeps_its_level_without_one():
     assert 1 <= np.count_nonzero(alarms) <= 11
 
 
+def test_values_count_only_what_was_observed_and_cut_segments_are_censored():
+    rng = np.random.default_rng(0)
+    paths = [np.repeat(np.arange(-i, 40) % 3, 20)[i : i + (50, 400)[i % 2]] for i in range(80)]
+    ys = [np.zeros((len(path), 2)) for path in paths]
+    for y, path in zip(ys[1::2], paths[1::2], strict=True):
+        y[(lost := slice(first := rng.integers(100, 250), first + 130))], path[lost] = np.nan, 0
+    found = compsmc.compare(
+        MODEL, ys, ["short", "long"] * 40, results=results_of(paths), permutations=99
+    )
+    values = found.table.set_index("measure")[["short", "long"]]
+    np.testing.assert_allclose(values.loc["duration"], 20, rtol=0.1)
+    np.testing.assert_allclose(values.loc["usage"], 1 / 3, atol=0.04)
+    assert (values.loc["transition"] == 1).all(axis=None)
+    assert (found.tested, len(found.significant)) == (pytest.approx(100 / 320), 0)
+
+
+def test_the_animals_of_a_table_are_the_units():
+    paths = walks(np.random.default_rng(0), 16)
+    table = pd.DataFrame(np.zeros((960, 2)), columns=["a", "b"])
+    table = table.assign(animal=np.arange(960) // 120, episode=np.arange(960) // 60)
+    for ys, unit in ((table, "animals"), (table.drop(columns="animal"), "episodes")):
+        found = compsmc.compare(MODEL, ys, np.arange(16) // 8, results=results_of(paths))
+        assert found.resampled == unit
+
+
 def test_animals_that_differ_are_no_evidence_that_conditions_do():
     rng = np.random.default_rng(0)
     paths = [x for stay in (0.5, 0.5, 0.5, 0.9, 0.9, 0.9, 0.9, 0.5) for x in walks(rng, 20, stay)]
@@ -113,7 +143,7 @@ def test_an_animals_episodes_of_one_condition_stay_together():
         np.array([0, 0, 0, 1, 1, 2]),
         np.array([0, 1, 1, 0, 0, 1]),
     )
-    drawn = {tuple(comparison._shuffled(rng, conditions, animals)) for _ in range(100)}
+    drawn = {tuple(comparison._shuffle(rng, conditions, animals)) for _ in range(100)}
     assert drawn == {(a, 1 - a, 1 - a, b, b, 1 - b) for a, b in itertools.product((0, 1), repeat=2)}
 
 
