@@ -129,31 +129,32 @@ def find_clocks(table: Table, named: list[str], names: list[str], parts: list) -
     return strict + [clock for clock, falls in others if falls < 0.2 or not strict]
 
 
-def _is_coarse(gaps: np.ndarray, clock: Clock) -> bool:
-    """Whether steps of two ticks among `gaps` [R - 1] may be rounding, and no dropped frames."""
-    doubles = np.flatnonzero((ticks := gaps / gaps.min()).round() == 2)
-    if np.any(np.abs(ticks - ticks.round()) > 0.01) or not 0 < len(doubles) <= np.sum(ticks < 1.5):
+def _is_coarse(ticks: np.ndarray, tick: float, clock: Clock) -> bool:
+    """Whether steps of two `ticks` [R - 1] may be a timer's rounding, and no dropped frames."""
+    doubles, off = np.flatnonzero(ticks.round() == 2), np.abs(ticks - ticks.round())[ticks < 2.5]
+    if off.max() > 0.1 or not 0 < len(doubles) <= np.sum(ticks < 1.5):
         return False
     # Rounding spaces them evenly. Even one may be its work, if a tick is the clock's last digit.
-    digit = clock.kind == "numbers" and abs((np.log10(gaps.min()) + 0.5) % 1 - 0.5) < 0.005
-    apart = np.diff(doubles, prepend=-1, append=len(gaps))
+    digit = clock.kind == "numbers" and abs((np.log10(tick) + 0.5) % 1 - 0.5) < 0.005
+    apart = np.diff(doubles, prepend=-1, append=len(ticks))
     even = apart.max() <= 1.25 * np.median(apart[1:-1]) + 1 if apart[2:].size else max(ticks) < 2.5
-    return (even and (digit or len(doubles) > 2)) or len(doubles) > max(len(gaps) / 10, 3)
+    return (even and (digit or len(doubles) > 1)) or len(doubles) > max(len(ticks) / 10, 3)
 
 
 def _count_steps(source: str, clock: Clock, times: np.ndarray, rate: float | None) -> np.ndarray:
     """Returns [R - 1] the frames between rising `times` [R]: all 1 if they lie on no grid."""
-    if len(gaps := np.diff(times)) < 2 or gaps.max() < 1.35 * (tick := gaps.min()):
+    if len(gaps := np.diff(times)) < 2 or gaps.max() < 1.35 * gaps.min():
         return np.ones_like(gaps)
-    step, daily = np.quantile(gaps, 0.5, method="lower"), clock.kind == "dates" and tick == _DAY
+    step = np.quantile(gaps, 0.25 if clock.kind == "frames" else 0.5, method="lower")
+    daily = (tick := gaps[gaps < 1.35 * gaps.min()].mean()) == _DAY and clock.kind == "dates"
     if daily and len(gaps) > 8 and np.is_busday(days := (times // _DAY).astype("M8[D]")).all():
         return np.busday_count(days[:-1], days[1:])  # a weekend is no gap in a series that has none
-    if clock.kind != "frames" and not daily and _is_coarse(gaps, clock):
+    if clock.kind != "frames" and not daily and _is_coarse(gaps / tick, tick, clock):
         if rate is None:
             advice = f"{_KEEP.format(clock.name)}, or `--rate HZ`"
             ask(source, f"{clock.name!r} is too coarse to tell rounding from a gap", advice)
         unit = clock.unit or 1000.0 ** -round(np.log10(step * rate) / 3)  # s, ms, µs or ns
-        return 1 + np.floor((gaps - tick) * rate * unit * 1.003)  # the fewest that rounding allows
+        return 1 + (np.round(gaps / tick - 1) * tick * rate * unit * 1.003) // 1  # the fewest
     steps = gaps / gaps[gaps < 1.6 * gaps[gaps < 1.6 * step].mean()].mean()
     # A stamp that is merely late is made up for by its neighbours. A dropped frame never is.
     lasting = steps + np.convolve(steps - steps.round().clip(1), [1, 2, 0, 2, 1])[2:-2] / 3
@@ -177,10 +178,9 @@ def make_grid(table: Table, clocks: list[Clock], rows: np.ndarray, rate: float |
         ask(source, doubt, (_KEEP + _SORT).format(name))
     steps = _count_steps(source, clocks[0], times, rate) if not table.video else np.diff(times)
     frames = np.append(times[0] * bool(table.video), steps).cumsum()
-    most = max(_MOST_ADDED, 10 * len(rows))
-    if (added := (length := table.video or frames[-1] + 1) - len(rows)) > most:
+    if (length := table.video or frames[-1] + 1) - len(rows) > max(_MOST_ADDED, 10 * len(rows)):
         row = numbers[np.diff(frames, prepend=0).argmax()]
-        raise ValueError(f"{source}, row {row}: the times leave out {added:,.0f} frames. Split it.")
+        raise ValueError(f"{source}, row {row}: the times leave out too many frames. Split it.")
     (places := np.full(int(length), -1, np.int32))[frames := frames.astype(int)] = rows
     grid = np.arange(length) if table.video else np.interp(np.arange(length), frames, shown[rows])
     if np.all(grid == grid.round()):

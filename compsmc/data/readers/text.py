@@ -4,10 +4,10 @@ import csv
 import itertools
 import re
 import statistics
-import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -76,16 +76,16 @@ def _find_header(source: str, rows: Rows, later: Rows, asked: set[str]) -> tuple
     if len(heads) > 1 and heads[-2] + 1 == heads[-1]:
         ask(source, f"row {heads[-1]} or the next may be the header", "Delete the other one")
     own = rows[first := (heads[-1:] or whole)[0]] in (counted, ["", *counted[:-1]]) and width > 1
-    if not (heads or own) and (numeric or rows[first][0] in (row[0] for row in later[1:])):
+    if not (heads or own) and (numeric or rows[first][:1] in (x[:1] for x in rows[first + 1 :])):
         return counted, first
     names = [cell.strip() for cell in rows[first]]
     if names[0].startswith("#"):  # as NumPy writes a header
         names = [names[0].lstrip("# "), *names[1:]] if names[0] != "#" else names[1:]
     # R leaves out the heading of its row names.
     unnamed = len(names) == width - 1 and all(row[-1] and "." not in row[0] for row in later)
-    below = {*next(iter(rows[first + 1 :]), ())} - {""}
+    below, data = (set(next(iter(rows[first + i :]), ())) - {""} for i in (1, 2))
     units = known and below and words[first + 1] and not any(map(looks_numeric, below))
-    return [""] * unnamed + names, first + 1 + bool(units or below == {"-"})
+    return [""] * unnamed + names, first + 1 + bool((units and not below & data) or below == {"-"})
 
 
 def _find_decimal_mark(source: str, cells: Iterable[str], delimiter: str) -> str:
@@ -98,14 +98,14 @@ def _find_decimal_mark(source: str, cells: Iterable[str], delimiter: str) -> str
     return "," if votes[0] > votes[1] or (delimiter == ";" and not points) else "."
 
 
-def _copy_rows(source: str, rows: Any, top: int, names: list[str], writer: Any) -> dict[int, bool]:
-    """Writes the `rows` of data below the `top` ones. Returns by number whether each is blank."""
+def _copy_rows(source: str, lines: list, top: int, names: list, writer: Any) -> dict[int, bool]:
+    """Writes the rows of data below the `top` ones. Returns by number whether each is blank."""
     width, needed, kept = len(names), max(i + 1 for i, x in enumerate(names) if x or not i), {}
-    words = not names[-1].isdecimal()  # so that a row like them is the header again
-    for number, row in itertools.islice(enumerate(rows, 1), top, None):
-        blank = not "".join(row).strip()
+    every = enumerate(_split_lines(lines, writer.dialect.delimiter), 1)
+    for number, row in itertools.islice(every, top, None):
+        blank, header = not "".join(row).strip(), row == names and not row[-1].isdecimal()
         note = not any(row[1:]) and re.match(r"#(?![A-Z/0]*[!?]?$)|```", "".join(row[:1]))
-        if note or (blank and width not in (1, len(row))) or (row == names and words):
+        if note or (blank and width not in (1, len(row))) or header:
             continue  # but in a single column, an empty line is a missing value
         if not blank and (len(row) < needed or "".join(row[width:]).strip()):
             fault = f"there are {len(row)} cells, but the header has {width}"
@@ -179,13 +179,13 @@ def parse_text(source: str, text: str, request: Request) -> Table:
     odd = re.compile(rf'\n(?:[#`]|[ "{delimiter}]*\n|{re.escape(head[top - 1]) if top else "#"})')
     plain = {*map(len, rows[top:])} == {width} and len(rows) == len(head) and delimiter != " "
     plain = plain and text.count(delimiter, start) == count * (width - 1)
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="") as file:
+    with TemporaryDirectory() as folder, open(f"{folder}/rows", "w", encoding="utf-8") as file:
         if plain and not odd.search(text, max(start - 1, 0)):
             numbers, blank = pd.Index(range(top + 1, top + 1 + count)), tuple[int, ...]()
             file.writelines(text[i : i + 2**20] for i in range(start, len(text), 2**20))
         else:
-            lines = _split_lines(text.split("\n")[:-1], delimiter)
-            kept = _copy_rows(source, lines, top, names, csv.writer(file, delimiter=delimiter))
+            writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+            kept = _copy_rows(source, text.split("\n")[:-1], top, names, writer)
             numbers, blank = pd.Index(kept), tuple(filter(kept.get, kept))
         if len(numbers) == len(blank):
             raise ValueError(f"{source} has a header, but no rows of data.")

@@ -129,6 +129,10 @@ def test_a_file_may_hold_nothing_but_symbols(read, text, symbols):
     assert (data.layout.columns, data.ys[0][:, 0].tolist()) == (("call",), [1, 0, 2, 0])
 
 
+def test_a_first_symbol_that_recurs_is_no_header(read):
+    assert read("a\nb\na\nb\n", symbols=True).ys[0][:, 0].tolist() == [0, 1, 0, 1]
+
+
 def test_text_that_was_not_called_symbols_names_both_ways_out(read):
     with pytest.raises(ValueError, match=r"--ignore.*--emission call=categorical"):
         read("a,call\n1,b\n2,c\n")

@@ -53,6 +53,19 @@ def test_a_rate_near_the_last_digit_is_asked_for(read, rate):
     assert data.rate == rate
 
 
+@pytest.mark.parametrize("rate", [50, 60])
+def test_a_timer_of_64_ticks_a_second_invents_no_gaps(read, rate):
+    text = table({"time_ms": (np.floor(FRAMES / rate * 64) / 0.064).round()})
+    with pytest.raises(ValueError, match=r"too coarse.*--rate"):
+        read(text)
+    check(read(text, rate=rate))
+
+
+def test_a_counter_tells_its_gaps_however_many_they_are(read):
+    rows = np.unique([0, 89, *np.random.default_rng(3).choice(90, 35)])
+    check(read(table({"frame": FRAMES}, rows)), rows)
+
+
 def test_uneven_times_invent_no_frames(read):
     times = np.random.default_rng(2).exponential(size=90).cumsum()
     with pytest.warns(RuntimeWarning, match="unevenly spaced"):

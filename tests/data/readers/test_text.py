@@ -34,6 +34,7 @@ SAVED = {
     "index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "joined files": CLEAN.replace("b,0", CLEAN.splitlines()[0] + "\nb,0"),
     "interleaved": "\n".join(CLEAN.splitlines()[i] for i in (0, 1, 4, 2, 3)),
+    "no units": CLEAN.replace("label\n", "label\n,-,-,-,\n"),
     "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
     **{
         word: CLEAN.replace("1,,", f"1,{word},")
@@ -92,6 +93,8 @@ def test_one_recording_a_file(read, text, columns, values):
         ("Title\n\nt,a,b\n0,1,2\n1,3,oops\n", {}, r"data.csv, row 5, column 'b': 'oops' is not a"),
         ("a,b\noops,2\n1,2\n3,4\n", {}, r"row 2, column 'a'"),
         (CLEAN, {}, r"row 2, column 'label'.*--ignore"),
+        ("a,b\n#DIV/0!,2\n1,2\n3,4\n", {}, r"row 2, column 'a'"),
+        ("episode,a\nx,oops\nx,1\nx,2\n", {}, r"row 2, column 'a'"),
         ("t,a\n0,1_0\n", {}, "'1_0' is not a number"),
         ("t,a\n0,1\n1,inf\n", {}, "row 3, column 'a': inf is too large"),
         ("t,a,b\n0,1,2\n1,3,4\n2,5", {}, "row 4: there are 2 cells"),
