@@ -6,6 +6,7 @@ every episode begins with a fresh segment of module 0.
 
 import dataclasses
 import types
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,9 +30,9 @@ _MEANS = np.array([[0, 0], [3, 0], [0, 3], [3, 3]])
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """The first seed draws everything. Designs that need inference get a quarter of the `runs`."""
+    """The first seed draws everything. The power is of a quarter of the `runs`."""
 
-    seeds: tuple[int, ...] = (0,)
+    seeds: tuple[int, ...] = (1,)
     runs: int = 1000
     permutations: int = 99
 
@@ -76,6 +77,7 @@ DESIGNS = {
     ),
     "inferred, 100 frames against 400": Design(frames=(100, 400), inferred=True),
     "inferred, long gaps on one side": Design(frames=(400, 400), gap=(0, 250), inferred=True),
+    "inferred, dropouts on one side": Design(dropouts=(0, 0.2), inferred=True),
 }
 # The episodes, the pieces in each, and the share of frames that are lost in stretches of 60.
 SONGS = {
@@ -129,21 +131,25 @@ def measure_compare(config: Config, name: str) -> Record:
     model = compsmc.FittedModel(Architecture(num_modules=_MODULES, output_size=2), {})
     if design.inferred:
         ys = list(simulate(rng, Design(), 1).ys)
-        model = compsmc.fit(ys, num_modules=_MODULES, segment_length=_DURATION, progress=False)
+        plain: Any = {"gate": "markov", "module_cell": "linear", "reset": False, "progress": False}
+        model = compsmc.fit(ys, num_modules=_MODULES, segment_length=_DURATION, **plain)
 
     def test(effect: float, seed: int) -> pd.DataFrame:
         data = simulate(rng, design, effect)
         known: Any = None if design.inferred else [types.SimpleNamespace(path=x) for x in data.path]
         options = {"results": known, "permutations": config.permutations, "seed": seed}
         animals = data.animal if design.episodes else None
-        found = compsmc.compare(model, list(data.ys), data.condition, animals=animals, **options)
-        return found.table
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*novelty")  # which 1 familiar episode in 20 gets
+            ys = list(data.ys)
+            return compsmc.compare(model, ys, data.condition, animals=animals, **options).table
 
-    runs = max(config.runs // (4 if design.inferred else 1), 1)
-    null, changed = ([test(x, i) for i in range(-(-runs // n))] for x, n in ((1, 1), (1.4, 4)))
+    null, changed = (
+        [test(x, i) for i in range(-(-config.runs // n))] for x, n in ((1, 1), (1.4, 4))
+    )
     single = pd.concat(null).assign(alarm=lambda x: x.p <= 0.05).groupby("measure").alarm.mean()
     alarms, power = (np.mean([x.p_corrected.min() <= 0.05 for x in y]) for y in (null, changed))
-    return {"design": name, "runs": runs, "any difference": alarms, **single, "power": power}
+    return {"design": name, "any difference": alarms, **single, "power": power}
 
 
 def measure_grammar(config: Config, name: str) -> Record:
@@ -186,7 +192,7 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
 
     for row in rows:
         for figure in ("any difference", "usage", "duration", "transition", "memory"):
-            check(row, figure, 0.05, row["runs"])
+            check(row, figure, 0.05, config.runs)
     for row in songs:
         check(row, "a context", 0.01, config.runs)
         check(row, "a reach above 1", 0.05, config.runs)

@@ -14,7 +14,7 @@ from compsmc.data.arguments import checked_seed, whole_number
 from compsmc.data.segments import cut_segments
 from compsmc.modular.analysis.contexts import Memories
 from compsmc.modular.analysis.parsing import Parse, parse_episodes
-from compsmc.modular.fitted import FittedModel, matched
+from compsmc.modular.fitted import FittedModel, groups_for, matched
 from compsmc.modular.posterior.inference import Inference
 
 _LONGEST_MEMORY, _MOST_PERMUTATIONS, _LEVEL = 4, 100_000, 0.05
@@ -47,16 +47,16 @@ class Comparison:
         return head + f"\n{found.round(3).to_string(index=False)}" * bool(len(found))
 
 
-def _measure(found: Parse, observed: list, draws: list, rows: Any = None) -> tuple[Any, Any]:
+def _measure(found: Parse, draws: list, rows: Any = None) -> tuple[Any, Any]:
     """Returns the figures [draws, F + memories, C] under each draw of conditions [B], and `rows`.
 
     Those [F] pick among N usages, N durations and N * N transitions; by default, the common ones.
     """
-    pieces, number = cut_segments(found.paths, observed, found.restarts, 0), len(found.names)
+    pieces, number = cut_segments(*found[:3], dropout=0), len(found.names)
     owners, _, _, lengths, modules, places = pieces
 
     def add(values: np.ndarray, columns: np.ndarray = modules, width: int = number) -> Any:
-        return sparse.csr_array((values * 1.0, (columns, owners)), (width, len(observed)))
+        return sparse.csr_array((values * 1.0, (columns, owners)), (width, len(found.paths)))
 
     # A piece that a gap or the episode's end cuts is censored, unless it has spelled its motif.
     left, motifs = np.roll(places, -1) > 0, np.array(list(map(len, found.motifs)))[modules]
@@ -93,6 +93,16 @@ def _observe_alike(observed: list, conditions: np.ndarray, units: np.ndarray) ->
             for i in own:
                 kept[i] &= np.append(seen.get(i, []), 0 * kept[i])[: len(kept[i])] > 0
     return kept
+
+
+def _parse_alike(model: FittedModel, episodes: Any, alike: list, **options: Any) -> Parse:
+    """Infers the paths from just the steps `alike`, since more context makes for other paths."""
+    ends = [np.flatnonzero(x).max(initial=0) + 1 for x in alike]
+    spans = [slice(start, start + end) for start, end in zip(episodes.starts, ends, strict=True)]
+    seen = np.where(np.concatenate(alike)[:, None], episodes.ys, np.nan)
+    inputs = [episodes.inputs[x] for x in spans] if episodes.inputs.size else None
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # given once already
+        return parse_episodes(model, [seen[x] for x in spans], None, inputs, None, **options)
 
 
 def _shuffle(rng: np.random.Generator, conditions: np.ndarray, units: np.ndarray) -> np.ndarray:
@@ -142,7 +152,8 @@ def compare(
         model, ys, inputs, lengths, groups, seed: as for `infer`.
         conditions: [B] a name for each episode.
         animals: [B] likewise; by default those of `ys`, or the groups. Several are resampled whole.
-        results: what `infer` gave for these episodes, to save it the work.
+        results: what `infer` gave for these episodes, to save it the work. Leave it out if many
+            frames are missing under one condition, so that all paths are inferred alike.
         permutations: how many to draw.
     """
     permutations = whole_number("permutations", permutations, least=19, most=_MOST_PERMUTATIONS)
@@ -163,7 +174,11 @@ def compare(
         advice = " Compare each animal's episodes on their own." * (resampled == "animals")
         text = f"There are too few {resampled} for any p to reach {_LEVEL}.{advice}"
         warnings.warn(text, RuntimeWarning, stacklevel=2)
-    values, rows = _measure(found, alike, draws)
+    tested, share = found._replace(observed=alike), steps / sum(map(np.sum, found.observed))
+    if share < 1 and results is None and not found.texts:
+        groups = groups_for(model, data, groups)
+        tested = _parse_alike(model, episodes, alike, groups=groups, seed=seed)
+    values, rows = _measure(tested, draws)
     scores = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-9)
     sizes = np.sum(scores.filled(0) ** 2, axis=2)
     least = sizes[0] - 1e-6 * (1 + sizes[0])  # ties count against a difference
@@ -171,8 +186,8 @@ def compare(
     every += [("transition", " > ".join(x)) for x in itertools.product(found.names, repeat=2)]
     memories = [("memory", str(back + 1)) for back in range(_LONGEST_MEMORY)]
     table = pd.DataFrame([every[row] for row in rows] + memories, columns=["measure", "of"])
-    table[names] = _measure(found, found.observed, draws[:1], rows)[0][0].filled(np.nan)
+    table[names] = _measure(found, draws[:1], rows)[0][0].filled(np.nan)
     table["p"] = np.mean(sizes >= least, axis=0)
     table["p_corrected"] = np.mean(sizes.max(axis=1, keepdims=True) >= least, axis=0)
     table = table.iloc[np.argsort(-least, kind="stable")].reset_index(drop=True)
-    return Comparison(table, resampled, steps / sum(map(np.sum, found.observed)))
+    return Comparison(table, resampled, share)

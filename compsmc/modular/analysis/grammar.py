@@ -20,7 +20,9 @@ from compsmc.modular.posterior.sampling import sample
 
 _LONGEST_MEMORY, _STRINGS = 8, 5
 _LEAST_GAIN = 0.005  # nats a piece
-_SHARED_ERROR = 2.0  # nats in all, from the counts and the smoothing that every block shares
+# Blocks share their counts and their smoothing, so their spread understates a gain's error. This
+# factor, and so many nats in all, were set by simulation: see experiments/error_rates.py.
+_WIDENING, _SHARED_ERROR = 1.2, 2.0
 _MOST_GENERATED, _LONGEST_GENERATED = 50_000, 8192
 
 
@@ -109,8 +111,8 @@ def measure_memory(pieces: Segments) -> tuple[pd.DataFrame, int]:
     nats, blocks = memories.log_probabilities(0 * memories.blocks), memories.blocks
     gains, free = np.diff(nats, axis=0, prepend=nats[:1]), max(blocks.max(), 1)
     spread = np.array([np.linalg.norm(np.bincount(blocks, x - x.mean())) for x in gains])
-    widening = np.sqrt(1 + 1 / free) * stats.t.ppf(stats.norm.cdf(2), free) / 2  # for few blocks
-    errors = np.hypot(widening * spread, _SHARED_ERROR * gains.any(axis=1)) / len(blocks)
+    spread *= np.sqrt(1 + 1 / free) * stats.t.ppf(stats.norm.cdf(2), free) / 2  # for few blocks
+    errors = np.hypot(_WIDENING * spread, _SHARED_ERROR * gains.any(axis=1)) / len(blocks)
     table = pd.DataFrame({"memory": range(len(nats)), "log_likelihood": nats.mean(axis=1)})
     table["gain"], table["standard_error"] = gains.mean(axis=1), errors
     helps = table.gain > np.maximum(2 * table.standard_error, _LEAST_GAIN)

@@ -12,7 +12,7 @@ import compsmc
 from compsmc.data.segments import cut_segments
 from compsmc.experiments import songs
 from compsmc.modular import EMISSIONS, Config
-from compsmc.modular.analysis import comparison, selection
+from compsmc.modular.analysis import comparison, parsing, selection
 from compsmc.modular.analysis.contexts import Memories, find_contexts
 from compsmc.modular.analysis.parsing import parse_episodes
 from compsmc.modular.fitted import FittedModel
@@ -115,6 +115,21 @@ def test_values_count_only_what_was_observed_and_cut_segments_are_censored():
     np.testing.assert_allclose(values.loc["usage"], 1 / 3, atol=0.04)
     assert (values.loc["transition"] == 1).all(axis=None)
     assert (found.tested, len(found.significant)) == (pytest.approx(100 / 320), 0)
+
+
+@pytest.mark.slow
+def test_paths_are_inferred_from_what_the_conditions_have_alike(monkeypatch):
+    seen, ys = [], [simulate(random_chain(), (16, 30)[i % 2], i)[0] for i in range(12)]
+    for y in ys[::2]:
+        y[5] = np.nan
+
+    def infer(model, ys, **options):
+        seen.append({(len(y), int(np.isnan(y).sum())) for y in ys})
+        return compsmc.infer(model, ys, **options)
+
+    monkeypatch.setattr(parsing, "infer", infer)
+    assert compsmc.compare(MODEL, ys, [0, 1] * 6, permutations=99).tested == 30 / 45
+    assert seen == [{(16, 2), (30, 0)}, {(16, 2)}]
 
 
 def test_the_animals_of_a_table_are_the_units():
