@@ -12,7 +12,7 @@ OPTIONS = $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") \
 .PHONY: help install rule-experiment controls-experiment meta-learning-experiment \
 	motor-experiment mismatch-experiment growth-experiment recipes-experiment \
 	recordings-experiment parts-experiment recomp-experiment omniglot-experiment comparison-experiment \
-	grammar-experiment estimation-experiment imitation-experiment benchmark-dhaka \
+	grammar-experiment error-rates-experiment estimation-experiment imitation-experiment benchmark-dhaka \
 	benchmark benchmark-gradients benchmark-fit benchmark-scale benchmark-device benchmark-reading \
 	gumbel-experiment recomp-authors-experiment benchmark-latency \
 	notebooks docs wheel test test-quick test-all test-versions lint format
@@ -63,6 +63,9 @@ parts-experiment: $(READY) ## Try each emission, feedback and groups, on simulat
 
 grammar-experiment: $(READY) ## Learn the order of song, choices and gestures, beside the rivals
 	$(BIN)/compsmc experiment grammar $(OPTIONS)
+
+error-rates-experiment: $(READY) ## Check the tests and intervals of compare and grammar by simulation
+	$(BIN)/compsmc experiment error-rates $(OPTIONS)
 
 recomp-experiment: $(READY) ## Reproduce the recomp paper: letters n-z from one drawing each
 	$(BIN)/compsmc experiment recomp $(OPTIONS)

@@ -17,6 +17,7 @@ EXPERIMENTS = {
     "recordings": "recordings",
     "parts": "parts",
     "grammar": "grammar",
+    "error-rates": "error_rates",
     "recomp": "recomp",
     "omniglot": "omniglot",
     "comparison": "comparison",

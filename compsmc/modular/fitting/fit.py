@@ -74,7 +74,8 @@ def blank_model(
 ) -> tuple[FittedModel, Taken, list[str] | None]:
     """Returns a model with only its emissions, scalings and layout; its data; and their groups."""
     column, texts = groups if isinstance(groups, str) else None, parts.symbol_columns(emission)
-    if lengths is None and (framed := as_recordings(ys, inputs, symbols=texts, groups=column)):
+    options: Any = {"symbols": texts, "groups": column, "emission": emission}
+    if lengths is None and (framed := as_recordings(ys, inputs, **options)):
         ys, inputs, groups = framed, None, None if column else groups
     groups = ys.groups if groups is None and isinstance(ys, Recordings) else groups
     layout = ys.layout if isinstance(ys, Recordings) else None
