@@ -10,14 +10,7 @@ OPTIONS = $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") \
 	$(if $(RECIPE),--recipe $(RECIPE)) $(if $(STEPS),--steps $(STEPS)) $(if $(REDRAW),--redraw)
 
 .DEFAULT_GOAL := help
-.PHONY: help install rule-experiment controls-experiment meta-learning-experiment \
-	motor-experiment mismatch-experiment growth-experiment recipes-experiment \
-	recordings-experiment parts-experiment recomp-experiment omniglot-experiment comparison-experiment \
-	grammar-experiment estimation-experiment imitation-experiment benchmark-dhaka \
-	benchmark benchmark-gradients benchmark-fit benchmark-scale device-check benchmark-reading \
-	gumbel-experiment recomp-authors-experiment benchmark-latency \
-	benchmark-measles benchmark-vrnn benchmark-posterior \
-	notebooks docs wheel test test-quick test-all test-versions lint format
+.PHONY: $(shell awk -F : '/^[a-z-]+:.*\#\# / { print $$1 }' Makefile)
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-25s %s\n", $$1, $$2 }' Makefile
@@ -57,14 +50,14 @@ recipes-experiment: $(READY) ## Ablate the default recipe, and time the paper's
 gumbel-experiment: $(READY) ## Train by Gumbel-softmax alone, as the paper does
 	$(BIN)/compsmc experiment gumbel $(OPTIONS)
 
-recordings-experiment: $(READY) ## Segment real recordings, beside hmmlearn and dynamax
-	$(BIN)/compsmc experiment recordings $(OPTIONS)
+suite: $(READY) ## Judge fit's defaults on every family of data; QUICK=1 takes fixed subsets
+	$(BIN)/compsmc experiment suite $(OPTIONS) $(if $(QUICK),--quick)
 
-parts-experiment: $(READY) ## Try each emission, feedback and groups, on simulated and real data
-	$(BIN)/compsmc experiment parts $(OPTIONS)
-
-grammar-experiment: $(READY) ## Learn the order of song, choices and gestures, beside the rivals
+grammar-experiment: $(READY) ## Read planted grammars back, and compare a bird before and after a lesion
 	$(BIN)/compsmc experiment grammar $(OPTIONS)
+
+error-rates-experiment: $(READY) ## Check the tests and intervals of compare and grammar by simulation
+	$(BIN)/compsmc experiment error-rates $(OPTIONS)
 
 recomp-experiment: $(READY) ## Reproduce the recomp paper: letters n-z from one drawing each
 	$(BIN)/compsmc experiment recomp $(OPTIONS)
@@ -103,9 +96,6 @@ benchmark: $(READY) ## Time the filter beside particles, cuthbert, smcx and smcj
 
 benchmark-gradients: $(READY) ## Measure each gradient estimator's bias and spread
 	$(BIN)/compsmc experiment gradient-benchmark $(OPTIONS)
-
-benchmark-fit: $(READY) ## Run compsmc.fit on tasks that are not the paper's
-	$(BIN)/compsmc experiment fit-benchmark $(OPTIONS)
 
 # It downloads nothing. Where compsmc is not installed, it runs a copy from build/site.
 device-check: ## Check answers and speed on a GPU or TPU, with the JAX that is installed

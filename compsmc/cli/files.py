@@ -1,12 +1,12 @@
-"""What the commands on models share: reading their inputs, and checking their outputs."""
+"""What the commands on models share: reading their models and recordings."""
 
-import os
 import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import compsmc
+from compsmc.data.frames import settled_columns
 from compsmc.data.recordings import Recordings
 from compsmc.modular.fitted import FittedModel
 from compsmc.modular.fitting.options import symbol_columns
@@ -30,20 +30,6 @@ def say(arguments: Namespace, text: str) -> None:
         print(text, file=sys.stderr)
 
 
-def check_outputs(arguments: Namespace, *outputs: Path | None) -> None:
-    """Refuses, before the work, to write over an input or where nothing can be written."""
-    lists = (getattr(arguments, name, None) or () for name in ("files", "start", "drive"))
-    taken = {path.resolve() for paths in lists for path in paths}
-    taken |= {arguments.model.resolve()} if "model" in arguments else set()
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise ValueError(f"{path} is already one of this command's files. Choose another name.")
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise OSError(f"{path} cannot be written: give a file's name, in a writable folder.")
-        taken.add(path.resolve())
-
-
 def read_files(arguments: Namespace, files: list[Path], **options: object) -> Recordings:
     """Reads `files` as the command's options say."""
     options = {"ignore": arguments.ignore, "inputs": arguments.inputs} | options
@@ -57,6 +43,8 @@ def to_fit(arguments: Namespace, labels: str | None) -> tuple[Recordings, dict[s
     """Returns the data of `fit` or `select`, and the options that both hand to `compsmc.fit`."""
     pose = {"centre": arguments.centre, "heading": arguments.heading}
     kinds = {"symbols": symbol_columns(arguments.emission), "groups": arguments.groups}
+    settled = settled_columns(arguments.emission)
+    kinds["measurements"] = settled is True or [*(settled or ()), *arguments.measurements]
     options = {name: value for name, value in vars(arguments).items() if name in _PASSED}
     options |= {
         "num_steps": arguments.steps,

@@ -17,6 +17,7 @@ EXPERIMENTS = {
     "recordings": "recordings",
     "parts": "parts",
     "grammar": "grammar",
+    "error-rates": "error_rates",
     "recomp": "recomp",
     "omniglot": "omniglot",
     "comparison": "comparison",
@@ -101,7 +102,7 @@ def _model_command(commands: Any, name: str, summary: str, example: str) -> Any:
     add("--ignore", **_COLUMNS, help=f"columns or body points to leave out{later}")
     add("--inputs", **_COLUMNS, help=f"columns that drive the gate and the modules{later}")
     found = "(default: found in the file, or as the model was fitted)"
-    add("--time", metavar="COL", help=f"the clock, or 'none' {found}")
+    add("--time", metavar="COL", help=f"the clock, to sort rows by; or 'none' {found}")
     if name != "sample":  # where it is short for --episodes
         told = f"columns that tell episodes apart, 'none', or 'each' for arrays or lines {found}"
         add("--episode", type=_names, metavar="COL,...", help=told)
@@ -114,6 +115,7 @@ def _model_command(commands: Any, name: str, summary: str, example: str) -> Any:
     )
     add("--seed", type=int, default=0, help="the same seed gives the same result (default: 0)")
     add("--quiet", action="store_true", help="show no progress")
+    add("--force", action="store_true", help="replace files that compsmc did not write")
     return command
 
 
@@ -121,6 +123,7 @@ def _add_parts(add: Any) -> None:
     """Adds the options that `fit` and `select` share."""
     add("--centre", "--center", metavar="POINT", help="a body point for the origin, or 'mean'")
     add("--heading", type=_names, metavar="BACK,FRONT", help="turn these points to lie along x")
+    add("--measurements", **_COLUMNS, help="model these, though they seem labels or clocks")
     chosen = "(default: chosen from the data)"
     add("--groups", metavar="COL", help="a column that names each episode's animal or session")
     kinds = "gaussian (the default), student_t, categorical, bernoulli or poisson"
@@ -179,7 +182,7 @@ def _add_analyses(commands: Any) -> None:
         commands, "compare", "test whether conditions differ", example
     ).add_argument
     add("--by", metavar="COL", help="each episode's condition (default: its file)")
-    add("--animals", metavar="COL", help="each episode's animal; several are resampled whole")
+    add("--animals", metavar="COL", help="resample these whole (default: a column like 'animal')")
     add("--permutations", type=_count, default=999, metavar="N", help="how many (default: 999)")
     add("--out", type=Path, metavar="CSV", help="also write all the figures here")
 
@@ -257,6 +260,7 @@ def parser() -> argparse.ArgumentParser:
     add("--out", type=Path, help="where to write (default: results/NAME)")
     add("--recipe", choices=["default", "paper"], help="how to train")
     add("--steps", type=_count, help="optimiser steps, in place of the recipe's")
+    add("--force", action="store_true", help="write into a folder that holds other files")
     add("--redraw", action="store_true", help="only draw the figures of the run in --out again")
 
     summary = "run a script or a command as one process of several"

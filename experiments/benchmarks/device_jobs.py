@@ -28,7 +28,7 @@ from compsmc.training.steps import ACCELERATOR_EPISODES_AT_ONCE, advance, begin
 from .. import gumbel, handwriting, models, rule
 from ..harness import Record, claim
 from . import contenders, nile, volatility
-from .stopwatch import time_once, time_repeats
+from .compile_times import time_once, time_repeats
 
 _MILLION = 1_000_000
 _FILTER_STEPS = 100

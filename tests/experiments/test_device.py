@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from compsmc import recomp
-from compsmc.experiments.benchmarks import device, device_jobs, stopwatch
+from compsmc.experiments.benchmarks import device, device_jobs, compile_times
 
 
 def setting(tmp_path, seconds=600):
@@ -19,12 +19,12 @@ def missed(claims):
 
 
 def test_nested_and_parallel_compilations_count_once():
-    assert stopwatch.covered([(7, 9), (1, 2), (0, 4), (3, 5)]) == 7
+    assert compile_times.covered([(7, 9), (1, 2), (0, 4), (3, 5)]) == 7
 
 
 def test_only_the_first_call_compiles():
     function, x = jax.jit(lambda x: x + 1), np.float32(1)
-    first, second = (stopwatch.time_once(lambda: function(x))[1] for _ in range(2))
+    first, second = (compile_times.time_once(lambda: function(x))[1] for _ in range(2))
     assert first["compile_seconds"] > 0 == second["compile_seconds"]
 
 
