@@ -20,10 +20,10 @@ from compsmc.data import motor, rules
 from . import handwriting, models, pieces
 from .comparison_figures import CASES, METHODS, draw
 from .handwriting import NEW, listed, numbered, spread
-from .harness import Record, budget, by_seed, checkpoint_dir, markdown, worst_seeds
+from .harness import Record, by_seed, checkpoint_dir, markdown, worst_seeds
 from .workers import side_by_side
 
-__all__ = ["Config", "draw", "limits", "run", "table"]
+__all__ = ["Config", "draw", "run", "table"]
 
 _BARS = {
     "sparse error, infer over the best recomp": ("<=", 1.0),
@@ -176,11 +176,6 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     jobs = [partial(job, config, out, seed) for job in (_motor, _letters) for seed in config.seeds]
     seeds, pictures = by_seed(config.seeds, side_by_side(jobs))
     return {"seeds": seeds, "claims": worst_seeds(seeds, _BARS)}, pictures
-
-
-def limits(config: Config) -> Record:
-    """The default run's budget on 2 cores."""
-    return budget(config, wall_seconds=1200)
 
 
 def table(metrics: Record) -> str:

@@ -15,7 +15,7 @@ import compsmc
 from compsmc.data import motor, rules
 
 from . import figures, models
-from .harness import Record, budget, by_seed, checkpoint_dir, claim, markdown, worst_seeds
+from .harness import Record, by_seed, checkpoint_dir, claim, markdown, worst_seeds
 from .workers import side_by_side
 
 _OLD = 4
@@ -110,11 +110,6 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     bars = {f"new_{x}": (">=", 0.98) for x in _FEEDBACK}
     claims += worst_seeds(seeds, bars | {f"old_{x}_fall": ("<=", 0.01) for x in _FEEDBACK})
     return {"seeds": seeds, "claims": claims}, pictures
-
-
-def limits(config: Config) -> Record:
-    """The default run's budget on 2 cores."""
-    return budget(config, wall_seconds=1200)
 
 
 def table(metrics: Record) -> str:

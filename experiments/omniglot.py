@@ -24,7 +24,7 @@ from compsmc.plot.handwriting import sheet
 from . import figures, handwriting
 from .baselines.neighbours import by_dtw, by_hausdorff
 from .handwriting import listed, regenerate, spread
-from .harness import Record, budget, by_seed, checkpoint_dir, claim, markdown, worst_seeds
+from .harness import Record, by_seed, checkpoint_dir, claim, markdown, worst_seeds
 from .workers import side_by_side
 
 _BURMESE, _STAND_IN = "Burmese_(Myanmar)", "Korean"
@@ -143,11 +143,6 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     least = min(step["by"] for step in steps)
     claims.append(claim("the paper's order of alphabets, smallest gap", least, ">=", 0))
     return {"third_alphabet": third, "seeds": seeds, "order": steps, "claims": claims}, pictures
-
-
-def limits(config: Config) -> Record:
-    """The default run's budget on 2 cores."""
-    return budget(config, wall_seconds=1200)
 
 
 def table(metrics: Record) -> str:

@@ -19,11 +19,11 @@ from compsmc.recomp.model import Prior
 from . import handwriting
 from .baselines.neighbours import by_dtw
 from .handwriting import KNOWN, NEW, Letters, listed, numbered, regenerate, spread
-from .harness import Record, budget, by_seed, checkpoint_dir, markdown, worst_seeds
+from .harness import Record, by_seed, checkpoint_dir, markdown, worst_seeds
 from .recomp_figures import draw
 from .workers import side_by_side
 
-__all__ = ["Config", "draw", "limits", "run", "table"]
+__all__ = ["Config", "draw", "run", "table"]
 
 _BARS = {
     "paper_ndtw": ("<=", 0.055),
@@ -204,11 +204,6 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
         row["improved_over_wide"] = row["improved_ndtw"] / wide
         row["one_shot_over_dtw"] = row["improved_one_shot"] - rival
     return {"seeds": seeds, "claims": worst_seeds(seeds, _BARS)}, pictures
-
-
-def limits(config: Config) -> Record:
-    """The default run's budget on 2 cores."""
-    return budget(config, wall_seconds=600)
 
 
 def table(metrics: Record) -> str:

@@ -29,26 +29,24 @@ from compsmc.experiments import models, motor, recomp_authors
 from compsmc.experiments.baselines import adaptation, annealing, gru
 from compsmc.experiments.benchmarks.device_jobs import training_step
 from compsmc.modular import adaptation as adaptation_of_groups
-from compsmc.modular.em import (
+from compsmc.modular.fitting import cloning, gate_training, joint_training, losses, stages
+from compsmc.modular.model import markov
+from compsmc.modular.model.cells import Linear
+from compsmc.modular.model.config import gate_inputs, outputs_of
+from compsmc.modular.model.gates import segments
+from compsmc.modular.model.outputs import base as outputs
+from compsmc.modular.model.records import Setup
+from compsmc.modular.posterior import calibration, chunks, filling, sampling
+from compsmc.modular.posterior.decoders import exact, merging, whole
+from compsmc.modular.starts import (
+    chains,
     dictionary,
     gradient_steps,
     least_squares,
-    regressions,
     semi_markov,
-    sticky,
     templates,
 )
-from compsmc.modular.em.chains import Chains
-from compsmc.modular.em.frames import Frames
-from compsmc.modular.em.steps import Steps
-from compsmc.modular.fitting import averaging, cloning, contest, memory, pieces, recipes, refining
-from compsmc.modular.model import embedding
-from compsmc.modular.model.config import gate_inputs
-from compsmc.modular.model.gates import segments
-from compsmc.modular.model.outputs.columns import Columns
-from compsmc.modular.model.records import Setup
-from compsmc.modular.posterior import calibration, chunks, filling, sampling
-from compsmc.modular.posterior.decoders import merging, whole
+from compsmc.modular.starts.frames import Frames
 from compsmc.modular.tasks import inferring
 from compsmc.recomp import drawing, fitting, generator, ink, learning, targets
 from compsmc.training import steps
@@ -62,6 +60,7 @@ FULL = dataclasses.replace(CONFIG, feedback=True, noise="module_full", own_reado
 KINDS = tuple(kind().adapted(np.arange(3), ()) for kind in modular.EMISSIONS.values())
 OTHERS = dataclasses.replace(FULL, emission=(KINDS[2], KINDS[4]), gate=modular.GATES["markov"]())
 BATCH = YS[None], INPUTS[None], np.int32([4])
+STRETCHES = losses.Stretch(*BATCH[:2], np.zeros((1, 4), np.int32), np.ones((1, 4), bool))
 ONE, COUNT = np.float32(1), np.int32(1)
 STROKES = targets.gather(np.ones((2, 4, 2)))
 PEN = recomp.Generator(4, 4, pen=True)
@@ -132,17 +131,24 @@ def rule_training(recipe):
     return lambda: trained(objective, progress.params, data)
 
 
+def descend(nats, params, stretches):
+    """Traces a stage's training, and its measure of held-out stretches."""
+    stretches, ones = jax.tree.map(jnp.asarray, stretches), jax.tree.map(jnp.ones_like, params)
+    objective = stages._Objective(joint_training.Train(), nats, 2)
+    data = stages._Data(params, ones, stretches, COUNT, ONE)
+    return trained(objective, (params, params), data), stages._measure(nats, params, stretches)
+
+
 def short_episodes():
-    params, recipe = random_params(), recipes.Recipe(hidden_share=0.5)
-    labelled = Steps(YS[None], INPUTS[None], np.zeros((1, 4), np.int32), np.int32([4]))
+    params, nats = random_params(), joint_training._Nats(losses.GivenLabels(0.5), CONFIG)
     return (
-        trained(recipes.Imitation(CONFIG, recipe, 4), params, jax.tree.map(jnp.asarray, labelled)),
+        descend(nats, params, STRETCHES),
         [
             whole._decode_batch(CONFIG, method, 4, KEY, params, ONE, *BATCH)
             for method in ("beam", "expand", "bootstrap")
         ],
-        adaptation_of_groups._misfit(CONFIG, False, params, jnp.zeros((2, 2)), *BATCH[:2]),
-        calibration._increments(CONFIG, KEY, params, *BATCH[:2]),
+        adaptation_of_groups._misfit(CONFIG, False, params, jnp.zeros((2, 2)), COUNT, *BATCH[:2]),
+        calibration._increments(CONFIG, False, KEY, params, *BATCH[:2]),
     )
 
 
@@ -161,20 +167,24 @@ def recordings(config):
     )
 
 
-def refinement():
-    params, objective = random_params(FULL), refining.Refinement(FULL, 4, False, 2)
-    origin = refining.Origin(params, np.eye(4, dtype=np.float32), np.ones(3, np.float32))
-    data = refining.windows(origin, gather([YS], [INPUTS]), np.full(4, -1), np.int32([0]), 1, ONE)
-    change, data = refining.no_change(params), jax.tree.map(jnp.asarray, data)
-    losses = refining.losses(objective, data.order, data, change)
-    return trained(objective, change, data), losses, embedding._whitening(FULL, params)
+def markov_chains():
+    params, loss = random_params(FULL), losses.MarginalLikelihood(method="merge", num_particles=3)
+    linear = dataclasses.replace(FULL, module_cell=Linear(), gate=OTHERS.gate)
+    chain = jnp.ones((3, 2)), jnp.arange(4) == 0, jnp.asarray(YS)
+    return (
+        descend(joint_training._Nats(loss, FULL), params, STRETCHES),
+        [markov.run_passes(parallel, *chain) for parallel in (False, True)],
+        markov._viterbi(*chain),
+        exact._score(linear, random_params(linear), chain[2], INPUTS[1:], jnp.arange(3)),
+        outputs._feed_back(outputs_of(OTHERS), YS),
+    )
 
 
 def demonstrations():
     model, (moves, places) = rail.model(), map(np.float32, rail.demonstration([100, 80]))
     lessons = cloning.lessons(gather([moves], [places]), np.arange(len(moves)) // 3, np.arange(3))
     run, given = compsmc.perform(model, [0]), (KEY, Setup(model.params), ONE, moves, places, COUNT)
-    objective, params = cloning.Cloning(rail.CONFIG, 2), cloning._stacked(model.params)
+    objective, params = cloning.Cloning(rail.CONFIG, 2), cloning.stack_skills(model.params)
     return lambda: (
         trained(objective, params, jax.tree.map(jnp.asarray, lessons)),
         inferring._paths(rail.CONFIG, 4, *given),
@@ -199,45 +209,32 @@ def first_call(module, name, call):
 
 def first_guesses():
     rng = np.random.default_rng(0)
-    steps = pieces.as_steps(gather(np.float32(rng.normal(size=(9, 8, 2)))))
-    steps = steps._replace(ys=np.float32(steps.ys), inputs=np.float32(steps.inputs))
+    ys = np.float32(rng.normal(size=(9, 8, 2)))
+    steps = semi_markov.Steps(ys, np.full((9, 8), -1), np.full(9, 8))
+    family = templates.Templates(rng, steps, 2)
     frames = Frames(YS, INPUTS, np.arange(4) == 0, np.zeros(4, int), np.full(4, -1))
-    kinds = (
-        least_squares.LeastSquares(KINDS[1], 2, True),
-        gradient_steps.GradientSteps(Columns(KINDS[:2], 1)),
-    )
-    real, other = (Chains(frames, kind, 2) for kind in kinds)
-    shapes = templates.Templates(rng, steps, 2)._seeded(steps.ys[0, :2])
-    draw = functools.partial(kinds[0].drawn, rng, frames, real.chain(None), np.zeros(4, int))
-    start = jnp.ones((4, 2)), COUNT, COUNT
+    pose, halves = functools.partial(chains.pose_regression, KINDS[:2], frames, 1), np.ones((4, 2))
+    real, other = chains.pose_regression(KINDS[1], frames, 1), pose()
+    draw = functools.partial(real.draw_gaps, rng, real.fit(halves, 1), np.zeros(4, int))
+    modules, shapes = other.fit(halves, 1), family._seed_template(ys[0, :2])
     jobs = [
-        *(
-            lambda x=family: sticky.improve(x.regression, True, x.problem, *start)
-            for family in (real, other)
-        ),
-        first_call(regressions, "_improve", regressions.Regressions(steps, 2).fresh(rng, 2)),
-        first_call(templates, "improve", templates.Templates(rng, steps, 2).fresh(rng, 2)),
+        first_call(templates, "improve", lambda: family.fresh(rng, 2)),
         first_call(least_squares, "_draw", draw),
-        first_call(gradient_steps, "_pool", lambda: Chains(frames, kinds[1], 2)),
-        *(first_call(sticky, "improve", family.fresh(rng, 2)) for family in (real, other)),
-        lambda: sticky.decode(real.problem, jnp.zeros((4, 2)), jnp.eye(2)),
+        *(first_call(gradient_steps, name, pose) for name in ("_climb", "_differentiate")),
+        first_call(gradient_steps, "_each_parameters", lambda: other.chain(modules, halves)),
     ]
-    return lambda: ([job() for job in jobs], semi_markov.without_tails(shapes, ONE / 2))
+    return lambda: ([job() for job in jobs], semi_markov.drop_tails(shapes, ONE / 2))
 
 
 def grammars():
     config = dataclasses.replace(
         OTHERS, gate=modular.GATES["attention"](4), own_readouts=True, own_cells=False
     )
-    params, known = modular.init(KEY, config), jnp.zeros((1, 4), int)
-    misfit = contest._Misfit(config.gate, config.num_modules, 2)
-    past = jnp.zeros((1, 4, gate_inputs(config) - 1))
+    params, nats = modular.init(KEY, config), gate_training._Nats(config.gate, 3, 2)
+    past = STRETCHES._replace(ys=jnp.zeros((1, 4, gate_inputs(config) - 1)))
     return (
-        averaging._misfits(misfit, params["gate"], (INPUTS[None], past, known, known == 0)),
-        averaging._misfits(
-            memory._Misfit(config, True), params, (YS[None], INPUTS[None], known, known == 0)
-        ),
-        dictionary.labelled(jnp.zeros((2, dictionary.LONGEST), int), known),
+        descend(nats, {"gate": params["gate"]}, past),
+        dictionary.parse_symbols(jnp.zeros((2, dictionary.LONGEST), int), STRETCHES.labels),
         segments._init(config.gate, KEY, 2, 1),
     )
 
@@ -291,7 +288,7 @@ PROGRAMS = {
     "other emissions": plain(recordings, OTHERS),
     "demonstrations": demonstrations,
     "first guesses": first_guesses,
-    **{x.__name__: plain(x) for x in (short_episodes, refinement, grammars, handwriting)},
+    **{x.__name__: plain(x) for x in (short_episodes, markov_chains, grammars, handwriting)},
     "experiments": plain(experiments),
 }
 pytestmark = pytest.mark.xdist_group("lowering")

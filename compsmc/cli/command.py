@@ -26,7 +26,7 @@ def _experiment(arguments: argparse.Namespace) -> None:
 
     options = {
         name: value
-        for name in ("seeds", "recipe", "steps")
+        for name in ("seeds", "recipe", "steps", "quick")
         if (value := getattr(arguments, name)) is not None
     }
     out = arguments.out or Path("results", arguments.name)

@@ -14,8 +14,7 @@ EXPERIMENTS = {
     "mismatch": "mismatch",
     "growth": "growth",
     "recipes": "recipes",
-    "recordings": "recordings",
-    "parts": "parts",
+    "suite": "suite",
     "grammar": "grammar",
     "error-rates": "error_rates",
     "recomp": "recomp",
@@ -25,7 +24,6 @@ EXPERIMENTS = {
     "gumbel": "gumbel",
     "recomp-authors": "recomp_authors",
     "imitation": "imitation",
-    "fit-benchmark": "benchmarks.fitting",
     "device-check": "benchmarks.device",
     "scale-benchmark": "benchmarks.scale",
     "latency-benchmark": "benchmarks.latency",
@@ -140,7 +138,7 @@ def _add_parts(add: Any) -> None:
     add(
         "--start",
         dest="start_from",
-        choices=["ar_hmm", "labels", "motifs", "effects", "scratch"],
+        choices=["ar_hmm", "windows", "templates", "labels", "motifs", "effects", "scratch"],
         help=chosen,
     )
     add("--noise", choices=["module_full", "module_diagonal", "diagonal"], help=chosen)
@@ -148,28 +146,16 @@ def _add_parts(add: Any) -> None:
     add("--restarts", type=_count, help=f"searches for the modules {chosen}")
     add("--reset", action=argparse.BooleanOptionalAction, help=f"modules start afresh {chosen}")
     add("--transitions", choices=["learned", "durations"], help=chosen)
-    add("--steps", type=_count, default=3000, help="the budget of optimiser steps (default: 3000)")
+    add("--steps", type=_count, help="the budget of optimiser steps (default: 3000, if any pay)")
+    add("--segment-length", type=float, metavar="L", help=f"roughly, in frames {chosen}")
 
 
 def _add_fit(commands: Any) -> None:
-    example = "day1.csv day2.csv --modules 8 --segment-length 30 --out mouse.safetensors"
+    example = "day1.csv day2.csv --out mouse.safetensors"
     add = _model_command(commands, "fit", "find the modules in recordings", example).add_argument
-    unless = "; needed unless there are --labels"
-    add(
-        "--modules",
-        type=_modules,
-        default=argparse.SUPPRESS,
-        metavar="N",
-        help=f"how many, or 'auto'{unless}",
-    )
-    add(
-        "--segment-length",
-        type=float,
-        default=argparse.SUPPRESS,
-        metavar="L",
-        help=f"roughly, in frames{unless}",
-    )
-    add("--out", type=Path, required=True, metavar="MODEL", help="the model file to write")
+    add("--modules", type=_modules, metavar="N", help="how many (default: 'auto', which finds out)")
+    add("--out", type=Path, metavar="MODEL", help="the model file to write")
+    add("--plan", action="store_true", help="print what the fit would do and why, and stop")
     named = "a column that names the module on some frames, or on whole episodes"
     add("--anchors", "--labels", metavar="COL", help=named)
     _add_parts(add)
@@ -186,12 +172,11 @@ def _add_analyses(commands: Any) -> None:
     add("--permutations", type=_count, default=999, metavar="N", help="how many (default: 999)")
     add("--out", type=Path, metavar="CSV", help="also write all the figures here")
 
-    example = "day1.csv day2.csv --modules 4,8,12 --segment-length 30 --out sizes.csv"
+    example = "day1.csv day2.csv --modules 4,8,12 --out sizes.csv"
     add = _model_command(
         commands, "select", "find how many modules the data support", example
     ).add_argument
     add("--modules", type=_counts, required=True, metavar="N,...", help="the numbers to try")
-    add("--segment-length", type=float, required=True, metavar="L", help="roughly, in frames")
     add(
         "--folds",
         type=_count,
@@ -260,6 +245,7 @@ def parser() -> argparse.ArgumentParser:
     add("--out", type=Path, help="where to write (default: results/NAME)")
     add("--recipe", choices=["default", "paper"], help="how to train")
     add("--steps", type=_count, help="optimiser steps, in place of the recipe's")
+    add("--quick", action="store_const", const=True, help="run the suite on fixed subsets")
     add("--force", action="store_true", help="write into a folder that holds other files")
     add("--redraw", action="store_true", help="only draw the figures of the run in --out again")
 

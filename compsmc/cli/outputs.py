@@ -24,7 +24,7 @@ _ADVICE = "Choose another name, or pass --force to replace it."
 
 def list_outputs(arguments: Namespace) -> list[Path]:
     """Returns every file that a command on models may write, `--out` first."""
-    if (out := arguments.out) is None:
+    if (out := arguments.out) is None or getattr(arguments, "plan", False):
         return []
     if arguments.command == "infer":
         others = {"segments": arguments.segments, "filled": arguments.filled}

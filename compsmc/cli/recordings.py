@@ -64,14 +64,15 @@ def _spell(model: FittedModel, ys: np.ndarray) -> list[np.ndarray]:
 
 
 def fit(arguments: Namespace) -> None:
-    """Writes a model file."""
-    if not arguments.anchors and not {"modules", "segment_length"} <= vars(arguments).keys():
-        raise ValueError("Give --modules and --segment-length, or a column of --labels.")
+    """Writes a model file, or prints the plan."""
+    if not arguments.out and not arguments.plan:
+        raise ValueError("Name the model file with --out, or ask for the --plan.")
     data, options = to_fit(arguments, arguments.anchors)
-    number, folder = getattr(arguments, "modules", None), arguments.checkpoints
-    model = compsmc.fit(
-        data, num_modules=number, anchors=data.labels, checkpoint_dir=folder, **options
-    )
+    options |= {"num_modules": arguments.modules, "anchors": data.labels}
+    if arguments.plan:
+        print(compsmc.plan(data, **options))
+        return
+    model = compsmc.fit(data, checkpoint_dir=arguments.checkpoints, **options)
     compsmc.save(model, arguments.out)
     say(arguments, f"Wrote {arguments.out}")
 

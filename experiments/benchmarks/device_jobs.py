@@ -21,7 +21,7 @@ from compsmc import modular, recomp
 from compsmc.data import motor, rules, switching
 from compsmc.data.annotations import matched_accuracy, numbered
 from compsmc.filter.counting import owners_by_search
-from compsmc.modular.em.forward_backward import by_doubling
+from compsmc.modular.model.markov import run_passes
 from compsmc.training.devices import on_accelerator
 from compsmc.training.steps import ACCELERATOR_EPISODES_AT_ONCE, advance, begin
 
@@ -167,9 +167,8 @@ def check_parallel_scan(setting: Setting) -> Iterator[Record]:
     rng, frames = np.random.default_rng(setting.seed), 2000
     moves = 0.98 * np.eye(_MODULES) + 0.02 * rng.dirichlet(np.ones(_MODULES), _MODULES)
     log_densities = rng.standard_normal((frames, _MODULES))
-    given = moves, np.full(_MODULES, 1 / _MODULES), np.arange(frames) == 0, log_densities
-    with jax.default_matmul_precision("highest"):  # as in EM
-        found, times = time_repeats(partial(jax.jit(by_doubling), *map(jnp.asarray, given)))
+    given = np.vstack([moves, [1 / _MODULES] * _MODULES]), np.arange(frames) == 0, log_densities
+    found, times = time_repeats(partial(run_passes, True, *map(jnp.asarray, given)))
     error = np.abs(found.posterior - exact_posterior(moves, log_densities)).max()
     yield _row("EM's parallel scan", times, error, 2e-5)
 

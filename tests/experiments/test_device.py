@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from compsmc import recomp
-from compsmc.experiments.benchmarks import device, device_jobs, compile_times
+from compsmc.experiments.benchmarks import compile_times, device, device_jobs
 
 
 def setting(tmp_path, seconds=600):

@@ -63,8 +63,8 @@ def prepare_data(
 ) -> Data:
     """Checks those arguments of `fit`, under the emission and the count of `options`."""
     emission, column = options.emission, groups if isinstance(groups, str) else None
-    texts = symbol_columns(emission)
-    if lengths is None and (framed := as_recordings(ys, inputs, symbols=texts, groups=column)):
+    reading: Any = {"symbols": symbol_columns(emission), "groups": column, "emission": emission}
+    if lengths is None and (framed := as_recordings(ys, inputs, **reading)):
         ys, inputs, groups = framed, None, None if column else groups
     groups = ys.groups if groups is None and isinstance(ys, Recordings) else groups
     layout = ys.layout if isinstance(ys, Recordings) else None
