@@ -36,7 +36,9 @@ def _misfit(
         setup, cues, _ = prepared(config, params, make_cues(config, y, x), complete)
         given = setup, cues._replace(known=jnp.where(cues.live, only, -1)), config.num_modules
         out = filtered(jax.random.key(0), config, *given, "merge", summary=_sum_choices)
-        return jnp.sum(seen * change[1]) - out.log_likelihood, cues.live @ out.summary
+        return jnp.sum(seen * change[1]) - out.log_likelihood, jnp.sum(
+            cues.live[:, None] * out.summary, 0
+        )
 
     def total(change: Array) -> tuple[Array, Array]:
         misfits, usage = jax.vmap(one, (None, 0, 0))(change, *windows)
@@ -89,13 +91,12 @@ def infer_scaling(
     usual = Scaling(*np.mean(known, axis=0))
     ratio = np.where(free, usual.scale / (guess.scale + ~free), 1)
     alone = np.hstack([-levels * ratio, np.tile(np.log(ratio), (number, 1))])
-    order = np.argsort(misfits := np.array([measure(x)[0] for x in alone]))
+    order = np.argsort(misfits := np.array([measure(x, k)[0] for k, x in enumerate(alone)]))
     best = min(map(optimise, [0 * alone[0], *alone[order[:2]]]), key=lambda x: x.fun)
     usage = measure(best.x)[2]
     # A free scale can also spread one behaviour's noise over several modules.
-    if number == 1 or (
-        usage.max() < _ONE_BEHAVIOUR * usage.sum() and best.fun < misfits.min() - _GAIN_OF_OTHERS
-    ):
+    varied = usage.max() < _ONE_BEHAVIOUR * usage.sum()
+    if number == 1 or (varied and best.fun < misfits.min() - _GAIN_OF_OTHERS):
         return to_scaling(best.x), None
 
     offsets, unit = np.array([x.offset for x in known])[:, free], usual.scale[free]
@@ -103,8 +104,7 @@ def infer_scaling(
     spread = np.sqrt(squares / len(known) * (1 + 1 / len(known)))
     away = (np.array([to_scaling(x).offset for x in alone]) - usual.offset)[:, free] / spread
     prior = scipy.stats.t.logpdf(away, len(known) + 1).sum(axis=1)
-    fits = np.array([measure(x, k)[0] for k, x in enumerate(alone)]) * free.sum()
-    chances = scipy.special.softmax(prior - _FRAMES_WORTH * fits)
+    chances = scipy.special.softmax(prior - _FRAMES_WORTH * free.sum() * misfits)
     odds = scipy.stats.f.sf(np.mean(away[chances.argmax()] ** 2), free.sum(), len(known) + 1)
     # If no module is within reach, the behaviour is new, and must not be made to look familiar.
     return (to_scaling(alone[chances.argmax()]), chances) if odds > _TOO_FAR else (usual, None)

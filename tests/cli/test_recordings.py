@@ -87,7 +87,13 @@ def test_fit_says_what_it_chose_and_names_idle_columns_and_modules(fitted):
 
 def test_the_same_seed_gives_the_same_model_from_python_and_from_checkpoints(fitted, tmp_path):
     data, stored = compsmc.read(fitted[0], ignore="label"), compsmc.load(fitted[1])
-    options = {"num_modules": 4, "segment_length": 20, "num_steps": 60, "restarts": 1}
+    options = {
+        "num_modules": 4,
+        "segment_length": 20,
+        "num_steps": 60,
+        "restarts": 1,
+        "feedback": 1,
+    }
     for _ in range(2):
         with pytest.warns(RuntimeWarning):
             model = compsmc.fit(data, **options, checkpoint_dir=tmp_path, progress=False)

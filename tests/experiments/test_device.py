@@ -72,8 +72,8 @@ def as_tf32(x):
 def test_the_scans_check_passes_and_sees_reduced_precision(tmp_path, monkeypatch):
     (row,) = device_jobs.check_parallel_scan(setting(tmp_path))
     assert missed(row["claims"]) == []
-    scan = device_jobs.by_doubling
-    monkeypatch.setattr(device_jobs, "by_doubling", lambda x, *rest: scan(as_tf32(x), *rest))
+    scan = device_jobs.run_passes
+    monkeypatch.setattr(device_jobs, "run_passes", lambda a, x, *b: scan(a, as_tf32(x), *b))
     (row,) = device_jobs.check_parallel_scan(setting(tmp_path))
     assert missed(row["claims"]) == ["EM's parallel scan: error"]
 

@@ -1,6 +1,7 @@
 """Picks the parts that `fit` was not given, to suit the start's labels."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 import flax.linen as nn
 import numpy as np
@@ -22,6 +23,22 @@ from compsmc.modular.starts.frames import mean_segment, select_frames
 
 _MOST_COVARIANCES, _MOST_FED_BACK = 2**21, 1024
 _ALL_ALIKE = 1e6  # pseudo-frames
+_NATS = attrgetter("nats")
+
+
+def _list_noises(labelled: Labelled, options: Options, feedback: int) -> list[Design]:
+    """Returns a design for each law and shape of the noise that the options leave open."""
+    number, size = options.num_modules or labelled.found.number, labelled.episodes.ys.shape[1]
+    if not (room := number * size**2 <= _MOST_COVARIANCES) and options.noise == "module_full":
+        raise ValueError(
+            f"With noise='module_full', modules times columns squared can be at most "
+            f"{_MOST_COVARIANCES:,}. Use 'module_diagonal'."
+        )
+    shapes = [False, True][: 1 + (room and labelled.size > 1)]
+    if options.noise or labelled.projection.rotates:
+        shapes = [room and options.noise != "module_diagonal"]
+    laws = [labelled.emission, StudentT()][: 1 + (options.emission is None)]
+    return [Design(law, feedback, full=full) for law in laws for full in shapes]
 
 
 def _select_design(labelled: Labelled, options: Options) -> Trial:
@@ -29,61 +46,37 @@ def _select_design(labelled: Labelled, options: Options) -> Trial:
     found, emission, cell = labelled.found, labelled.emission, options.module_cell or Linear()
     feedback = found.feedback if options.feedback is None else options.feedback
     if not isinstance(emission, Gaussian):
-        trials = labelled.try_design(Design(emission, feedback, cell, False), RULES.discrete_priors)
-        return max(trials, key=lambda x: x.nats)._replace(tempering=found.tempering)
-    room = (options.num_modules or found.number) * labelled.episodes.ys.shape[
-        1
-    ] ** 2 <= _MOST_COVARIANCES
-    if options.noise == "module_full" and not room:
-        raise ValueError(
-            f"With noise='module_full', modules times columns squared can be at most "
-            f"{_MOST_COVARIANCES:,}. Use 'module_diagonal'."
+        trials = labelled.try_designs(
+            [Design(emission, feedback, cell, False)], RULES.discrete_priors
         )
-    laws, size = [emission, StudentT()][: 1 + (options.emission is None)], labelled.size
-    shapes = [False, True][: 1 + (room and size > 1)]
-    if options.noise or labelled.projection.rotates:
-        shapes = [room and options.noise != "module_diagonal"]
-    noises = (
-        labelled.try_design(Design(x, feedback, full=y), RULES.priors[1:2])[0]
-        for x in laws
-        for y in shapes
-    )
-    noise, memories = max(noises, key=lambda x: x.nats).design, [(feedback, cell)]
-    if options.feedback is None:
-        memories = labelled.list_memories()
-        memories = (
-            [(x, cell) for x, own in memories if own == Linear()]
-            if options.module_cell
-            else memories
-        )
-
-    def rate(design: Design, priors: tuple[float, ...] = RULES.priors) -> list[Trial]:
-        return labelled.try_design(design, priors, decode=True)
-
-    # Guessed labels must beat one module. EM saw the held-out frames too, and gained about half a
-    # nat on them for each parameter.
-    (alike,) = rate(noise._replace(feedback=memories[:2][-1][0], cell=cell), (_ALL_ALIKE,))
-    width = labelled.episodes.inputs.shape[1] + (found.feedback + 0.5) * size + 1
-    leak = (
-        (found.probabilities is not None)
-        * (found.number - 1)
-        * size
-        * width
-        / 2
-        / len(labelled.path)
-    )
+        return max(trials, key=_NATS)._replace(tempering=found.tempering)
 
     def pick(trials: list[Trial]) -> Trial:
-        trials = [x for x in trials if labelled.given or x.nats >= alike.nats + leak] or [alike]
         least = max(x.agreement for x in trials) - RULES.slack
-        return max((x for x in trials if x.agreement >= least), key=lambda x: x.nats)
+        return max((x for x in trials if x.agreement >= least), key=_NATS)
 
-    trials = [x for lags, own in memories for x in rate(noise._replace(feedback=lags, cell=own))]
-    best = pick(trials).design
-    return pick(
-        trials
-        + [x for law in laws if law != best.emission for x in rate(best._replace(emission=law))]
-    )
+    noises, memories = _list_noises(labelled, options, feedback), [(feedback, cell)]
+    noise = max(labelled.try_designs(noises, RULES.priors[1:2]), key=_NATS).design
+    if options.feedback is None:
+        memories = labelled.list_memories()
+        if options.module_cell:
+            memories = [(x, cell) for x, own in memories if own == Linear()]
+    designs = [noise._replace(feedback=lags, cell=own) for lags, own in memories]
+    best = pick(labelled.try_designs(designs, RULES.priors, decode=True))
+    laws = dict.fromkeys(x.emission for x in noises if x.emission != noise.emission)
+    designs = [best.design._replace(emission=law) for law in laws]
+    best = pick([best, *labelled.try_designs(designs, RULES.priors, decode=True)])
+    if found.probabilities is None:
+        return best
+    # Guessed labels must beat one module. EM saw the held-out frames too, so on a narrow lead it
+    # runs again without them. That still leaves about half a nat for each parameter.
+    designs = [x._replace(feedback=memories[:2][-1][0], cell=cell) for x in noises]
+    alike = max(labelled.try_designs(designs, (_ALL_ALIKE,)), key=_NATS)
+    width = labelled.episodes.inputs.shape[1] + (found.feedback + 0.5) * labelled.size + 1
+    leak = (found.number - 1) * labelled.size * width / 2 / len(labelled.path)
+    if (nats := best.nats) < alike.nats + RULES.narrow_lead * leak:
+        nats = labelled.try_designs([best.design], (best.design.pseudo_frames,), rounds=20)[0].nats
+    return best if nats >= alike.nats + leak else alike
 
 
 def _are_tasks(labelled: Labelled, design: Design) -> bool:
@@ -133,18 +126,11 @@ def _choose_regressions(plan: Plan, data: Data, found: Found, options: Options) 
     if design.pseudo_frames == _ALL_ALIKE:
         reason = "No modules beat a single one on held-out frames, so all are made alike."
     noise = "module_full" if design.full else "module_diagonal"
-    for name, value in zip(
-        ("emission", "feedback", "module_cell", "noise", "pseudo_frames"),
-        design._replace(full=noise),
-        strict=True,
-    ):  # type: ignore[arg-type]
+    names = "emission", "feedback", "module_cell", "noise", "pseudo_frames"
+    for name, value in zip(names, (*design[:3], noise, design.pseudo_frames), strict=True):
         plan = plan.choose(reason, **{name: value})
-    reason = (
-        f"The best path then has {agreement:.1%} of those labels."
-        if agreement
-        else "The start needed as much."
-    )
-    plan = plan.choose(reason, tempering=tempering)
+    reason = f"The best path then has {agreement:.1%} of those labels."
+    plan = plan.choose(reason if agreement else "The start needed as much.", tempering=tempering)
     emissions, own = data.blank.config.emissions, bool(options.module_cell or plan.reset)
     discrete = not any(x.standardised for x in emissions)
     # The likelihood of real values would let one memory blur modules that no label holds.

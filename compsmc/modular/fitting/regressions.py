@@ -14,6 +14,7 @@ from compsmc.modular.model import markov
 from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.delay_line import DelayLine
 from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.model.records import Chain, Params
 from compsmc.modular.starts.ar_hmm import refill_gaps
 from compsmc.modular.starts.base import Found
@@ -46,7 +47,7 @@ class Trial(NamedTuple):
 
     Attributes:
         nats, labelled_nats: the log-likelihood a held-out frame, and the same given its label;
-            less a toll for the memory.
+            less a toll for the design's size.
         agreement: the share of the labels that its best path finds again, under `tempering`.
     """
 
@@ -124,7 +125,7 @@ class Labelled:
             )
         return dataclasses.replace(base, **fields)
 
-    def _pace(self, log_densities: np.ndarray) -> tuple[float, float]:
+    def _find_tempering(self, log_densities: np.ndarray) -> tuple[float, float]:
         """Returns the best agreement with the labels, and the middle tempering that gives it."""
         free = self.found.probabilities is None or self.found.tempering < 1
         ladder = _LADDER if free and isinstance(self.emission, Gaussian) else [self.found.tempering]
@@ -133,35 +134,56 @@ class Labelled:
         best = np.flatnonzero(shares >= shares.max() - 0.002)
         return float(shares.max()), round(float(ladder[best[len(best) // 2]]), 4)
 
-    def try_design(
-        self, design: Design, priors: tuple[float, ...], decode: bool = False
+    def _split_folds(self) -> np.ndarray:
+        """Returns [folds, S] the frames that each fold shows.
+
+        The user's labels are to be predicted far from where they were learned, so those are hidden
+        in the longest blocks that leave each fold some frames of nearly every module.
+        """
+        sizes, count = np.bincount(self.path), len(self.path)
+        least = max(int(np.median(sizes[sizes > 0])) // _BLOCKS_A_MODULE, 1)
+        for block in (*(count // (_FOLDS * 2**x) + 1 for x in range(5 * self.given)), least):
+            masks = np.arange(count) // block % _FOLDS != np.arange(_FOLDS)[:, None]
+            if np.mean((masks @ self.weights).min(axis=0)[self.path] < sizes[self.path] / 5) < 0.05:
+                break
+        return masks
+
+    def _hold_out(self, fold: Regression, prior: float, rounds: int) -> np.ndarray:
+        """Returns [S, N] the log-densities of the frames that `fold` hides, after `rounds` of EM."""
+        weights, shown = self.weights, fold.shown[:, None]
+        for _ in range(rounds + 1):
+            log_densities = fold.settle(weights * shown, prior).log_densities
+            if rounds:
+                evidence = self.found.tempering * log_densities * shown
+                weights = markov.smooth(self.chain, self.first, evidence).posterior
+        return np.nan_to_num(log_densities, nan=-1e9) * ~shown
+
+    def try_designs(
+        self,
+        designs: list[Design],
+        priors: tuple[float, ...],
+        decode: bool = False,
+        rounds: int = 0,
     ) -> list[Trial]:
-        """Cross-validates `design` with each of these pseudo-frames, and may `decode` with each."""
-        whole, sizes = self._pose(design), np.bincount(self.path)
-        block = max(int(np.median(sizes[sizes > 0])) // _BLOCKS_A_MODULE, 1)
-        masks = np.arange(len(self.path)) // block % _FOLDS != np.arange(_FOLDS)[:, None]
-        folds = [dataclasses.replace(whole, shown=shown) for shown in masks]
+        """Cross-validates each design with each of these pseudo-frames, and may `decode` too."""
+        masks, ages, trials = self._split_folds(), self.base.frames.ages, []
         # Every memory is judged on the same frames.
-        ages = self.base.frames.ages
         scored = (ages >= min(4, np.quantile(ages, 0.5))) & ~np.isnan(self.base.frames.ys).all(1)
-        steps = math.log2(1 + design.feedback) + 3 * isinstance(design.cell, DelayLine)
-        toll = RULES.memory_worth * self.size * steps
-
-        def rate(prior: float) -> Trial:
-            fits = (x.settle(self.weights * x.shown[:, None], prior).log_densities for x in folds)
-            held_out = np.nan_to_num(np.sum(np.array(list(fits)) * ~masks[..., None], 0), nan=-1e9)
-            increments = markov.smooth(self.chain, self.first, held_out).increments
-            nats = (
-                float(x[scored].sum() / max(scored.sum(), 1)) - toll
-                for x in (increments, np.sum(self.weights * held_out, 1))
-            )
-            trial = Trial(design._replace(pseudo_frames=prior), *nats)
-            if not decode:
-                return trial
-            own = held_out if self.given else whole.settle(self.weights, prior).log_densities
-            return Trial(*trial[:3], *self._pace(own))
-
-        return list(map(rate, priors))
+        for design in designs:
+            whole = self._pose(design)
+            folds = [dataclasses.replace(whole, shown=shown) for shown in masks]
+            steps = math.log2(1 + design.feedback) + 3 * isinstance(design.cell, DelayLine)
+            steps += (design.full + isinstance(design.emission, StudentT)) / 2
+            toll = RULES.memory_worth * self.size * steps
+            for prior in priors:
+                own = np.sum([self._hold_out(fold, prior, rounds) for fold in folds], axis=0)
+                both = markov.smooth(self.chain, self.first, own).increments, self.weights * own
+                nats = [float(x[scored].sum() / max(scored.sum(), 1)) - toll for x in both]
+                if decode and not self.given:
+                    own = whole.settle(self.weights, prior).log_densities
+                paced = self._find_tempering(own) if decode else ()
+                trials.append(Trial(design._replace(pseudo_frames=prior), *nats, *paced))
+        return trials
 
     @property
     def path_nats(self) -> float:
@@ -170,7 +192,7 @@ class Labelled:
         return float(-np.log(self.chain[before, self.path]).mean())
 
     def fit_chain(self, design: Design, weights: Params | None = None) -> Chain:
-        """Returns the AR-HMM. The rows for a delay line's units, with `weights`, precede the last."""
+        """Returns the AR-HMM. The rows for a delay line's units, of `weights`, precede the last."""
         regression = self._pose(design, weights)
         modules = regression.settle(self.weights, design.pseudo_frames)
         transitions = self.chain.copy()

@@ -9,17 +9,21 @@ class Rules:
 
     Attributes:
         components: the most principal components in which modules differ.
-        switch_weights: how many times a switch's cost counts when starts are compared, and how many
-            if a long memory predicts best: an AR-HMM's modules are then likely phases of a wave.
-        slower: it counts once if the AR-HMM needs no tempering, unless the windows' segments are
+        switch_weight: how many times the cost of an AR-HMM's further switches counts against it, if
+            the windows' states keep all their links. It falls with the share that they keep.
+        wave_weights: the same if a long memory predicts best, for one state and for several. The
+            AR-HMM's modules are then likely phases of a wave.
+        tie: the nats a frame that the windows may be behind.
+        slower: a switch counts once if the AR-HMM needs no tempering, unless the windows' segments are
             this many times as long as its own, and so are something that it does not see.
         shortest_wave, longest_template: segment lengths, beyond which that start is not tried.
         template_lead, fewest_for_templates: the nats a cell, and the frames, that templates need.
         priors, discrete_priors: the pseudo-frames that are tried.
         memory_worth: the held-out nats a cell that each doubling of the feedback must gain. A delay
-            line must gain three times that.
+            line must gain three times that, and heavy tails or a full covariance half.
         most_lagged, most_delayed: how many numbers a feedback above 1, and a delay line, may hold.
         slack: the share of the labels that may be lost for a better likelihood.
+        narrow_lead: a lead over one module of fewer half nats a parameter is tested again.
         fewest_tasks, most_segments, task_noise: episodes are tasks if there are so many, of so few
             segments, with noise of so small a variance, which differs by as many nats a cell.
         fewest_for_memory: the labelled frames that real values need for a trained memory.
@@ -32,7 +36,9 @@ class Rules:
     """
 
     components: int = 32
-    switch_weights: tuple[float, float] = (3.0, 12.0)
+    switch_weight: float = 8.0
+    wave_weights: tuple[float, float] = (3.0, 12.0)
+    tie: float = 0.02
     slower: float = 20
     shortest_wave: float = 80
     longest_template: float = 16
@@ -44,6 +50,7 @@ class Rules:
     most_lagged: int = 32
     most_delayed: int = 512
     slack: float = 0.01
+    narrow_lead: float = 6
     fewest_tasks: int = 100
     most_segments: float = 16
     task_noise: float = 0.25

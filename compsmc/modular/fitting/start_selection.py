@@ -20,7 +20,7 @@ from compsmc.modular.starts.motifs import spells_motifs
 
 
 def _compare_windows(plan: Plan, data: Data, windows: Found) -> float:
-    """Returns their lead over a quick AR-HMM, in held-out nats a frame less the cost of switches."""
+    """Returns their lead over a quick AR-HMM, in held-out nats a frame net of the switches."""
     quick = starts.FromChain(feedback=1, restarts=1, searched=4000, finished=4000)
     pilot = replace(plan, start=quick, num_modules=plan.num_modules or 4).search(data)
     shared = np.where(pilot.path >= 0, windows.path, -1)  # the same frames, if there are any
@@ -31,8 +31,8 @@ def _compare_windows(plan: Plan, data: Data, windows: Found) -> float:
         )
         memories = labelled.list_memories()
         memories = [x for x in memories if x[1] == Linear()][1::2] + memories[-1:]
-        trials = (labelled.try_design(Design(StudentT(), *x), RULES.priors[1:]) for x in memories)
-        return max((x for some in trials for x in some), key=lambda x: x.labelled_nats), labelled
+        trials = labelled.try_designs([Design(StudentT(), *x) for x in memories], RULES.priors[1:])
+        return max(trials, key=lambda x: x.labelled_nats), labelled
 
     their_best, theirs = rate(pilot.path)
     waves = their_best.design.cell != Linear()
@@ -40,9 +40,11 @@ def _compare_windows(plan: Plan, data: Data, windows: Found) -> float:
         return -np.inf
     our_best, ours = rate(shared if shared.max() >= 0 else windows.path)
     explained = pilot.tempering == 1 and not waves and ours.length < RULES.slower * theirs.length
-    weight = 1 if explained else RULES.switch_weights[waves and windows.number > 1]
-    lead = our_best.labelled_nats - their_best.labelled_nats
-    return lead + weight * (theirs.path_nats - ours.path_nats)
+    recurrence = (windows.notes or {})["recurrence"]
+    weight = RULES.wave_weights[windows.number > 1] if waves else RULES.switch_weight * recurrence
+    saved = theirs.path_nats - ours.path_nats
+    weight = 1 if explained or saved < 0 else max(weight, 1)
+    return our_best.labelled_nats - their_best.labelled_nats + weight * saved
 
 
 def _screen_columns(plan: Plan, data: Data, options: Options) -> Plan:
@@ -104,8 +106,8 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
         ratio = mean_segment(found.path, first) / length if length else 1
         suits = found.number == (number or found.number) and 1 / 4 < ratio < 4
         lead = _compare_windows(plan, data, found) if suits else -np.inf
-        if lead > 0:
-            reason = f"Held out, its labels lead an AR-HMM's by {lead:.2f} nats a frame."
+        if lead > -RULES.tie:
+            reason = f"Held out, its labels gain {lead:+.2f} nats a frame on an AR-HMM's."
             return chosen.choose(reason, start=chosen.start), found
         reason = "Held out, its labels do better than those from recurring windows."
     chosen, found = run(starts.FromChain(), reason)

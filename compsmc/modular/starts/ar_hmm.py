@@ -74,8 +74,8 @@ class FromChain(Start):
         least_tempering: more would merge modules, since fewer of them pay for fewer switches.
         least_evidence: a tempered segment is expected to be worth at least this many frames.
         pseudo_switches: as in `Chains`, where frames are redundant.
-        pseudo_frames: likewise, after the vote. Before it, so many would keep a rare behaviour from
-            gaining enough to pay the charge.
+        pseudo_frames: likewise, before the vote and after it. More before it would keep a rare
+            behaviour from gaining enough to pay the charge.
         charge: as in `Chains`, for each frame by which the redundancy exceeds 1.
         worth: as in `Chains`.
         lags_worth: the nats a cell that a second past frame must gain.
@@ -92,7 +92,7 @@ class FromChain(Start):
     least_tempering: float = 1 / 8
     least_evidence: float = 7.0
     pseudo_switches: float = 0.5
-    pseudo_frames: float = 30.0
+    pseudo_frames: tuple[float, float] = (3.0, 30.0)
     charge: float = 2.0
     worth: float = 0.01
     lags_worth: float = 0.02
@@ -149,10 +149,11 @@ class FromChain(Start):
         # That is two standard errors, for white errors.
         if min(redundancy, least) < 1 + 13 / math.sqrt(len(frames.first)):
             return likeliest[0]
-        family = others[0]
-        family = replace(
-            family, charge=self.charge * (redundancy - 1), pseudo_switches=self.pseudo_switches
-        )
+        priors: Any = {
+            "pseudo_switches": self.pseudo_switches,
+            "pseudo_frames": self.pseudo_frames[0],
+        }
+        family = replace(others[0], charge=self.charge * (redundancy - 1), **priors)
         if self.tempering:
             return family
         factor = max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
@@ -171,8 +172,8 @@ class FromChain(Start):
         regression = pose_regression(StudentT(self.degrees) if real else brief.emission, frames, 0)
         guess = number or max(int(frames.known.max()) + 1, 4)
 
-        def begin(lags: int, length: float | None = None, extra: Any = None) -> Pilot:
-            posed = replace(regression, lags=lags, extra=extra) if lags else regression
+        def begin(lags: int, length: float | None = None, **more: Any) -> Pilot:
+            posed = replace(regression, lags=lags, **more) if lags else regression
             usual = Chains(posed, 1, self.tempering or 1.0, worth=self.worth, tick=bar.update)
             lengths = (brief.segment_length,) * 2 if brief.segment_length else self.lengths
             lengths = (length,) if length and not real else lengths  # gradient steps are slow
@@ -185,7 +186,8 @@ class FromChain(Start):
             family, best = refill_gaps(rng, *begin(self.feedback), 3)
         best = repair(rng, replace(family, moves=1), best)
         if real and self.feedback != 0 and len(brief.episodes.lengths) >= self.fewest_for_curves:
-            curved, found = begin(1, None, self._bend(regression))
+            # Under heavy tails, modules would settle for the straight parts of the curves.
+            curved, found = begin(1, extra=self._bend(regression), emission=Trimmed())
             found = repair(rng, curved, max(found, curved.run(best.posterior), key=curved.score))
             if (
                 _rate((curved, found)) - _rate((family, best))
@@ -206,7 +208,7 @@ class FromChain(Start):
         with threadpool_limits(1):  # the products are small, and the restarts take all cores
             results = in_threads([functools.partial(search, own) for own in rng.spawn(count)])
         if votes and count >= 3:
-            family = replace(family, pseudo_frames=self.pseudo_frames)
+            family = replace(family, pseudo_frames=self.pseudo_frames[1])
             best = family.run(vote([x.posterior for x in results]))
         else:
             best = max(best, *results, key=family.score)

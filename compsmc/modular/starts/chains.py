@@ -32,7 +32,7 @@ def pose_regression(emission: Any, frames: Frames, lags: int) -> Regression:
 
 
 def count_transitions(path: np.ndarray, first: np.ndarray, number: int) -> np.ndarray:
-    """Returns [N + 1, N] the Markov chain of `path` [S]. A module that it lacks stays out of use."""
+    """Returns [N + 1, N] the Markov chain of `path` [S]. A module that it lacks stays unused."""
     counts, uses = np.zeros((number + 1, number)), np.bincount(path, minlength=number)
     np.add.at(counts, (np.where(first, -1, np.roll(path, 1)), path), 1)
     counts[-1] += 2 * uses / uses.mean()
@@ -81,7 +81,7 @@ class Chains(Family[Solution]):
     regression: Regression
     segment_length: float
     tempering: float = 1.0
-    pseudo_frames: float = 3.0
+    pseudo_frames: float = 1.0
     pseudo_switches: float = 0.1
     charge: float = 0.0
     worth: float = 0.01

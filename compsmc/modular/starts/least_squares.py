@@ -23,6 +23,7 @@ _BLOCK = 512
 _MOST_DRAWN = 32  # columns. The work grows with their cube.
 _REWEIGHTINGS = 30
 _LONGEST_MEMORY = 32
+_NO_NOISE = 0.1  # Squared errors so far below the floor are only the prior's bias.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -160,6 +161,8 @@ class LeastSquares(Regression):
         for module, own in enumerate(modules.state.errors):
             errors[path == module] = self.columns[path == module] @ own.T
         sizes = np.sum(errors[self.usable] ** 2, axis=1)
+        if not sizes.size or sizes.mean() < _NO_NOISE:
+            return 1.0
         ranks = sum(np.searchsorted(np.sort(sizes), sizes, side) for side in ("left", "right"))
         series = errors[self.usable].clip(-3, 3), ranks - float(len(sizes))
         return max(*map(autocorrelation_time, series), 1.0)

@@ -6,6 +6,7 @@ its links to itself. Time is cut into C cells, so links are counted in a [C, C] 
 
 import dataclasses
 import itertools
+from typing import Any
 
 import numpy as np
 import scipy
@@ -105,7 +106,7 @@ class FromWindows(Start):
         cells = min(max(count // _FRAMES_A_CELL, 1), _MOST_CELLS)
         middles = np.arange(len(windows)) + width // 2
         cell, owner = middles * cells // count, frames.owner[middles]
-        # Windows of one episode share its quirks, so states are to recur in others if there are any.
+        # Windows of one episode share its quirks, so states must recur in any others.
         across = np.bincount(frames.owner).max() < 2 * count / 3
         times, reach = np.arange(len(windows)), np.arange(1 - width, width)
         queries, marks = (times[:: -(-len(times) // most)] for most in (_QUERIES, 5 * cells))
@@ -131,9 +132,8 @@ class FromWindows(Start):
         price = self.nats[0] + self.nats[1] * links.sum()
 
         def rate(labels: np.ndarray) -> tuple[float, np.ndarray]:
-            return _information(links, chance, labels) - price * np.sum(
-                np.diff(labels) != 0
-            ), labels
+            switches = np.count_nonzero(np.diff(labels))
+            return _information(links, chance, labels) - price * switches, labels
 
         best = rate(labels)
         while (states := (labels := best[1]).max() + 1) > 1:
@@ -157,16 +157,20 @@ class FromWindows(Start):
             raise ValueError("start='windows' needs real-valued outputs, and takes no `anchors`.")
         rows = sample_rows(int(rng.integers(2**31)), brief.episodes, brief.known, self.frames)
         frames = select_frames(brief.episodes, brief.known, rows)
-        ys, labels = interpolate_gaps(frames.ys, frames.first), np.zeros(1, int)
+        ys, labels, kept = interpolate_gaps(frames.ys, frames.first), np.zeros(1, int), 0.0
         if widths := [x for x in self.widths if _FRAMES_A_CELL * x < len(rows)]:
             graphs = [self._link(frames, ys, *x) for x in itertools.product(widths, (False, True))]
-            labels = self._partition(graphs, brief.num_modules)
+            labels, kept = self._partition(graphs, brief.num_modules)
         order = np.argsort(-np.bincount(labels), kind="stable").argsort()
         path = order[labels[np.arange(len(rows)) * len(labels) // len(rows)]]
-        return Found(len(order), path=scatter_labels(path, rows, len(brief.known)))
+        notes = {"recurrence": round(kept, 3)}
+        return Found(len(order), path=scatter_labels(path, rows, len(brief.known)), notes=notes)
 
-    def _partition(self, graphs: list[np.ndarray], number: int | None) -> np.ndarray:
-        """Returns [C] the states. Each graph counts by the square of its own modularity."""
+    def _partition(self, graphs: list[np.ndarray], number: int | None) -> tuple[Any, float]:
+        """Returns [C] the states, and the share that they keep of the links that chance would not.
+
+        Each graph counts by the square of its own modularity.
+        """
 
         def cut(links: np.ndarray, chance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             excess = (links - chance) / links.sum()
@@ -181,6 +185,8 @@ class FromWindows(Start):
         # A state that comes back often has few of its links within any one run.
         groups = _agglomerate(excess, np.arange(len(excess)), self.prices[1])
         options = (_relabel(excess, labels, self.prices[1]) for labels in (runs, groups))
-        return max((self._simplify(links, chance, x, number) for x in options), key=lambda x: x[0])[
-            1
-        ]
+        _, labels = max(
+            (self._simplify(links, chance, x, number) for x in options), key=lambda x: x[0]
+        )
+        apart = labels[:, None] != labels
+        return labels, float(1 - (links[apart].sum() + 1e-9) / (chance[apart].sum() + 1e-9))
