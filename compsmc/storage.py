@@ -19,10 +19,10 @@ FORMAT_VERSION = 5
 _KINDS: dict[str, Any] = {"modular": modular, "recomp": recomp, "task": task}
 
 
-def _unpacked(kind: str, arrays: dict[str, Any], record: dict[str, Any], own: Sequence[Any]) -> Any:
+def _unpack(kind: str, arrays: dict[str, Any], record: dict[str, Any], own: Sequence[Any]) -> Any:
     if kind not in _KINDS:
         raise ValueError(f"it holds a model of the kind {kind!r}")
-    return _KINDS[kind].unpacked(arrays, record, *[own] * (kind == "modular"))
+    return _KINDS[kind].unpack(arrays, record, *[own] * (kind == "modular"))
 
 
 def save(model: "FittedModel | Model | task.Task | Fit", path: str | os.PathLike[str]) -> None:
@@ -36,10 +36,10 @@ def save(model: "FittedModel | Model | task.Task | Fit", path: str | os.PathLike
         )
     kind = "recomp" if isinstance(model, Model) else "modular"
     kind = "task" if isinstance(model, task.Task) else kind
-    arrays, record = _KINDS[kind].packed(model)
+    arrays, record = _KINDS[kind].pack(model)
     try:
         own = modular.own_parts(model) if isinstance(model, FittedModel) else ()
-        _unpacked(kind, arrays, record, own)
+        _unpack(kind, arrays, record, own)
     except ValueError as error:
         raise ValueError(
             f"This model would not load again, so it was not saved: {error}."
@@ -84,7 +84,7 @@ def load(
     several = emission.values() if isinstance(emission, dict) else emission
     emissions = several if isinstance(emission, dict | list | tuple) else [emission]
     try:
-        return _unpacked(record["kind"], arrays, record, (*emissions, gate, module_cell, gate_cell))
+        return _unpack(record["kind"], arrays, record, (*emissions, gate, module_cell, gate_cell))
     except modular.MissingPart as error:
         raise ValueError(
             f"{path} holds a model with a part of your own, and a file holds no code. "

@@ -81,7 +81,7 @@ def _run_quietly(job: Callable[[int], Job], seed: int) -> Job:
 
 def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Runs each job for each seed."""
-    tries = [compare_lesion, *(partial(read_simulated, planted=x) for x in (True, False))]
+    tries: list = [compare_lesion, *(partial(read_simulated, planted=x) for x in (True, False))]
     jobs = [partial(_run_quietly, job, seed) for job in tries for seed in config.seeds]
     rows, pictures = by_seed(config.seeds, side_by_side(jobs))
     return {"seeds": rows, "claims": worst_seeds(rows, _BARS)}, pictures

@@ -115,7 +115,7 @@ def _stored_episode(key: Array, data: tuple[Array, Any]) -> tuple[Array, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class _OnFreshEpisodes(MarginalLikelihood):
-    episode = staticmethod(_fresh_episode)  # type: ignore[assignment]
+    episode = staticmethod(_fresh_episode)
 
 
 def on_fresh_episodes(plan: Plan, tasks: np.ndarray) -> tuple[Objective, Tasks]:

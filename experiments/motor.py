@@ -25,7 +25,7 @@ from compsmc import modular
 from compsmc.data import motor, rules
 from compsmc.modular.fitted import scalings
 from compsmc.modular.model.cues import make_cues
-from compsmc.modular.model.likelihood import filtered
+from compsmc.modular.model.likelihood import run_filter
 from compsmc.modular.model.records import Params, Setup
 
 from . import models
@@ -80,7 +80,7 @@ def exact_accuracy(shown: rules.Labelled, skills: np.ndarray) -> float:
 def _before_feedback(config: modular.Config, params: Params, ys: Array, step: Array) -> tuple:
     """Returns the modules [T, K], outputs [T, K, D] and weights [K] of the paths up to `step`."""
     ys = jnp.where(jnp.arange(len(ys))[:, None] < step, ys, jnp.nan)
-    out = filtered(
+    out = run_filter(
         *(
             jax.random.key(0),
             config,

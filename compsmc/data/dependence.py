@@ -14,7 +14,7 @@ _CLEAR = 4.5  # standard errors, since each column is tested hundreds of times
 def _normal_scores(values: np.ndarray) -> np.ndarray:
     ranks = pd.DataFrame(values).rank().to_numpy()
     scores = np.nan_to_num(scipy.special.ndtri(ranks / (np.sum(ranks > 0, axis=0) + 1)))
-    return np.float32(scores - scores.mean(axis=0))
+    return (scores - scores.mean(axis=0)).astype(np.float32)
 
 
 def _average_past(values: np.ndarray, width: int) -> np.ndarray:

@@ -8,8 +8,8 @@ from jax import Array
 
 from compsmc.data.episodes import Episodes, cut, padded
 from compsmc.modular.model.config import Config
-from compsmc.modular.model.cues import make_cues, prepared
-from compsmc.modular.model.likelihood import filtered
+from compsmc.modular.model.cues import make_cues, prepare_cues
+from compsmc.modular.model.likelihood import run_filter
 from compsmc.modular.model.paths import run_freely
 from compsmc.modular.model.records import Hidden, Params
 from compsmc.modular.scaling import Scaling
@@ -33,9 +33,9 @@ def _misfit(
     def one(change: Array, y: Array, x: Array) -> tuple[Array, Array]:
         seen = ~jnp.isnan(y)
         y = jnp.where(seen, (jnp.nan_to_num(y) - change[0]) * jnp.exp(-change[1]), jnp.nan)
-        setup, cues, _ = prepared(config, params, make_cues(config, y, x), complete)
+        setup, cues, _ = prepare_cues(config, params, make_cues(config, y, x), complete)
         given = setup, cues._replace(known=jnp.where(cues.live, only, -1)), config.num_modules
-        out = filtered(jax.random.key(0), config, *given, "merge", summary=_sum_choices)
+        out = run_filter(jax.random.key(0), config, *given, "merge", summary=_sum_choices)
         return jnp.sum(seen * change[1]) - out.log_likelihood, jnp.sum(
             cues.live[:, None] * out.summary, 0
         )

@@ -127,7 +127,7 @@ def hide_sentinels(sentinels: Sentinels | None, given: Episodes, ys: Any) -> Epi
     return given._replace(ys=np.where(marked, np.nan, given.ys))
 
 
-def scaled(model: FittedModel, given: Episodes, groups: Any) -> Taken:
+def scale_episodes(model: FittedModel, given: Episodes, groups: Any) -> Taken:
     """Takes `given` to the model's units. A group that the model does not know gets its own."""
     (usual, of_inputs), known = scalings(model), dict(model.groups)
     check_width("ys", given.ys, model.config.output_size)
@@ -155,7 +155,7 @@ def scaled(model: FittedModel, given: Episodes, groups: Any) -> Taken:
     )
 
 
-def matched(model: FittedModel, ys: Any, inputs: Any, lengths: Any) -> tuple[Any, Episodes]:
+def match_episodes(model: FittedModel, ys: Any, inputs: Any, lengths: Any) -> tuple[Any, Episodes]:
     """Checks the user's episodes. Returns them as `ys`, in the model's order, and end to end."""
     scalings(model)
     if lengths is None and (framed := as_recordings(ys, inputs, layout=model.layout)):
@@ -183,11 +183,11 @@ def take(
     model: FittedModel, ys: Any, inputs: Any = None, lengths: Any = None, groups: Any = None
 ) -> Taken:
     """Checks the arguments of `infer`, `score` and their like."""
-    ys, given = matched(model, ys, inputs, lengths)
+    ys, given = match_episodes(model, ys, inputs, lengths)
     check_width("ys", given.ys, model.config.output_size)
     check_values(model.config.emissions, given, ys)
     given = hide_sentinels(model.sentinels, given, ys)
-    return scaled(model, given, groups_for(model, ys, groups))
+    return scale_episodes(model, given, groups_for(model, ys, groups))
 
 
 def scaling_of(model: FittedModel, group: Any) -> Scaling:

@@ -81,7 +81,7 @@ def _build(field: str, description: Any, own: Sequence[Any]) -> Any:
 
 def _contents(model: FittedModel) -> PyTree:
     outputs, inputs = scalings(model)
-    rest = {"outputs": outputs, "inputs": inputs, "reference": model.reference}
+    rest: dict[str, Any] = {"outputs": outputs, "inputs": inputs, "reference": model.reference}
     rest |= {"sentinels": model.sentinels, "stillness": model.stillness}
     return {
         "params": model.params,
@@ -109,7 +109,7 @@ def _blank_baselines(config: Config, arrays: dict[str, np.ndarray]) -> dict[str,
     return found or None
 
 
-def packed(model: FittedModel) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def pack(model: FittedModel) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Returns the arrays and the record of `model`."""
     arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(_contents(model)).items()}
     config = {
@@ -129,7 +129,7 @@ def packed(model: FittedModel) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
 
 
 def own_parts(model: FittedModel) -> tuple[Any, ...]:
-    """Returns all that `unpacked` may need to be handed."""
+    """Returns all that `unpack` may need to be handed."""
     return (
         *model.config.emissions,
         model.config.gate,
@@ -138,10 +138,10 @@ def own_parts(model: FittedModel) -> tuple[Any, ...]:
     )
 
 
-def unpacked(
+def unpack(
     arrays: dict[str, np.ndarray], record: dict[str, Any], own: Sequence[Any] = ()
 ) -> FittedModel:
-    """Undoes `packed`, given the user's `own` parts. What earlier formats lack has a default."""
+    """Undoes `pack`, given the user's `own` parts. What earlier formats lack has a default."""
     fields, names = record["config"], record.get("groups", [])
     config = Config(**fields | {x: _build(x, fields[x], own) for x in _TABLES if x in fields})
     blank = FittedModel(

@@ -17,7 +17,7 @@ from compsmc.data.recordings import Layout, Recordings
 from compsmc.data.segments import find_observed
 from compsmc.data.writing import csv_text, frame_rows
 from compsmc.modular.analysis.grammar import Grammar, grammar
-from compsmc.modular.fitted import FittedModel, matched
+from compsmc.modular.fitted import FittedModel, match_episodes
 from compsmc.modular.posterior.inference import infer
 from compsmc.modular.posterior.novelty import NOVEL
 from compsmc.plot import order, poses, segments
@@ -244,7 +244,7 @@ def report(
         check_writable(output)
     if lengths is None and (framed := as_recordings(ys, inputs, layout=model.layout)):
         ys, inputs = framed, None
-    episodes = matched(model, ys, inputs, lengths)[1]
+    episodes = match_episodes(model, ys, inputs, lengths)[1]
     values, layout = np.split(episodes.ys, episodes.starts[1:]), model.layout
     names, times = [str(i) for i in range(len(values))], [np.arange(len(y)) for y in values]
     if isinstance(ys, Recordings):

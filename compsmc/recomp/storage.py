@@ -15,7 +15,7 @@ from compsmc.training.files import named_leaves, tree_like
 _FIELDS = ("code_size", "features", "pen", "init_scale")
 
 
-def packed(model: Model) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def pack(model: Model) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Returns the arrays and the record of `model`."""
     if type(model.cell) is not Generator:
         raise ValueError("A model file holds only a `Generator`. Store `model.params` yourself.")
@@ -28,8 +28,8 @@ def packed(model: Model) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     }
 
 
-def unpacked(arrays: dict[str, np.ndarray], record: dict[str, Any]) -> Model:
-    """Undoes `packed`."""
+def unpack(arrays: dict[str, np.ndarray], record: dict[str, Any]) -> Model:
+    """Undoes `pack`."""
     cell, names = Generator(**{name: record["cell"][name] for name in _FIELDS}), record["names"]
     lengths = [whole_number("lengths", length, most=MAX_STEPS) for length in record["lengths"]]
     if not len(names) == len(lengths) == len({name for name in names if isinstance(name, str)}):

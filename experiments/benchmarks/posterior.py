@@ -92,7 +92,7 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Each bar is held against a model's worst seed."""
     jobs = [(name, seed) for name in _STUDIES for seed in config.seeds]
     rows = [_measure(config, *job) for job in tqdm(jobs, desc="sampling")]
-    bars = (
+    bars: tuple = (
         ("cpu_seconds", np.max, "<=", 180),
         ("r_hat", np.max, "<=", 1.01),
         ("effective", np.min, ">=", 400),

@@ -60,18 +60,22 @@ FAMILIES = {
     "TSSB": Family(
         partial(real.detect_states, "tssb"),
         *_alternate(range(75)),
-        *(4, "CLaP", 0.855),
+        quick=4,
+        rival="CLaP",
+        published=0.855,
         bars={"score": 0.86, "AMI": 0.78},
     ),
     "SKAB": Family(
         partial(real.detect_states, "skab"),
         *_alternate(range(34)),
-        *(3, "HDP-HSMM", 0.842),
+        quick=3,
+        rival="HDP-HSMM",
+        published=0.842,
         bars={"score": 0.75, "AMI": 0.50},
     ),
     "motion": Family(real.segment_recording, *_MOTION, **_PEERS),
     "motion, length given": Family(_with_length, *_MOTION, **_PEERS),
-    "motion, damaged": Family(real.segment_damaged, *_DAMAGED, 3),
+    "motion, damaged": Family(real.segment_damaged, _DAMAGED[0], _DAMAGED[1], 3),
     "motion, likelihood": Family(
         real.predict_recording, ("mocap6", "bees"), ("grating",), 2, "AR(1)"
     ),

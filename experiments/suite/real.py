@@ -61,7 +61,7 @@ def _split(tables: Tables, member: str) -> list[Tables]:
 def segment_recording(member: str, seed: int, length: bool = False) -> Record:
     """Frame accuracy after matching. `fit` gets the count, and a rough `length` if asked."""
     ys, truth = read_recording(member)
-    given = {"segment_length": LENGTHS[member.partition("/")[0]]} if length else {}
+    given: Record = {"segment_length": LENGTHS[member.partition("/")[0]]} if length else {}
     path = infer_path(fit(ys, num_modules=truth.max() + 1, seed=seed, **given), ys)
     return {"score": matched_accuracy(path, truth), "picture": _thin(ys, truth, path)}
 
@@ -158,7 +158,7 @@ def label_syllables(member: tuple[str, ...], seed: int) -> Record:
     songs = [x for x in episodes_of("sequences/song_timing.csv.gz") if x.bird.iloc[0] == bird]
     training, test = halves(songs)
     ys, new = ([x[columns].to_numpy() for x in part] for part in (training, test))
-    given = {"anchors": [x.label.to_numpy() for x in training], "num_modules": None, "seed": seed}
+    given: Record = {"anchors": [x.label.to_numpy() for x in training], "seed": seed}
     paths = (infer_path(fit(ys, gate=gate, **given), new) for gate in (None, "markov"))
     ours, rival = (np.mean(path == pd.concat(test).label) for path in paths)
     return {"score": ours, "rival": rival}

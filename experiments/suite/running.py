@@ -62,7 +62,8 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
         (name, part, member)
         for name, x in FAMILIES.items()
         for part, some in zip(_PARTS, (x.develop, x.held_out), strict=True)
-        for member in (some[:: x.quick] * (part == "develop") if config.quick else some)
+        if part == "develop" or not config.quick
+        for member in some[:: x.quick if config.quick else 1]
     ]
     if not config.quick:
         peers.install(Path(config.environments), PEERS)

@@ -14,7 +14,7 @@ from compsmc.data.arguments import checked_seed, whole_number
 from compsmc.data.segments import cut_segments
 from compsmc.modular.analysis.contexts import Memories
 from compsmc.modular.analysis.parsing import Parse, parse_episodes
-from compsmc.modular.fitted import FittedModel, groups_for, matched
+from compsmc.modular.fitted import FittedModel, groups_for, match_episodes
 from compsmc.modular.posterior.inference import Inference
 
 _LONGEST_MEMORY, _MOST_PERMUTATIONS, _LEVEL = 4, 100_000, 0.05
@@ -157,7 +157,7 @@ def compare(
         permutations: how many to draw.
     """
     permutations = whole_number("permutations", permutations, least=19, most=_MOST_PERMUTATIONS)
-    data, episodes = matched(model, ys, inputs, lengths)
+    data, episodes = match_episodes(model, ys, inputs, lengths)
     conditions, names = _number("conditions", conditions, count := len(episodes.lengths))
     if len(names) < 2 or {*names} & {"measure", "of", "p", "p_corrected"}:
         raise ValueError(f"`conditions` needs two names or more, unlike the headings, not {names}.")

@@ -14,7 +14,7 @@ from compsmc.data.segments import Segments, cut_segments
 from compsmc.modular.analysis import parsing
 from compsmc.modular.analysis.contexts import Memories, find_contexts
 from compsmc.modular.analysis.parsing import UNSEEN, Parse, join_symbols, parse_episodes
-from compsmc.modular.fitted import FittedModel, matched
+from compsmc.modular.fitted import FittedModel, match_episodes
 from compsmc.modular.posterior.inference import Inference
 from compsmc.modular.posterior.sampling import sample
 
@@ -93,7 +93,7 @@ def _tabulate_shares(unit: str, observed: Counter, generated: Counter) -> pd.Dat
 
 def _generate(model: FittedModel, found: Parse, seed: int, *data: Any) -> Parse:
     """Parses samples with the lengths, the inputs and the gaps of some episodes in `data`."""
-    episodes = matched(model, *data)[1]
+    episodes = match_episodes(model, *data)[1]
     lengths = episodes.lengths.clip(max=_LONGEST_GENERATED)
     lengths = lengths[: np.searchsorted(lengths.cumsum(), _MOST_GENERATED) + 1]
     drives = [episodes.inputs[a : a + n] for a, n in zip(episodes.starts, lengths, strict=False)]

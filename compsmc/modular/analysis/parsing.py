@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compsmc.data.segments import Segments, cut_segments, find_observed
-from compsmc.modular.fitted import FittedModel, matched
+from compsmc.modular.fitted import FittedModel, match_episodes
 from compsmc.modular.model.emissions.categorical import Categorical
 from compsmc.modular.posterior.inference import infer
 
@@ -94,7 +94,10 @@ def parse_episodes(
 ) -> Parse:
     """Parses `ys` along the paths of `results`, or else of `infer` with its `options`."""
     results = results or infer(model, ys, inputs=inputs, lengths=lengths, **options)
-    episodes, paths = matched(model, ys, inputs, lengths)[1], [result.path for result in results]
+    episodes, paths = (
+        match_episodes(model, ys, inputs, lengths)[1],
+        [result.path for result in results],
+    )
     if list(map(len, paths)) != episodes.lengths.tolist():
         raise ValueError("`results` must be those that `infer` gives for these episodes.")
     if np.isnan(episodes.ys).all():

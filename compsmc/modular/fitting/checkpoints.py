@@ -60,7 +60,7 @@ def remember_beginning(
     arrays = (grown.params, data.episodes) if grown else (data.episodes, data.known)
     if not from_leader(path):
         chosen, begun = search()
-        stored, record = storage.packed(begun.model)
+        stored, record = storage.pack(begun.model)
         found = {"labels": begun.labels, **(begun.replay._asdict() if begun.replay else {})}
         record |= {"format_version": FORMAT_VERSION, "kind": "beginning"}
         record |= {
@@ -82,7 +82,7 @@ def remember_beginning(
         *storage.own_parts(data.blank),
         *(getattr(plan or options, x) for x in ("gate", "module_cell")),
     )
-    model = storage.unpacked(stored, record, own)
+    model = storage.unpack(stored, record, own)
     if older:
         begun = migration.resume_version_1(path.parent, model, found, data)
     else:

@@ -218,7 +218,7 @@ class CloneSkills(Stage):
             data = lessons(episodes, path, modules)
             if not np.any(first["goal"]["origin"]):
                 first["goal"]["origin"] = _mean_ends(data)
-            options = {
+            options: dict = {
                 "checkpoint_dir": job.folder and job.folder / str(number),
                 "label": job.label,
             }

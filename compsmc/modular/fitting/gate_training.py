@@ -1,8 +1,8 @@
 """The stage that teaches a gate the order of a trained model's modules.
 
-Unless the labels are certain, the paths are drawn from the model's posterior. If its Markov chain is
-right they are Markov too, and no gate can win. A gate's gain on them is a lower bound on its gain
-in the likelihood of y, as in EM.
+Unless the labels are certain, the paths are drawn from the model's posterior. If its Markov chain
+is right they are Markov too, and no gate can win. A gate's gain on them is a lower bound on its
+gain in the likelihood of y, as in EM.
 """
 
 import dataclasses
@@ -92,7 +92,9 @@ class TrainGate(Descent):
         width = len(gate.view(stretches.inputs[0, 0], past[0, 0]))
         params = jax.tree.map(np.float32, {"gate": gate.from_chain(job.seed, chain, width)})
         units = jax.tree.map(lambda _: 1, params)
-        trained, gain = self.descend(job, nats, params, units, gate.undecayed(params), stretches)
+        trained, gain = self.descend(
+            job, nats, params, units, gate.list_undecayed(params), stretches
+        )
         gains = {name_of(gate, GATES): round(gain * length, 3)}
         model = dataclasses.replace(model, choices=model.choices | {"gate_gains": gains})
         if trained is None:

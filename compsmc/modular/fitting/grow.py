@@ -27,11 +27,11 @@ from compsmc.modular.fitting.task_order import successors_matter
 from compsmc.modular.model.cells import Elman
 from compsmc.modular.model.embedding import embed, rearrange_modules
 from compsmc.modular.model.emissions.gaussian import Gaussian
-from compsmc.modular.model.network import seeded
+from compsmc.modular.model.network import draw_params
 from compsmc.modular.model.records import FLOOR
 from compsmc.modular.posterior.calibration import novelties
 from compsmc.modular.posterior.decoders.merging import Merging
-from compsmc.modular.posterior.novelty import NOVEL, unexplained
+from compsmc.modular.posterior.novelty import NOVEL, find_unexplained
 from compsmc.modular.posterior.sampling import draw
 from compsmc.modular.starts import FromChain, FromEffects, FromMotifs, FromTemplates
 from compsmc.modular.starts.base import Brief, Start
@@ -47,7 +47,7 @@ _FARTHEST = 100  # standard deviations
 _PARTS = "emission", "feedback", "module_cell", "own_cells", "noise", "reset", "gate", "transitions"
 
 
-def _sample_pieces(episodes: Episodes, seed: int, count: int) -> tuple[np.ndarray, ...]:
+def _sample_pieces(episodes: Episodes, seed: int, count: int) -> tuple[Any, Any, Any]:
     """Returns the ys, inputs and lengths of `count` random pieces, which may repeat."""
     pieces = cut(episodes, _PIECE)
     chosen = np.resize(np.random.default_rng(seed).permutation(len(pieces.lengths)), count)
@@ -74,9 +74,8 @@ def _draw_replay(model: FittedModel, episodes: Episodes, seed: int) -> tuple[Epi
     ys = np.where(
         (np.abs(ys) > _FARTHEST) & [x.standardised for x in model.config.emissions], np.nan, ys
     )
-    return Episodes(ys[real], inputs[real], np.int32(lengths.cumsum() - lengths), lengths), paths[
-        real
-    ]
+    replay = Episodes(ys[real], inputs[real], np.int32(lengths.cumsum() - lengths), lengths)
+    return replay, paths[real]
 
 
 def _overlay(fresh: np.ndarray, old: np.ndarray) -> np.ndarray:
@@ -93,7 +92,7 @@ def _widen(model: FittedModel, number: int, seed: int) -> FittedModel:
     if old.module_noise and isinstance(old.gate_cell, Elman):  # a unit a module holds the chain
         units = old.gate_cell.features + number - old.num_modules
         config = replace(config, gate_cell=old.gate_cell.clone(features=units))
-    params = jax.tree.map(_overlay, seeded(seed, config), model.params)
+    params = jax.tree.map(_overlay, draw_params(seed, config), model.params)
     return replace(model, config=config, params=params, reference=None, baselines=None)
 
 
@@ -153,7 +152,7 @@ def _add_skills(plan: Plan, data: Data) -> Beginning:
     novel = np.zeros(len(path), bool)
     for start, one in zip(episodes.starts, found, strict=True):
         errors = episodes.ys[start : start + len(one.path)] - one.means
-        for first, stop in start + unexplained(model.config, errors, variances[one.path]):
+        for first, stop in start + find_unexplained(model.config, errors, variances[one.path]):
             novel[first:stop] = True
     starts = segment_starts(rng, episodes, model.segment_length)
     sizes = np.diff(starts, append=len(path))
@@ -162,7 +161,7 @@ def _add_skills(plan: Plan, data: Data) -> Beginning:
         labels = skills(rng, episodes, starts, new, None).repeat(sizes)
         model = _widen(model, number + int(labels.max()) + 1, plan.seed)
         path = np.where(labels < 0, path, number + labels)
-    return Beginning(model, np.int32(path), True, False)
+    return Beginning(model, path.astype(np.int32), True, False)
 
 
 def _choose_start(data: Data) -> Start:
@@ -180,9 +179,9 @@ def _choose_start(data: Data) -> Start:
 def plan_growth(
     data: Data, options: Options, label: str | None, plan: Plan | None = None
 ) -> tuple[Plan, Beginning]:
-    """Returns the `plan`, or a new one; and where it begins. It has no stages if nothing is novel."""
+    """Returns the `plan`, or a new one; and its beginning. If nothing is novel it has no stages."""
     model, config = data.blank, data.blank.config
-    parts = {name: getattr(config, name) for name in _PARTS} | {"tempering": model.tempering}
+    parts: dict = {name: getattr(config, name) for name in _PARTS} | {"tempering": model.tempering}
     wide = config.output_size > RULES.components and isinstance(config.emission, Gaussian)
     parts["components"] = RULES.components if wide and not can_clone(config) else None
     usual = Plan(
@@ -257,10 +256,8 @@ def grow(
     Raises:
         TrainingDiverged: if the loss stops being finite. Its `last_good` is a usable model.
     """
-    options, label = (
-        check_options(Options(seed=seed, num_steps=num_steps)),
-        "grow" if progress else None,
-    )
+    options = check_options(Options(seed=seed, num_steps=num_steps))
+    label = "grow" if progress else None
     options = options if plan is None else plan.replace_options(options)
     data = take_new_data(model, ys, inputs, lengths, groups)
     search = functools.partial(plan_growth, data, options, label, plan)

@@ -71,7 +71,7 @@ class Train(Descent):
         ys = np.where(real[..., None], episodes.ys[rows], np.nan)
         stretches = Stretch(ys, episodes.inputs[rows], labels[rows], counted)
         params = jax.device_get(model.params)
-        chain = gate_of(config).undecayed(params["gate"]) if self.fitted else ()
+        chain = gate_of(config).list_undecayed(params["gate"]) if self.fitted else ()
         fitted = *self.fitted, *chain
         given = _Nats(self.loss, config), params, self._units(model, job.frozen), fitted, stretches
         try:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from compsmc.modular.model.config import Config
-from compsmc.modular.model.cues import make_cues, prepared
-from compsmc.modular.model.likelihood import filtered, increments
+from compsmc.modular.model.cues import make_cues, prepare_cues
+from compsmc.modular.model.likelihood import increments, run_filter
 from compsmc.modular.model.paths import follow
 from compsmc.modular.model.records import Params, Steering
 
@@ -23,7 +23,7 @@ class Stretch(NamedTuple):
     Attributes:
         ys, inputs: [T, D], NaN in the padding; and [T, U].
         labels: [T] each step's module, or -1; or None.
-        counted: [T] false in the padding, and just after a cut, where a network has to find its place.
+        counted: [T] false in the padding, and just after a cut, where a network finds its place.
     """
 
     ys: Any
@@ -57,7 +57,7 @@ class GivenLabels:
     ) -> Array:
         """Returns [T] each step's nats. `done` is the share of training so far; 1 when held out."""
         ys = _hide_steps(key, stretch.ys, self.hidden_share, done < 1)
-        setup, cues, _ = prepared(config, params, make_cues(config, ys, stretch.inputs))
+        setup, cues, _ = prepare_cues(config, params, make_cues(config, ys, stretch.inputs))
         seen = follow(config, setup, stretch.labels, cues)[1]
         nats = seen.log_emissions + seen.log_gate[jnp.arange(len(ys)), stretch.labels]
         return -jnp.where(cues.live, nats, 0)
@@ -107,7 +107,7 @@ class MarginalLikelihood:
         (hide_key, filter_key), steps = jax.random.split(key), jnp.arange(len(stretch.ys))
         ys = _hide_steps(hide_key, stretch.ys, self.hidden_share, done < 1)
         ys = jnp.where(steps[:, None] < self.horizon(len(ys), done), ys, jnp.nan)
-        setup, cues, _ = prepared(config, params, make_cues(config, ys, stretch.inputs))
+        setup, cues, _ = prepare_cues(config, params, make_cues(config, ys, stretch.inputs))
         if stretch.labels is not None:
             cues = cues._replace(known=jnp.where(cues.live, stretch.labels, -1))
         if self.sticky or self.first_switch_cost:
@@ -121,7 +121,7 @@ class MarginalLikelihood:
         setup = setup._replace(tempering=self.tempering)
         given = filter_key, config, setup, cues, self.num_particles, self.method
         relaxed = self.temperature is not None
-        nats = -(filtered(*given, self.temperature).increments if relaxed else increments(*given))
+        nats = -(run_filter(*given, self.temperature).increments if relaxed else increments(*given))
         if self.lost_nats is None:
             return nats / self.tempering
         return nats / lax.cummax(jnp.maximum(lax.stop_gradient(nats) / self.lost_nats, 1)) ** 2

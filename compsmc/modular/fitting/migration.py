@@ -124,4 +124,4 @@ def resume_version_1(
         for x in ("config", "tempering", "choices", "baselines", "segment_length")
     }
     model = dataclasses.replace(data.blank, params=params, **kept)
-    return Beginning(model, np.int32(labels), certain, regressed, replay)
+    return Beginning(model, labels.astype(np.int32), certain, regressed, replay)

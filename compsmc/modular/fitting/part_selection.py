@@ -74,7 +74,7 @@ def _select_design(labelled: Labelled, options: Options) -> Trial:
     alike = max(labelled.try_designs(designs, (_ALL_ALIKE,)), key=_NATS)
     width = labelled.episodes.inputs.shape[1] + (found.feedback + 0.5) * labelled.size + 1
     leak = (found.number - 1) * labelled.size * width / 2 / len(labelled.path)
-    if (nats := best.nats) < alike.nats + RULES.narrow_lead * leak:
+    if (nats := best.nats) < alike.nats + RULES.narrow_lead * leak and found.tempering == 1:
         nats = labelled.try_designs([best.design], (best.design.pseudo_frames,), rounds=20)[0].nats
     return best if nats >= alike.nats + leak else alike
 

@@ -18,7 +18,7 @@ from compsmc.modular.fitting.stages import Job, Stage
 from compsmc.modular.model.cells import CELLS, Elman, Linear
 from compsmc.modular.model.embedding import embed
 from compsmc.modular.model.gates import Ending, Gate
-from compsmc.modular.model.network import seeded
+from compsmc.modular.model.network import draw_params
 from compsmc.modular.posterior.calibration import MOST_EPISODES, with_reference
 from compsmc.modular.starts.base import Brief, Found, Start
 from compsmc.modular.starts.frames import mean_segment
@@ -158,13 +158,13 @@ class Plan:
         model = dataclasses.replace(
             data.blank,
             config=config,
-            params=params or seeded(self.seed, config),
+            params=params or draw_params(self.seed, config),
             tempering=self.tempering,
             segment_length=length,
             choices=choices,
             baselines=baselines,
         )
-        return Beginning(model, np.int32(path), found.probabilities is None, params is not None)
+        return Beginning(model, path.astype("i4"), found.probabilities is None, params is not None)
 
 
 class Beginning(NamedTuple):
@@ -199,9 +199,9 @@ def train_model(
 ) -> FittedModel:
     """Runs the stages of `plan`, and calibrates the result."""
     model, count = begun.model, len(data.episodes.lengths)
-    spared = min(int(plan.held_out * count), MOST_EPISODES)
+    most = min(int(plan.held_out * count), MOST_EPISODES)
     free = np.flatnonzero(np.maximum.reduceat(data.known, data.episodes.starts) < 0)
-    spared = np.random.default_rng(plan.seed).permutation(free)[:spared]
+    spared = np.random.default_rng(plan.seed).permutation(free)[:most]
     _, _, episodes, known, _ = join_replay(data, begun.replay, begun.labels)
     held_out = np.isin(range(len(episodes.lengths)), spared) & (len(spared) >= _FEWEST_HELD_OUT)
     training, familiar = (

@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from compsmc.data.recordings import Recordings
 from compsmc.data.sentinels import find_sentinels
 from compsmc.data.symbols import coded
 from compsmc.modular import scaling
-from compsmc.modular.fitted import FittedModel, check_values, hide_sentinels, scaled
+from compsmc.modular.fitted import FittedModel, check_values, hide_sentinels, scale_episodes
 from compsmc.modular.fitting.options import Options, list_emissions, symbol_columns
 from compsmc.modular.model.config import MAX_MODULES, Config
 from compsmc.modular.model.emissions.categorical import Categorical
@@ -102,9 +103,7 @@ def prepare_data(
         usual = scaling.within_groups(given, groups, real)
     law = each[0] if len(set(each)) == 1 else each
     config = Config(num_modules=1, output_size=size, input_size=given.inputs.shape[1], emission=law)
-    about = {"layout": layout, "module_names": module_names, "sentinels": sentinels}
-    parts = config, {}, usual, scaling.of_inputs(given.inputs)
-    taken = scaled(FittedModel(*parts, **about), given, groups)
-    return Data(
-        FittedModel(*parts, **about, groups=taken.groups), given, taken.episodes, known, groups
-    )
+    blank = FittedModel(config, {}, usual, scaling.of_inputs(given.inputs), layout=layout)
+    taken = scale_episodes(blank, given, groups)
+    blank = replace(blank, module_names=module_names, sentinels=sentinels, groups=taken.groups)
+    return Data(blank, given, taken.episodes, known, groups)

@@ -13,7 +13,7 @@ _MOST_FRAMES = 20_000
 
 
 class Projection(NamedTuple):
-    """K of D directions: orthonormal `axes` [D, K], along which y has the deviations `scales` [K]."""
+    """K of D directions: orthonormal `axes` [D, K], and y's deviations `scales` [K] along them."""
 
     axes: np.ndarray
     scales: np.ndarray
@@ -21,7 +21,7 @@ class Projection(NamedTuple):
     @property
     def rotates(self) -> bool:
         """Whether it does more than leave columns out."""
-        return np.count_nonzero(self.axes) > len(self.scales)
+        return bool(np.count_nonzero(self.axes) > len(self.scales))
 
     def apply(self, episodes: Episodes) -> Episodes:
         """Returns `episodes` with K columns."""

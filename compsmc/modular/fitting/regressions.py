@@ -103,16 +103,15 @@ class Labelled:
         lags = [0, 1, *(x for x in (2, 4) if x * size <= RULES.most_lagged and 8 * x <= longest)]
         window = int(min(DelayLine.window, RULES.most_delayed // width, longest))
         blind = tuple((inputs + np.flatnonzero(~self.projection.axes.any(axis=1))).tolist())
-        lines = [
+        lines: list[tuple[int, nn.RNNCellBase]] = [
             (x, DelayLine(width, steps, blind=blind))
             for x, steps in ((1, 1), (lags[:3][-1], window))
         ]
-        return [(x, Linear()) for x in lags] + lines * (
-            size - len(blind) <= RULES.most_lagged and window > 1
-        )
+        affordable = size - len(blind) <= RULES.most_lagged and window > 1
+        return [*((x, Linear()) for x in lags), *lines * affordable]
 
     def _pose(self, design: Design, weights: Params | None = None) -> Regression:
-        base, fields = self.base, {"lags": design.feedback}
+        base, fields = self.base, dict[str, Any](lags=design.feedback)
         if isinstance(design.emission, Gaussian):
             fields |= {"emission": design.emission, "full": design.full}
         if isinstance(cell := design.cell, DelayLine):
@@ -149,7 +148,7 @@ class Labelled:
         return masks
 
     def _hold_out(self, fold: Regression, prior: float, rounds: int) -> np.ndarray:
-        """Returns [S, N] the log-densities of the frames that `fold` hides, after `rounds` of EM."""
+        """Returns [S, N] log-densities of the frames that `fold` hides, after `rounds` of EM."""
         weights, shown = self.weights, fold.shown[:, None]
         for _ in range(rounds + 1):
             log_densities = fold.settle(weights * shown, prior).log_densities

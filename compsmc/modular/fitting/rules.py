@@ -14,8 +14,8 @@ class Rules:
         wave_weights: the same if a long memory predicts best, for one state and for several. The
             AR-HMM's modules are then likely phases of a wave.
         tie: the nats a frame that the windows may be behind.
-        slower: a switch counts once if the AR-HMM needs no tempering, unless the windows' segments are
-            this many times as long as its own, and so are something that it does not see.
+        slower: a switch counts once if the AR-HMM needs no tempering, unless the windows'
+            segments are this many times as long as its own, and so something that it does not see.
         shortest_wave, longest_template: segment lengths, beyond which that start is not tried.
         template_lead, fewest_for_templates: the nats a cell, and the frames, that templates need.
         priors, discrete_priors: the pseudo-frames that are tried.

@@ -58,14 +58,11 @@ def _train_further(
     begun: Beginning, data: Data, options: Options, steps: int
 ) -> tuple[list[Stage], str]:
     """For modules that were regressed. Each stage is undone unless it pays on held-out data."""
-    model, frames, stages = begun.model, len(begun.labels), []
+    model, frames, stages = begun.model, len(begun.labels), list[Stage]()
     config, real = model.config, any(x.standardised for x in model.config.emissions)
     # With more data, a prior counts for less.
-    decay = (
-        Train.weight_decay
-        / 2 ** np.clip(round(2 * math.log2(frames / RULES.little_data)), 0, 4).item()
-    )
-    decays = {"weight_decay": decay, "gate_decay": decay}
+    halvings = min(max(round(2 * math.log2(frames / RULES.little_data)), 0), 4)
+    decays: dict = dict.fromkeys(("weight_decay", "gate_decay"), Train.weight_decay / 2**halvings)
     method = "guided" if options.method == "guided" else "merge"
     loss = MarginalLikelihood(
         method=method, num_particles=config.num_modules, tempering=model.tempering
@@ -77,9 +74,7 @@ def _train_further(
         stages.append(replace(train, loss=GivenLabels(), fitted=("noise",) + ("direct",) * real))
     elif not fixed or options.num_steps or method == "guided":
         stages.append(train)
-    reason = (
-        "Each is kept only if it pays on held-out data." if stages else "The regression is the fit."
-    )
+    reason = "Each is kept only if it pays, held out." if stages else "The regression is the fit."
 
     gate = TrainGate(num_steps=max(steps // 5, 1), **decays)
     segments = np.sum(begun.labels >= 0) / model.segment_length
@@ -95,8 +90,12 @@ def _train_further(
     elif options.gate is None:
         reason += f" The gate stays a Markov chain, since there are only {segments:,.0f} segments."
     if not fixed and not real and begun.certain and data.known.max() < 0 and config.num_modules > 1:
-        # A parse is one of several that spell an episode, and learning just that one wastes likelihood.
-        free = {"loss": MarginalLikelihood(num_particles=3), "patience": None, "fitted": ("noise",)}
+        # A parse is one of several that spell an episode, and learning just it costs nats.
+        free: dict = {
+            "loss": MarginalLikelihood(num_particles=3),
+            "patience": None,
+            "fitted": ("noise",),
+        }
         stages.append(replace(train, **free, num_steps=max(steps // 20, 1), learning_rate=5e-3))
     return stages, reason
 
@@ -105,10 +104,8 @@ def choose_stages(plan: Plan, data: Data, begun: Beginning, options: Options) ->
     """Returns `plan` with its stages."""
     steps, labelled = options.num_steps or USUAL_STEPS, begun.labels.max() >= 0
     if can_clone(begun.model.config) and labelled and options.method == "expand":
-        stages, reason = (
-            [CloneSkills(steps)],
-            "Modules without memory learn their steps one by one.",
-        )
+        stages: list[Stage] = [CloneSkills(steps)]
+        reason = "Modules without memory learn their steps one by one."
     elif not begun.regressed:
         stages, reason = _train_networks(begun, options, steps)
     else:

@@ -196,7 +196,7 @@ class Descent(Stage):
 
 
 class _Data(NamedTuple):
-    """The weights are `origin + units * change`. Training draws from the first `count` stretches."""
+    """The weights are `origin + units * change`. Training takes the first `count` stretches."""
 
     origin: Params
     units: Params

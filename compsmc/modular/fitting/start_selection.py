@@ -68,14 +68,11 @@ def _screen_columns(plan: Plan, data: Data, options: Options) -> Plan:
 
 def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan, Found]:
     """Returns a plan that has only its start, and what that finds."""
-    emission, number, length = (
-        data.blank.config.emission,
-        options.num_modules,
-        options.segment_length,
-    )
+    emission = data.blank.config.emission
+    number, length = options.num_modules, options.segment_length
     brief, first = Brief(data.episodes, data.known, emission, number), data.episodes.first
     real, free = isinstance(emission, Gaussian), data.known.max() < 0
-    fields = {"num_modules": number, "segment_length": length, "seed": options.seed}
+    fields: dict = {"num_modules": number, "segment_length": length, "seed": options.seed}
     plan = _screen_columns(
         Plan(start=starts.FromChain(), emission=emission, **fields), data, options
     )

@@ -25,7 +25,7 @@ class Elapsed(NamedTuple):
 
 
 def at_first(config: Config, params: Params, complete: bool) -> Elapsed:
-    """Returns what precedes the first step, in the arrays that `prepared` leaves."""
+    """Returns what precedes the first step, in the arrays that `prepare_cues` leaves."""
     no_step = np.ones((0, config.output_size), bool)
     doubt = None if complete else outputs_of(config).spreads(params, no_step)[0]
     gap = jnp.full((), -1, params["modules"]["readout"]["bias"].dtype)
@@ -55,7 +55,7 @@ def make_cues(
     return Cue(jnp.where(live[:, None], x, 0), ys, steps + elapsed.step, gap, live)
 
 
-def prepared(
+def prepare_cues(
     config: Config, params: Params, cues: Cue, complete: bool = False, doubt: PyTree = None
 ) -> tuple[Setup, Cue, Elapsed]:
     """Adds the modules' predictive covariances to `cues` [T, ...], and says what they leave.

@@ -8,7 +8,7 @@ import numpy as np
 from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.config import Config, gate_inputs, gate_of, outputs_of
 from compsmc.modular.model.gates.markov import Markov
-from compsmc.modular.model.network import seeded
+from compsmc.modular.model.network import draw_params
 from compsmc.modular.model.records import Chain, Params
 
 _NEVER = 1e-12
@@ -30,7 +30,7 @@ def embed(seed: int, config: Config, chain: Chain) -> Params:
     """
     outputs, places = outputs_of(config), np.arange(config.num_modules)
     chain = rearrange_modules(chain, np.where(places < len(chain.weights), places, -1))
-    like = seeded(seed, config)
+    like = draw_params(seed, config)
     modules = jax.tree.map(np.zeros_like, like["modules"])
     linear, units = np.split(chain.weights[:, :-1], [modules["direct"]["kernel"].shape[1]], axis=1)
     modules["direct"]["kernel"][:, : linear.shape[1]] = linear

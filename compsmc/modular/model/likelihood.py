@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from compsmc import filter as smc
 from compsmc.data.arguments import one_of
 from compsmc.modular.model.config import Config, outputs_of
-from compsmc.modular.model.cues import make_cues, prepared
+from compsmc.modular.model.cues import make_cues, prepare_cues
 from compsmc.modular.model.network import before_start, children, mix
 from compsmc.modular.model.records import Cue, Hidden, Params, Setup
 
@@ -96,11 +96,11 @@ def log_likelihood(
             plainly, as the paper does in training. Without it the choices are hard.
     """
     one_of("method", method, ("expand", "merge", "guided", "bootstrap"))
-    setup, cues, _ = prepared(config, params, make_cues(config, ys, inputs))
-    return filtered(key, config, setup, cues, num_particles, method, temperature).log_likelihood
+    setup, cues, _ = prepare_cues(config, params, make_cues(config, ys, inputs))
+    return run_filter(key, config, setup, cues, num_particles, method, temperature).log_likelihood
 
 
-def filtered(
+def run_filter(
     key: Array,
     config: Config,
     setup: Setup,
@@ -110,7 +110,7 @@ def filtered(
     temperature: float | None = None,
     **options: Any,
 ) -> smc.Result:
-    """Runs the filter on `cues` [T, ...] from `prepared`, with any `options` of `smc.run`."""
+    """Runs the filter on `cues` [T, ...] from `prepare_cues`, with any `options` of `smc.run`."""
     if temperature is not None and method not in ("guided", "bootstrap"):
         raise ValueError("`temperature` goes with method='bootstrap' or 'guided'.")
     model = state_space_model(config, temperature)
@@ -130,7 +130,7 @@ def _waiting_model(config: Config) -> smc.Model:
     return dataclasses.replace(state_space_model(config), expand_init=blank)
 
 
-def waiting(
+def start_filter(
     key: Array, config: Config, setup: Setup, cues: Cue, num_particles: int, **options: Any
 ) -> smc.State:
     """Returns a filter that lists children, before the first of `cues` [T, ...].
@@ -148,6 +148,6 @@ def increments(
 ) -> Array:
     """Returns [T] those of `filtered`. Under "merge" they compile in about half the time."""
     if method != "merge":
-        return filtered(key, config, setup, cues, num_particles, method).increments
-    state = waiting(key, config, setup, cues, num_particles, method=method)
+        return run_filter(key, config, setup, cues, num_particles, method).increments
+    state = start_filter(key, config, setup, cues, num_particles, method=method)
     return jax.lax.scan(lambda now, u: smc.update(now, setup, u.y, u=u), state, cues)[1].increment

@@ -47,7 +47,7 @@ def init(key: Array, config: Config) -> Params:
 _init = compiled("config", brief=True)(init)
 
 
-def seeded(seed: int, config: Config) -> Params:
+def draw_params(seed: int, config: Config) -> Params:
     """`init`, as NumPy arrays, and quick to compile."""
     return jax.device_get(_init(jax.random.key(seed), config))
 
@@ -60,7 +60,7 @@ def before_start(config: Config, params: Params) -> Hidden:
     return Hidden(choice, *states, drive, outputs.blank(dtype))
 
 
-def _steered(log_gate: Array, previous: Array, steering: Steering | None) -> Array:
+def _steer_gate(log_gate: Array, previous: Array, steering: Steering | None) -> Array:
     if steering is None:
         return log_gate
     prior = jax.nn.log_softmax(steering.stay * previous)
@@ -91,7 +91,7 @@ def children(
     gate, stays = gate_of(config), hidden.choice[: number if config.own_cells else 1]
     view = gate.view(cue.x, hidden.seen.past)
     gate_state, logits = gate.step(params["gate"], hidden.gate, view, hidden.choice)
-    log_gate = _steered(jax.nn.log_softmax(logits), hidden.choice, cue.steering)
+    log_gate = _steer_gate(jax.nn.log_softmax(logits), hidden.choice, cue.steering)
     if cue.known is not None:
         log_gate -= _RULED_OUT * ((cue.known >= 0) & (cue.known != jnp.arange(number)))
     choices = draw(log_gate)[None] if draw else jnp.eye(number, dtype=hidden.drive.dtype)

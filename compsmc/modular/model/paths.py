@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from compsmc.modular.model.config import Config, outputs_of
-from compsmc.modular.model.cues import make_cues, prepared
+from compsmc.modular.model.cues import make_cues, prepare_cues
 from compsmc.modular.model.likelihood import log_emission
 from compsmc.modular.model.network import before_start, children
 from compsmc.modular.model.records import Cue, Hidden, Params, Setup
@@ -63,7 +63,7 @@ def run_freely(config: Config, params: Params, path: Array, inputs: Array | None
     cues = make_cues(
         config, jnp.full((len(path), config.output_size), jnp.nan, dtype), inputs, len(path)
     )
-    setup, cues, _ = prepared(config, params, cues)
+    setup, cues, _ = prepare_cues(config, params, cues)
     return follow(config, setup, path, cues)[1]
 
 

@@ -39,7 +39,7 @@ def log_chances(config: Config, params: Params, hidden: Hidden, x: Array) -> tup
     return jax.nn.logsumexp(log_gate, where=stays), jax.nn.logsumexp(log_gate, where=~stays)
 
 
-def advanced(
+def advance_task(
     config: Config, params: Params, progress: Progress, hidden: Hidden, x: Array
 ) -> tuple[Progress, Hidden]:
     """Decides which module takes the step with the input `x` [U].

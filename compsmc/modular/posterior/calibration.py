@@ -13,7 +13,7 @@ from compsmc.data.episodes import Episodes, cut, padded
 from compsmc.modular.fitted import FittedModel, take
 from compsmc.modular.model import likelihood
 from compsmc.modular.model.config import Config
-from compsmc.modular.model.cues import make_cues, prepared
+from compsmc.modular.model.cues import make_cues, prepare_cues
 from compsmc.modular.model.records import Params
 from compsmc.modular.posterior.novelty import find_stillest, yardstick
 from compsmc.training.compiling import compiled
@@ -32,7 +32,7 @@ def _increments(
     method, particles, *_ = yardstick(config)
 
     def one(episode: tuple[Array, Array]) -> Array:
-        setup, cues, _ = prepared(config, params, make_cues(config, *episode), complete)
+        setup, cues, _ = prepare_cues(config, params, make_cues(config, *episode), complete)
         number = particles or config.num_modules
         return likelihood.increments(key, config, setup, cues, number, method)
 
@@ -84,7 +84,7 @@ def with_reference(model: FittedModel, episodes: Episodes, seed: int) -> FittedM
         found = _score_pieces(model, seed, ys, inputs[:count], complete)
         for increments, y, whole in zip(found, ys, lengths[:count], strict=True):
             prefixes = sorted({-(-whole // part) for part in measure.parts})
-            rows += [measure.standing(increments[:steps], y[:steps]) for steps in prefixes]
+            rows += [measure.summarise_fit(increments[:steps], y[:steps]) for steps in prefixes]
     rows = [row for row in rows if np.isfinite(row).all()]
     reference = np.array(rows) if rows else None
     return dataclasses.replace(model, reference=reference, stillness=find_stillest(episodes))

@@ -17,8 +17,8 @@ from jax import Array, lax
 from compsmc import filter as smc
 from compsmc.data.episodes import Episodes, padded
 from compsmc.modular.model.config import Config, gate_of, outputs_of
-from compsmc.modular.model.cues import Elapsed, at_first, make_cues, prepared
-from compsmc.modular.model.likelihood import waiting
+from compsmc.modular.model.cues import Elapsed, at_first, make_cues, prepare_cues
+from compsmc.modular.model.likelihood import start_filter
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup
 from compsmc.training.compiling import compiled
 from compsmc.training.devices import spread
@@ -167,12 +167,12 @@ class Report(NamedTuple):
     children: Any
 
 
-def cued(
+def prepare_row(
     config: Config, params: Params, complete: bool, chunk: Chunk, elapsed: Elapsed | None
 ) -> tuple[Setup, Cue, Elapsed]:
-    """`prepared`, for one row of a chunk that follows `elapsed`."""
+    """`prepare_cues`, for one row of a chunk that follows `elapsed`."""
     elapsed = elapsed or Elapsed()
-    return prepared(config, params, make_cues(config, *chunk, elapsed), complete, elapsed.doubt)
+    return prepare_cues(config, params, make_cues(config, *chunk, elapsed), complete, elapsed.doubt)
 
 
 @compiled("kind", brief=True)
@@ -185,7 +185,7 @@ def _begin(kind: Filter, params: Params, keys: Array, chunk: Chunk) -> Memory:
 
     def one(key: Array, chunk: Chunk) -> Memory:
         given = jax.random.fold_in(key, 0), config, Setup(params), make_cues(config, *chunk)
-        state = waiting(*given, number, **options)
+        state = start_filter(*given, number, **options)
         return Memory(state, at_first(config, params, complete))
 
     return spread(jax.vmap(one))(jnp.broadcast_to(keys, len(chunk.lengths)), chunk)
@@ -196,7 +196,7 @@ def _advance(
     config: Config, complete: bool, params: Params, tempering: Array, memory: Memory, chunk: Chunk
 ) -> tuple[Memory, Report]:
     def one(memory: Memory, chunk: Chunk) -> tuple[Memory, Report]:
-        setup, cues, elapsed = cued(config, params, complete, chunk, memory.elapsed)
+        setup, cues, elapsed = prepare_row(config, params, complete, chunk, memory.elapsed)
 
         def update(state: smc.State, cue: Cue) -> tuple[smc.State, Report]:
             state, told = smc.update(state, setup._replace(tempering=tempering), cue.y, u=cue)

@@ -18,7 +18,7 @@ from compsmc.modular.model.network import before_start
 from compsmc.modular.model.outputs import smoothing
 from compsmc.modular.model.paths import follow
 from compsmc.modular.model.records import FARTHEST, Params, PyTree
-from compsmc.modular.posterior.chunks import Batch, Chunk, batches, cued, there_and_back
+from compsmc.modular.posterior.chunks import Batch, Chunk, batches, prepare_row, there_and_back
 from compsmc.modular.posterior.decoders.base import Decoded
 from compsmc.training.compiling import compiled
 from compsmc.training.devices import spread
@@ -40,7 +40,7 @@ def _forward(
 
     def one(memory: PyTree, chunk: Chunk, path: Array) -> PyTree:
         hidden, elapsed, before = memory
-        setup, cues, elapsed = cued(config, params, complete, chunk, elapsed)
+        setup, cues, elapsed = prepare_row(config, params, complete, chunk, elapsed)
         hidden, along = follow(config, setup, path, cues, hidden)
         if linear is None:
             return (hidden, elapsed, None), (along.means, along.variances, along.log_emissions)
@@ -86,13 +86,13 @@ def along(
     )
 
 
-def _surprising(y: np.ndarray, found: Decoded) -> np.ndarray:
+def _flag_glitches(y: np.ndarray, found: Decoded) -> np.ndarray:
     """Returns [T, 1] whether a frame of `y` [T, D] may be a glitch."""
     usual = np.median(found.log_emissions[~np.isnan(y).all(axis=1)].tolist() or 0)
     return ~(found.log_emissions > usual - _SURPRISE - y.shape[1])[:, None]
 
 
-def filled(
+def fill_gaps(
     config: Config,
     params: Params,
     episodes: Episodes,
@@ -107,7 +107,9 @@ def filled(
     ys, inputs = (np.split(x, episodes.starts[1:]) for x in episodes[:2])
     gappy = {index: found[index] for index, y in enumerate(ys) if np.isnan(y).any()}
     real = np.array([x.standardised for x in config.emissions])
-    wild = {i: _surprising(ys[i], x) & (np.abs(ys[i]) > FARTHEST) & real for i, x in gappy.items()}
+    wild = {
+        i: _flag_glitches(ys[i], x) & (np.abs(ys[i]) > FARTHEST) & real for i, x in gappy.items()
+    }
     if again := [index for index in wild if wild[index].any()]:
         for index in again:
             ys[index] = np.where(wild[index], np.nan, ys[index])
@@ -115,7 +117,7 @@ def filled(
         gappy |= zip(again, decode(cleaned), strict=True)
     variants = {}
     for index, one in gappy.items():
-        both = ys[index], np.where(_surprising(ys[index], one), np.nan, ys[index])
+        both = ys[index], np.where(_flag_glitches(ys[index], one), np.nan, ys[index])
         draws = [(both[k % 2], path) for k, path in enumerate(one.alternatives.T)]
         variants[index] = [(both[0], one.path), *draws]
     results: dict[int, tuple[np.ndarray, np.ndarray]] = {}

@@ -119,7 +119,7 @@ def infer(
 
     results, fills = (
         [],
-        filling.filled(
+        filling.fill_gaps(
             config, model.params, episodes, found, functools.partial(decode, label=None)
         ),
     )

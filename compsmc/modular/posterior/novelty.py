@@ -37,7 +37,7 @@ class Yardstick(NamedTuple):
     nearest: int
     warns: bool
 
-    def standing(self, increments: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def summarise_fit(self, increments: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Returns [3]: the log of the steps, the log of the share observed, and the nats a cell."""
         cells, total = (
             np.sum(~np.isnan(y[self.skipped :])),
@@ -49,7 +49,7 @@ class Yardstick(NamedTuple):
 
     def novelty(self, reference: np.ndarray | None, increments: np.ndarray, y: np.ndarray) -> float:
         """Ranks `y` [T, D], with its `increments` [T], among its peers in `reference` [R, 3]."""
-        return rank(reference, self.standing(increments, y), self.nearest)
+        return rank(reference, self.summarise_fit(increments, y), self.nearest)
 
 
 _SHORT_EPISODES = Yardstick("expand", 256, 0, (1.0, 0.5, 0.25), False, (1, 2, 4), 1, False)
@@ -118,7 +118,7 @@ def rate_stillness(stillest: np.ndarray | None, y: np.ndarray) -> float:
     return float(1 - np.exp(-((beyond / 0.6) ** 2)))
 
 
-def unexplained(config: Config, errors: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def find_unexplained(config: Config, errors: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Returns [stretches, 2] the first step of each, and the step after its last.
 
     In such a stretch the `errors` [T, D] of a path are better put down to a module that the model

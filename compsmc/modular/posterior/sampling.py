@@ -21,7 +21,7 @@ from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.cues import Elapsed, make_cues
 from compsmc.modular.model.likelihood import draw_child
 from compsmc.modular.model.network import before_start, children
-from compsmc.modular.model.progress import Progress, advanced
+from compsmc.modular.model.progress import Progress, advance_task
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup
 from compsmc.modular.posterior.chunks import batches, forward_only
 from compsmc.modular.posterior.decoders.merging import Merging
@@ -63,7 +63,7 @@ def draw(
     ) -> tuple[Hidden, Array, Any]:
         (choice_key, noise_key), (hidden, _, progress) = jax.random.split(key), state
         if progress is not None:
-            progress, hidden = advanced(config, params, progress, hidden, cue.x)
+            progress, hidden = advance_task(config, params, progress, hidden, cue.x)
             last = progress.modules[
                 jnp.minimum(progress.position, (progress.modules >= 0).sum() - 1)
             ]
@@ -107,11 +107,11 @@ def _pasts(model: FittedModel, keys: Array, starts: Episodes) -> dict[int, PyTre
     return found
 
 
-def _continued(
+def _take_starts(
     model: FittedModel, start: Any, inputs: Any, drives: list[np.ndarray], groups: Any
 ) -> tuple[Taken, list[np.ndarray]]:
     """Returns the episodes `start`, and those of the `drives` that are for the steps to come."""
-    start, past = fitted.matched(model, start, None, None)
+    start, past = fitted.match_episodes(model, start, None, None)
     if len(drives) != len(past.lengths):
         raise ValueError(
             f"`start` has {len(past.lengths)} episodes, but {len(drives)} are asked for."
@@ -122,7 +122,7 @@ def _continued(
         halves = [np.split(x, [size]) for x, size in zip(drives, past.lengths, strict=True)]
         past = past._replace(inputs=np.concatenate([before for before, _ in halves]))
         drives = [after for _, after in halves]
-    taken = fitted.scaled(model, past, fitted.groups_for(model, start, groups))
+    taken = fitted.scale_episodes(model, past, fitted.groups_for(model, start, groups))
     fitted.check_values(model.config.emissions, past, start)
     return taken, drives
 
@@ -139,7 +139,7 @@ def _drives(inputs: Any, lengths: Any) -> list[np.ndarray]:
     raise ValueError("`sample` needs `inputs`, or `lengths`: a list with one for each episode.")
 
 
-def _guided(
+def _take_guides(
     model: FittedModel, task: Any, path: Any, inputs: Any, lengths: Any
 ) -> tuple[list[np.ndarray], list[Any]]:
     """Returns each episode's inputs, and its path or its progress in its task."""
@@ -165,7 +165,7 @@ def _guided(
     return drives, [progress.modules[row, : sizes[row]] for row in rows]
 
 
-def _ended(path: np.ndarray, ys: np.ndarray, cut: bool) -> Sample:
+def _trim_sample(path: np.ndarray, ys: np.ndarray, cut: bool) -> Sample:
     """Returns the sample of a `path` [T] that has -1 after its task's end, `cut` there or not."""
     steps = int(np.sum(path >= 0))
     if not cut:
@@ -212,12 +212,12 @@ def sample(
     if task is None and path is None:
         drives = _drives(inputs, lengths)
     elif start is None:
-        drives, guides = _guided(model, task, path, inputs, lengths)
+        drives, guides = _take_guides(model, task, path, inputs, lengths)
     else:
         raise ValueError("`start` goes with neither `task` nor `path`.")
     open_ended = task is not None and inputs is None and lengths is None
     if start is not None:
-        taken, drives = _continued(model, start, inputs, drives, groups)
+        taken, drives = _take_starts(model, start, inputs, drives, groups)
     check_steps(model, sum(map(len, drives)))
     fitted.check_width("inputs", drives[0], model.config.input_size)
     names = [None] * len(drives) if groups is None else group_names(groups, len(drives))
@@ -237,5 +237,5 @@ def sample(
         for index, ys, modules in zip(members, *jax.device_get(drawn), strict=True):
             steps = len(drives[index])
             ys = spelled(scalings[index].undo(ys[:steps]), symbols)
-            samples[index] = _ended(modules[:steps], ys, open_ended)
+            samples[index] = _trim_sample(modules[:steps], ys, open_ended)
     return [samples[index] for index in range(len(drives))]

@@ -111,15 +111,15 @@ def usual_limit(model: FittedModel) -> int:
     return round(_SEGMENTS_A_LIMIT * model.segment_length)
 
 
-def packed(task: Task) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def pack(task: Task) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Returns the arrays, of which there are none, and the record of a task's file."""
     return {}, {"task": dataclasses.asdict(task)}
 
 
-def unpacked(arrays: dict[str, np.ndarray], record: dict[str, Any]) -> Task:
-    """Undoes `packed`."""
+def unpack(arrays: dict[str, np.ndarray], record: dict[str, Any]) -> Task:
+    """Undoes `pack`."""
     fields = record["task"]
-    others = tuple(unpacked(arrays, {"task": other}) for other in fields["alternatives"])
+    others = tuple(unpack(arrays, {"task": other}) for other in fields["alternatives"])
     stretches = tuple((index, first, stop) for index, first, stop in fields["unexplained"])
     return Task(
         fields["modules"], fields["probability"], others, stretches, tuple(fields["digests"])

@@ -141,7 +141,7 @@ class FromChain(Start):
         """Sets the noise's law, the tempering and the charge, by the frames' redundancy."""
         frames, laws = family.frames, (Trimmed(), StudentT())
         others = [replace(family, regression=replace(family.regression, emission=x)) for x in laws]
-        pilots = [*((x, x.run(best.posterior)) for x in others), (family, best)]
+        pilots: Any = [*((x, x.run(best.posterior)) for x in others), (family, best)]
         likeliest = max(pilots, key=_rate)
         redundancy, least = (
             x.regression.redundancy(y.modules, x.path(y)) for x, y in (pilots[0], likeliest)
@@ -160,7 +160,7 @@ class FromChain(Start):
         family = replace(family, tempering=factor)
         for _ in range(4 if length else 0):
             tried = family.run(best.posterior), family.fresh(rng, len(best.merit))
-            ratio = min(mean_segment(family.path(x), frames.first) for x in tried) / length
+            ratio = min(mean_segment(family.path(x), frames.first) for x in tried) / (length or 1)
             factor = family.tempering * np.clip(ratio, 0.7, 1.4) ** (not 0.8 < ratio < 2)
             family = replace(family, tempering=np.clip(factor, self.least_tempering / 2, 1).item())
         return family

@@ -63,7 +63,7 @@ def _climb(
         gradient = jax.grad(lambda x: jnp.sum(weights * each(x)))(now[0])
         # optax's own updates lag a step behind those in its state.
         after = _RPROP.update(jnp.nan_to_num(gradient - prior * now[0]), now[1])[1]
-        return now[0] + after.prev_updates, after  # type: ignore[attr-defined]
+        return now[0] + after.prev_updates, after
 
     state = lax.fori_loop(0, steps, step, state)
     return state, each(state[0]).reshape(*weights.shape, -1).sum(axis=-1)
@@ -99,7 +99,7 @@ class GradientSteps(Regression):
         features, ys = self.features, np.where(self.usable[:, None], self.frames.ys, np.nan)
         (count, size), self.cells = ys.shape, None
         blank = np.zeros((features.shape[1], outputs.size), np.float32)
-        own = jax.tree.map(lambda x: np.float32(x)[0], outputs.init(1))
+        own = jax.tree.map(lambda x: np.asarray(x, np.float32)[0], outputs.init(1))
         whole = self.data = _Data(np.float32(features), np.float32(ys), (blank, own), blank[0] + 1)
         if features.shape[1] == 1:
             values, places = zip(*(np.unique(x, return_inverse=True) for x in ys.T), strict=True)

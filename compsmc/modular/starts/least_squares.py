@@ -164,7 +164,7 @@ class LeastSquares(Regression):
         if not sizes.size or sizes.mean() < _NO_NOISE:
             return 1.0
         ranks = sum(np.searchsorted(np.sort(sizes), sizes, side) for side in ("left", "right"))
-        series = errors[self.usable].clip(-3, 3), ranks - float(len(sizes))
+        series: Any = errors[self.usable].clip(-3, 3), ranks - float(len(sizes))
         return max(*map(autocorrelation_time, series), 1.0)
 
     def draw_gaps(self, rng: np.random.Generator, modules: Modules, path: np.ndarray) -> Any:
@@ -182,12 +182,12 @@ class LeastSquares(Regression):
             offsets[path == module] += frames.inputs[path == module] @ weights[:inputs]
         parts = chain.weights[:, inputs:-1], chain.covariance, chain.before
 
-        def cut_blocks(values: np.ndarray, padding: float = 0) -> np.ndarray:
+        def cut_blocks(values: Any, padding: float = 0) -> np.ndarray:
             spare = [(0, -count % _BLOCK)] + [(0, 0)] * (values.ndim - 1)
             padded = np.pad(values, spare, constant_values=padding)
             return padded.reshape(-1, _BLOCK, *values.shape[1:])
 
-        linear = kalman.stacked(*(part.astype(np.float32) for part in parts))
+        linear = kalman.stack_dynamics(*(part.astype(np.float32) for part in parts))
         first = cut_blocks(frames.first, True) | (np.arange(_BLOCK) == 0)
         ys, offsets = cut_blocks(np.float32(frames.ys), np.nan), cut_blocks(np.float32(offsets))
         draws = rng.standard_normal((*first.shape, len(linear.before)), np.float32)

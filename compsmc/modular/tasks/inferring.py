@@ -17,7 +17,7 @@ from compsmc.data.arguments import checked_seed, whole_number
 from compsmc.data.episodes import by_padded_length, episode_name, padded
 from compsmc.modular.fitted import FittedModel, take
 from compsmc.modular.model.config import Config
-from compsmc.modular.model.cues import make_cues, prepared
+from compsmc.modular.model.cues import make_cues, prepare_cues
 from compsmc.modular.model.likelihood import state_space_model
 from compsmc.modular.model.network import before_start, children
 from compsmc.modular.model.paths import follow
@@ -25,7 +25,7 @@ from compsmc.modular.model.progress import log_chances
 from compsmc.modular.model.records import Cue, Hidden, Setup
 from compsmc.modular.posterior.decoders.whole import MAX_PARTICLE_STEPS
 from compsmc.modular.posterior.inference import OVERFLOW
-from compsmc.modular.posterior.novelty import unexplained, yardstick
+from compsmc.modular.posterior.novelty import find_unexplained, yardstick
 from compsmc.modular.posterior.task import Task, digests
 from compsmc.training.compiling import compiled
 
@@ -66,7 +66,7 @@ def _paths(
 ) -> tuple[Array, ...]:
     """Returns paths [K, T], log-weights [K], the best's means and variances, and `failed_at`."""
     ys, inputs, length = episode
-    plain, cues, _ = prepared(config, setup.params, make_cues(config, ys, inputs, length))
+    plain, cues, _ = prepare_cues(config, setup.params, make_cues(config, ys, inputs, length))
     options: Any = {"method": "expand", "ess_threshold": 1, "mean": False, "history": _module}
     out = smc.run(
         key, _model(config), (setup, power), cues.y, num_particles, inputs=cues, **options
@@ -127,7 +127,9 @@ def infer_task(
                 place = f"step {failed_at} of {episode_name(ys, index)}"
                 raise ValueError(f"The model finds {place} impossible: {OVERFLOW}")
             beliefs.append(_by_sequence(paths[:, :size], log_weights))
-            stretches += [(index, *x) for x in unexplained(config, y - means, variances).tolist()]
+            stretches += [
+                (index, *x) for x in find_unexplained(config, y - means, variances).tolist()
+            ]
 
     # A sequence that a demonstration's paths lack is no likelier than the least that they have.
     candidates = list({modules: None for belief in beliefs for modules in belief})

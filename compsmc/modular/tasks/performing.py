@@ -14,10 +14,10 @@ from compsmc.data.arguments import whole_number
 from compsmc.data.episodes import LARGEST_VALUE
 from compsmc.modular.fitted import FittedModel, groups_for, scaling_of, scalings
 from compsmc.modular.model.config import Config
-from compsmc.modular.model.cues import Elapsed, make_cues, prepared
+from compsmc.modular.model.cues import Elapsed, make_cues, prepare_cues
 from compsmc.modular.model.network import before_start
 from compsmc.modular.model.paths import follow
-from compsmc.modular.model.progress import Progress, advanced
+from compsmc.modular.model.progress import Progress, advance_task
 from compsmc.modular.model.records import Hidden, Params
 from compsmc.modular.posterior.task import begun, several, usual_limit
 
@@ -31,13 +31,13 @@ def _step(
     """Returns the progress, the hypothesis and the stalled module after `x` [..., U], and y."""
 
     def one(progress: Progress, hidden: Hidden, stalled: Array, x: Array) -> tuple[Any, Array]:
-        after, hidden = advanced(config, params, progress, hidden, x)
+        after, hidden = advance_task(config, params, progress, hidden, x)
         stalled = jnp.where((after.age > limit) & (stalled < 0), after.module, stalled)
         after = jax.tree.map(functools.partial(jnp.where, stalled >= 0), progress, after)
         # What it does is what happens, so the modules see their own outputs.
         nothing = jnp.full((1, config.output_size), jnp.nan, x.dtype)
         cues = make_cues(config, nothing, x[None], 1, Elapsed(1, 0))
-        setup, cues, _ = prepared(config, params, cues)
+        setup, cues, _ = prepare_cues(config, params, cues)
         hidden, followed = follow(config, setup, after.module.clip(0)[None], cues, hidden)
         return (after, hidden, stalled), followed.means[0]
 
@@ -73,7 +73,7 @@ class Run:
     _model: FittedModel = dataclasses.field(repr=False, metadata=_STATIC)
     _group: Any = dataclasses.field(repr=False, metadata=_STATIC)
 
-    def _checked(self, inputs: Any, traced: bool) -> Any:
+    def _check_inputs(self, inputs: Any, traced: bool) -> Any:
         shape = (*np.shape(self.done), self._model.config.input_size)
         inputs = np.zeros((*shape[:-1], 0)) if inputs is None else inputs
         try:
@@ -99,7 +99,7 @@ class Run:
         model, state = self._model, (self._progress, self._hidden, self.stalled)
         traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((state, inputs)))
         (offset, scale), xp = scalings(model)[1], jnp if traced else np
-        x = ((self._checked(inputs, traced) - offset) / scale).astype(self._hidden.drive.dtype)
+        x = ((self._check_inputs(inputs, traced) - offset) / scale).astype(self._hidden.drive.dtype)
         found = _step(model.config, model.params, np.int32(self.limit), state, x)
         (progress, hidden, stalled), y = found if traced else jax.tree.map(np.asarray, found)
         module = xp.take_along_axis(progress.modules, progress.position[..., None], -1)[..., 0]

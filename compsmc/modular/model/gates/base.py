@@ -53,7 +53,7 @@ class Gate(abc.ABC):
         begin = self.start(params)
         return lax.scan(lambda state, now: self.step(params, state, *now), begin, (xs, choices))[1]
 
-    def undecayed(self, params: Params) -> Collection[str]:
+    def list_undecayed(self, params: Params) -> Collection[str]:
         """Returns the names under which `from_chain` puts the chain. Other weights decay to 0."""
         return ("gate",)
 

@@ -84,7 +84,7 @@ class BySegment(Gate):
         params = _init(self, jax.random.key(seed), transitions.shape[1], input_size)
         return params | {"chain": np.log(transitions)}
 
-    def undecayed(self, params: Params) -> Collection[str]:
+    def list_undecayed(self, params: Params) -> Collection[str]:
         return ("chain",)
 
     def start(self, params: Params) -> _State:

@@ -56,7 +56,7 @@ class Outputs(abc.ABC):
         """Returns [S, F] `fed_back` for each of `ys` [S, D]."""
         return np.asarray(_feed_back(self, ys.astype(np.float32)))
 
-    def pushed(self, values: Array, past: Array) -> Array:
+    def push_past(self, values: Array, past: Array) -> Array:
         """Returns [L F] the `past`, after one more step with `values` [F]."""
         return jnp.concatenate([values, past])[: len(past)]
 

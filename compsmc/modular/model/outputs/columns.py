@@ -49,7 +49,7 @@ class Columns(Outputs):
         }
 
     def score_cells(self, own: Params, drive: Array, y: Array) -> Array:
-        """Returns [D] the log-densities of `y` [D] under one module's parameters and `drive` [F]."""
+        """Returns [D] the log-densities of `y` [D] under a module's parameters and `drive` [F]."""
         # A missing cell is scored at its prediction, since NaN would reach the gradient.
         usual = jax.lax.stop_gradient(self._each("moments", params=own, drive=drive)[0])
         cells = self._each("log_density", params=own, drive=drive, y=jnp.where(y == y, y, usual))
@@ -64,7 +64,7 @@ class Columns(Outputs):
         values = jnp.where(jnp.isnan(values), expected.clip(-FARTHEST, FARTHEST), values)
         error = (values - expected)[: len(past)].astype(drive.dtype)
         return Seen(
-            self.pushed(values, past).astype(drive.dtype),
+            self.push_past(values, past).astype(drive.dtype),
             error,
             self.score_cells(own, drive, y).sum(),
         )

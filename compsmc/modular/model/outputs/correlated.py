@@ -46,7 +46,7 @@ class Correlated(Outputs):
         kernel, root = params["modules"]["direct"]["kernel"], params["noise"]["before"]
         carry = kernel[:, kernel.shape[1] - self.lags * self.size :]
         before = jnp.matmul(root, root.T, precision="highest")
-        return kalman.stacked(carry, self._covariances(params), before)
+        return kalman.stack_dynamics(carry, self._covariances(params), before)
 
     @functools.partial(jax.jit, static_argnums=0)  # so that all passes share one trace
     def spreads(self, params: Params, seen: Any, doubt: PyTree = None) -> tuple[PyTree, PyTree]:
@@ -74,7 +74,7 @@ class Correlated(Outputs):
         module, (past, *_), noise = hidden.choice.argmax(), hidden.seen, self._covariances(params)
         draws = jax.random.normal(key, (1 + max(self.lags, 1), self.size), past.dtype)
         if self.full:
-            error = jnp.linalg.cholesky(jax.vmap(kalman.jittered)(noise))[module] @ draws[0]
+            error = jnp.linalg.cholesky(jax.vmap(kalman.add_jitter)(noise))[module] @ draws[0]
         else:
             error = jnp.sqrt(noise[module]) * draws[0]
         # The outputs before the first are unknown, and are drawn too.
@@ -82,5 +82,5 @@ class Correlated(Outputs):
         error *= self.law.stretch(key)
         error += (before @ self.dynamics(params).carry[module])[: self.size]
         y = hidden.drive + error
-        past = self.pushed(y.clip(-FARTHEST, FARTHEST), past + before[: len(past)])
+        past = self.push_past(y.clip(-FARTHEST, FARTHEST), past + before[: len(past)])
         return y, hidden.seen._replace(past=past, error=error[: len(past)])

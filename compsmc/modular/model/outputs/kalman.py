@@ -49,7 +49,7 @@ def as_matrices(noise: Array) -> Array:
     return noise if noise.ndim == 3 else jax.vmap(jnp.diag)(noise)
 
 
-def stacked(carry: Array, noise: Array, before: Array) -> Dynamics:
+def stack_dynamics(carry: Array, noise: Array, before: Array) -> Dynamics:
     """Returns the companion form of modules that map L past outputs by `carry` [N, L D, D]."""
     number, width, size = carry.shape
     if width <= size:
@@ -94,7 +94,7 @@ def _sweep_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Any]) -> tup
     return swept, Spread(matrix, jnp.sum(inverse * change))
 
 
-def jittered(covariance: Array) -> Array:
+def add_jitter(covariance: Array) -> Array:
     """Returns `covariance` [D, D], safe to invert."""
     # A Kalman filter damps rounding errors only if they are symmetric.
     symmetric = (covariance + covariance.T) / 2
@@ -110,7 +110,7 @@ def advance(carry: Array, noise: Array, doubt: Array, seen: Array) -> tuple[Arra
             return jnp.minimum(variance, _WIDEST) * (1 - seen), Spread(
                 variance, seen @ jnp.log(variance)
             )
-        spread = sweep(jittered(carry.T @ doubt @ carry + noise), seen)
+        spread = sweep(add_jitter(carry.T @ doubt @ carry + noise), seen)
     kept = (1 - seen) * lax.rsqrt(jnp.maximum(jnp.diag(spread.matrix) / _WIDEST, 1))
     return spread.matrix * kept * kept[:, None], spread
 

@@ -39,7 +39,7 @@ class Shared(Outputs):
 
     def observe(self, params: Params, spread: PyTree, drives: Array, past: Array, y: Array) -> Seen:
         values = jnp.where(jnp.isnan(y), drives, y)
-        return Seen(jax.vmap(self.pushed, (0, None))(values, past), drives[:, :0])
+        return Seen(jax.vmap(self.push_past, (0, None))(values, past), drives[:, :0])
 
     def log_density(self, params: Params, hidden: Hidden, cue: Cue) -> Array:
         # Not in `observe`, because the paper's training mixes the modules before it scores them.
@@ -55,4 +55,4 @@ class Shared(Outputs):
     def draw(self, key: Array, params: Params, hidden: Hidden, cue: Cue) -> tuple[Array, Seen]:
         error = jax.random.normal(key, (self.size,), hidden.drive.dtype) * self.law.stretch(key)
         y = hidden.drive + jnp.sqrt(self._variance(params, cue)) * error
-        return y, hidden.seen._replace(past=self.pushed(y, hidden.seen.past))
+        return y, hidden.seen._replace(past=self.push_past(y, hidden.seen.past))

@@ -33,7 +33,7 @@ def _blank(linear: Dynamics) -> tuple[Array, Array]:
     return 0 * linear.before[0], 0 * linear.before
 
 
-def _predicted(linear: Dynamics, now: Stretch, state: Array) -> Array:
+def _predict_state(linear: Dynamics, now: Stretch, state: Array) -> Array:
     return (state @ linear.carry[now.path]).at[: len(now.offsets)].add(now.offsets)
 
 
@@ -47,7 +47,7 @@ def forward(linear: Dynamics, stretch: Stretch, before: Any = None) -> tuple[Any
         doubt = jnp.where(now.first, linear.before, doubt)
         seen = ~jnp.isnan(now.ys)
         doubt, spread = kalman.advance(linear.carry[now.path], noises[now.path], doubt, seen)
-        after = kalman.observe(spread, _predicted(linear, now, state), now.ys)[0], doubt
+        after = kalman.observe(spread, _predict_state(linear, now, state), now.ys)[0], doubt
         return after, after
 
     return lax.scan(step, before or _blank(linear), stretch)
@@ -62,14 +62,14 @@ def backward(linear: Dynamics, stretch: Stretch, filtered: Any, later: Any = Non
     def step(later: Any, present: Any) -> Any:
         (ahead, wider, then), (now, state, doubt) = later, present
         carry, added = linear.carry[then.path], noises[then.path]
-        factor = jax.scipy.linalg.cho_factor(kalman.jittered(carry.T @ doubt @ carry + added))
+        factor = jax.scipy.linalg.cho_factor(kalman.add_jitter(carry.T @ doubt @ carry + added))
         gain = jnp.where(then.first, 0, jax.scipy.linalg.cho_solve(factor, carry.T @ doubt))
-        change = (ahead - _predicted(linear, then, state)) @ gain
+        change = (ahead - _predict_state(linear, then, state)) @ gain
         # Joseph's form, which rounding cannot make negative.
         rest = unit - carry @ gain
         doubt = rest.T @ doubt @ rest + gain.T @ (added + wider) @ gain
         if now.draws is not None:
-            root = jnp.linalg.cholesky(kalman.jittered(doubt) + 1e-9 * unit)
+            root = jnp.linalg.cholesky(kalman.add_jitter(doubt) + 1e-9 * unit)
             change, doubt = change + jnp.nan_to_num(root) @ now.draws, 0 * doubt
         state, missing = jnp.clip(state + change, -FARTHEST, FARTHEST), jnp.isnan(now.ys)
         y = jnp.where(missing, state[:size], now.ys)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +42,7 @@ def _score(config: Config, params: Params, ys: Array, inputs: Array, ages: Array
         hidden = blank._replace(seen=blank.seen._replace(past=past))
         options = children(config, Setup(params, spreads=spreads), hidden, cue)[0]
         means = jax.vmap(lambda x: outputs.moments(params, x, cue)[0])(options)
-        return options.seen.log_density, means  # type: ignore[return-value]
+        return options.seen.log_density, means
 
     return jax.vmap(one)(lags + jnp.arange(len(ages)), inputs, ages)
 
@@ -80,7 +81,7 @@ class Exact(Decoder):
 
 def _decode(config: Config, params: Params, episodes: Episodes, tempering: float) -> list[Decoded]:
     rows, lags, params = episode_rows(episodes), int(config.feedback), jax.device_put(params)
-    ages = np.int32(rows - episodes.starts.repeat(episodes.lengths))
+    ages = (rows - episodes.starts.repeat(episodes.lengths)).astype(np.int32)
 
     def score(first: int) -> tuple[np.ndarray, np.ndarray]:
         places = np.arange(first - lags, first + _ROWS).clip(0, len(rows) - 1)
@@ -93,23 +94,14 @@ def _decode(config: Config, params: Params, episodes: Episodes, tempering: float
         return means[np.arange(len(means)), path[first : first + _ROWS]]
 
     firsts = range(0, len(rows), _ROWS)
-    densities = np.vstack(in_threads([lambda x=x: score(x)[0] for x in firsts]))  # type: ignore[misc]
+    densities = np.vstack(in_threads([lambda x=x: score(x)[0] for x in firsts]))
     gate = np.vstack([params["gate"]["later"], params["gate"]["first"]])
     chain = scipy.special.softmax(gate, axis=1), ages == 0
-    jobs = (
-        functools.partial(x, *chain, tempering * densities) for x in (markov.smooth, markov.viterbi)
-    )
-    passes, path = in_threads(list(jobs))
-    increments, filtered, smoothed, _ = passes
+    jobs: Any = markov.smooth, markov.viterbi
+    both: Any = in_threads([functools.partial(x, *chain, tempering * densities) for x in jobs])
+    (increments, filtered, smoothed, _), path = both
     increments = increments if tempering == 1 else markov.smooth(*chain, densities).increments
     means = np.vstack(in_threads([functools.partial(predict, x) for x in firsts]))
-    parts = (
-        path,
-        filtered,
-        smoothed,
-        means,
-        densities[np.arange(len(path)), path],
-        path[:, None],
-        increments,
-    )
+    own = densities[np.arange(len(path)), path]
+    parts = path, filtered, smoothed, means, own, path[:, None], increments
     return list(map(Decoded, *(np.split(x, episodes.lengths.cumsum()[:-1]) for x in parts)))

@@ -142,7 +142,7 @@ class Merging(Decoder):
             found |= self._paths(config, params, batch, tempering)
         return np.concatenate([found[index] for index in range(len(found))])
 
-    def _smoothed(
+    def _smooth_chunks(
         self,
         key: Array,
         config: Config,
@@ -174,7 +174,7 @@ class Merging(Decoder):
         """Returns [S] a draw of each episode's path from its posterior, end to end."""
         found: dict[int, Any] = {}
         for number, batch in enumerate(batches(config, episodes)):
-            found |= self._smoothed(
+            found |= self._smooth_chunks(
                 jax.random.fold_in(key, number), config, params, batch, tempering
             )
         return np.concatenate(
@@ -193,7 +193,7 @@ class Merging(Decoder):
         kind = self.kind(config, batch)
 
         def probabilities() -> Any:
-            found = self._smoothed(key, config, params, batch, tempering, tick)
+            found = self._smooth_chunks(key, config, params, batch, tempering, tick)
             if tempering == 1:
                 return found, {index: x[3] for index, x in found.items()}
             return found, forward_only(kind, params, key, batch)[1]

@@ -14,8 +14,8 @@ from compsmc import filter as smc
 from compsmc.data.arguments import whole_number
 from compsmc.data.episodes import Episodes, by_padded_length, padded
 from compsmc.modular.model.config import Config
-from compsmc.modular.model.cues import make_cues, prepared
-from compsmc.modular.model.likelihood import filtered
+from compsmc.modular.model.cues import make_cues, prepare_cues
+from compsmc.modular.model.likelihood import run_filter
 from compsmc.modular.model.paths import follow, log_joint
 from compsmc.modular.model.records import Cue, Hidden, Params
 from compsmc.modular.posterior.decoders.base import ALTERNATIVES, Decoded, Decoder
@@ -61,9 +61,11 @@ def _decode_batch(
     *batch: Array,
 ) -> Decoded:
     def one(ys: Array, inputs: Array, length: Array) -> Decoded:
-        plain, cues, _ = prepared(config, params, make_cues(config, ys, inputs, length))
+        plain, cues, _ = prepare_cues(config, params, make_cues(config, ys, inputs, length))
         setup = plain._replace(tempering=tempering)
-        run = functools.partial(filtered, key, config, setup, cues, num_particles, history=_module)
+        run = functools.partial(
+            run_filter, key, config, setup, cues, num_particles, history=_module
+        )
         out = run(method, summary=_module_probabilities)
         lagged, drawn = smc.fixed_lag(out, _LAG), smc.genealogy(out)
         count = functools.partial(jnp.bincount, length=config.num_modules)
@@ -138,7 +140,7 @@ class Whole(Decoder):
                 "Use method='merge', or lower `num_particles`."
             )
 
-        def decoded(
+        def decode_group(
             method: str, width: int, tempering: float, length: int, size: int, batch: np.ndarray
         ) -> dict[int, Decoded]:
             chosen = np.resize(batch, size)
@@ -159,7 +161,7 @@ class Whole(Decoder):
                 room = _CHILD_STEPS_AT_ONCE // (width * config.num_modules * length)
                 size = int(np.clip(room, 1, 32)) * (8 if on_accelerator() else 1)
                 size = (size if len(lengths) > 1 else 1) * jax.device_count()
-                job = functools.partial(decoded, method, width, tempering, length, size)
+                job = functools.partial(decode_group, method, width, tempering, length, size)
                 batches = np.split(wanted[places], range(size, len(places), size))
                 jobs = [functools.partial(job, batch) for batch in batches]
                 small = width * length <= _PARTICLE_STEPS_IN_A_THREAD
