@@ -48,7 +48,9 @@ def test_waveforms_are_counted_and_found_again_in_new_data(tmp_path):
     for frame in new[:60]:
         stream = stream.update(frame)
     np.testing.assert_allclose(stream.probabilities, result.filtered[59], atol=1e-3)
-    assert np.abs(compsmc.sample(model, lengths=[300])[0].ys[50:]).mean() < 1.5
+    forecasts = compsmc.sample(model, start=[new[:900]] * 20, lengths=[12] * 20)
+    mean = np.mean([x.ys for x in forecasts], axis=0)
+    assert np.mean((mean - new[900:912]) ** 2) < np.mean(new[900:912] ** 2) / 2, "half a sine wave"
 
 
 @pytest.mark.slow

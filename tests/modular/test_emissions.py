@@ -74,13 +74,16 @@ def test_inference_is_exact_with_missing_cells_and_samples_follow_the_law(kind):
 @pytest.mark.optimised
 @pytest.mark.long
 def test_a_glm_hmm_is_recovered():
-    data = simulate(np.random.default_rng(0), "bernoulli", 3000)
-    options = {"emission": "bernoulli", "gate": "markov", "module_cell": "linear"}
-    model = compsmc.fit([data.ys], inputs=[data.inputs], **QUICK, **options)
-    best = forward_backward(data.log_densities.sum(-1), data.transitions)[3]
-    (result,) = compsmc.infer(model, [data.ys], inputs=[data.inputs])
-    assert matched_accuracy(result.path, data.path) > np.mean(best == data.path) - 0.03
-    assert model.choices["feedback"] == 0
+    options, losses = {"emission": "bernoulli", "gate": "markov", "module_cell": "linear"}, []
+    for seed in range(3):  # One draw has about 40 segments, so a single one moves the accuracy.
+        data = simulate(np.random.default_rng(seed), "bernoulli", 3000)
+        model = compsmc.fit([data.ys], inputs=[data.inputs], **QUICK, **options)
+        true = forward_backward(data.log_densities.sum(-1), data.transitions)
+        (result,) = compsmc.infer(model, [data.ys], inputs=[data.inputs])
+        assert result.log_likelihood > np.sum(true[0])
+        assert model.choices["feedback"] == 0
+        losses.append(np.mean(true[3] == data.path) - matched_accuracy(result.path, data.path))
+    assert np.mean(losses) < 0.03
 
 
 @pytest.mark.parametrize(("values", "better"), [([0, 1], "'bernoulli'"), ([0, 7], "'poisson'")])

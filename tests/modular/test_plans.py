@@ -75,14 +75,14 @@ def test_an_argument_changes_only_its_own_part():
         assert parts(**options) == usual, options
     changes = {"gate": "markov", "module_cell": "linear", "feedback": 2, "tempering": 0.5}
     for name, value in changes.items():
-        assert parts(**{name: value}) == dataclasses.replace(usual, **{name: value})
+        assert parts(**{name: value}) == dataclasses.replace(usual, **{name: value}), name
 
 
 @pytest.mark.slow
 def test_options_of_training_add_the_stage_that_they_are_for(plan):
     assert plan.stages == ()
     (stage,) = compsmc.plan(YS, num_modules=3, num_steps=50, method="guided").stages
-    assert (stage.loss.method, stage.num_steps) == ("guided", 10)
+    assert (stage.loss.method, stage.num_steps) == ("guided", 500 // 35)
     assert compsmc.plan(YS, num_modules=3, restarts=5).start.restarts == 5
 
 

@@ -114,11 +114,11 @@ def _add_modules(plan: Plan, data: Data, label: str | None) -> Beginning:
     new = select_frames(data.episodes, labels, np.flatnonzero(labels[: len(data.known)] >= 0))
     if old.transitions == "durations" and successors_matter(new, config.num_modules):
         wider = replace(wider, config=replace(config, transitions="learned"))
+    labelled = Labelled(both.episodes, found, old.emission, plan.project(both))
+    lags = int(old.feedback) if old.module_noise else found.feedback
+    design = Design(old.emission, lags, old.module_cell, old.noise == "module_full")
+    wider = replace(wider, baselines=labelled.fit_baselines(design))
     if old.module_noise:
-        labelled = Labelled(both.episodes, found, old.emission, plan.project(both))
-        design = Design(
-            old.emission, int(old.feedback), old.module_cell, old.noise == "module_full"
-        )
         cell = jax.tree.map(lambda x: x[used[:1] * old.own_cells], model.params["modules"]["cell"])
         chain = labelled.fit_chain(design, jax.tree.map(lambda x: x[0], cell))
         sources = np.full(config.num_modules, -1)
@@ -131,7 +131,7 @@ def _add_modules(plan: Plan, data: Data, label: str | None) -> Beginning:
         params |= {
             x: jax.tree.map(_overlay, params[x], model.params[x]) for x in ("modules", "noise")
         }
-        wider = replace(wider, params=params, baselines=labelled.fit_baselines(design))
+        wider = replace(wider, params=params)
     if "motifs" in (notes := found.notes or {}):
         motifs = [*model.choices.get("motifs", ()), *notes["motifs"][len(used) :]]
         wider = replace(wider, choices=model.choices | {"motifs": motifs})
@@ -172,8 +172,9 @@ def _choose_start(data: Data) -> Start:
         return FromTemplates()
     if spells_motifs(Brief(data.episodes, data.known, config.emission)):
         return FromMotifs()
+    lags = min(int(config.feedback), 2) if config.module_noise else None  # a network has its state
     # The replay's episodes lack the new modules, which a charge would hold against those.
-    return FromChain(feedback=min(int(config.feedback), 2), tempering=model.tempering, charge=0.0)
+    return FromChain(feedback=lags, tempering=model.tempering, charge=0.0)
 
 
 def plan_growth(
@@ -182,6 +183,7 @@ def plan_growth(
     """Returns the `plan`, or a new one; and its beginning. If nothing is novel it has no stages."""
     model, config = data.blank, data.blank.config
     parts: dict = {name: getattr(config, name) for name in _PARTS} | {"tempering": model.tempering}
+    parts["noise"] = config.noise if config.module_noise else "diagonal"
     wide = config.output_size > RULES.components and isinstance(config.emission, Gaussian)
     parts["components"] = RULES.components if wide and not can_clone(config) else None
     usual = Plan(

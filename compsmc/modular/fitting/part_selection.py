@@ -76,7 +76,11 @@ def _select_design(labelled: Labelled, options: Options) -> Trial:
     leak = (found.number - 1) * labelled.size * width / 2 / len(labelled.path)
     if (nats := best.nats) < alike.nats + RULES.narrow_lead * leak and found.tempering == 1:
         nats = labelled.try_designs([best.design], (best.design.pseudo_frames,), rounds=20)[0].nats
-    return best if nats >= alike.nats + leak else alike
+    if nats >= alike.nats + leak:
+        return best
+    one = Found(1, found.feedback, path=np.minimum(found.path, 0))
+    single = _select_design(replace(labelled, found=one), options).design
+    return Trial(single._replace(pseudo_frames=_ALL_ALIKE), *alike[1:3])
 
 
 def _are_tasks(labelled: Labelled, design: Design) -> bool:
@@ -88,7 +92,9 @@ def _are_tasks(labelled: Labelled, design: Design) -> bool:
     )
     if labelled.given or not (isinstance(design.emission, Gaussian) and sees and many):
         return False
-    shares, covariances = labelled.weights.mean(axis=0), labelled.fit_chain(design).covariance
+    # Where there is no noise, a usual prior would be all that the covariances show.
+    covariances = labelled.fit_chain(design._replace(pseudo_frames=0.1)).covariance
+    shares = labelled.weights.mean(axis=0)
     variances = shares @ covariances.diagonal(0, 1, 2)
     lost = np.log(variances).sum() - shares @ np.linalg.slogdet(covariances)[1]
     return max(variances.mean(), lost / 2 / len(variances)) <= RULES.task_noise

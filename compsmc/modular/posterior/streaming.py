@@ -21,7 +21,8 @@ def _as_episode(row: Any) -> Any:
     row = row._asdict() if hasattr(row, "_asdict") else row
     if isinstance(row, Mapping | pd.Series):
         # A row of a table has its whole numbers as floats.
-        row = pd.DataFrame([dict(row)]).convert_dtypes(convert_string=False)
+        row = pd.DataFrame([dict(row)])
+        row = row.astype(row.select_dtypes("floating").convert_dtypes().dtypes)
     row = [row] if isinstance(row, str) else row
     if np.shape(row)[:-1] != (1,) * isinstance(row, pd.DataFrame) or not np.ndim(row):
         raise ValueError("`update` takes one frame: `y` of shape [D], and `inputs` [U] or None.")
