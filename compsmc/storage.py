@@ -15,7 +15,7 @@ from compsmc.training.files import read_arrays, write_arrays
 if TYPE_CHECKING:
     from compsmc.estimate import Fit
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 _KINDS: dict[str, Any] = {"modular": modular, "recomp": recomp, "task": task}
 
 

@@ -128,3 +128,9 @@ def test_a_refused_save_leaves_the_old_file(path):
         compsmc.save(broken, path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_version_6_keeps_its_length_sentinels_and_stillness():
+    model = compsmc.load(STORED / "version6.safetensors")
+    assert (model.segment_length, model.stillness.tolist()) == (7.5, [0.1, 0.2])
+    assert model.sentinels.mark(np.array([[-999.0, -999.0]])).tolist() == [[False, True]]
