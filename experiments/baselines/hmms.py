@@ -2,12 +2,14 @@
 
 This file runs as a script in each peer's own environment. It reads a job as JSON on standard input:
 `library`, `modules`, `segment_length`, `seeds`, and the episodes `training` and `held_out`. With
-`restarts` too, it makes only a plain fit, from that many starts.
+`restarts` too, it makes only a plain fit, from that many starts. A job that has a `file` instead
+is for `time_decoding`.
 """
 
 import json
 import logging
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -133,6 +135,20 @@ def measure(job: dict[str, Any]) -> list[dict[str, Any]]:
     return rows
 
 
+def time_decoding(job: dict[str, Any]) -> float:
+    """Returns the seconds, with compilation, of dynamax's smoother and Viterbi on an npy `file`."""
+    import jax
+    from dynamax.hidden_markov_model import LinearAutoregressiveHMM
+
+    ys = np.load(job["file"])
+    model = LinearAutoregressiveHMM(job["modules"], ys.shape[1])
+    params, began = model.initialize(jax.random.key(0))[0], time.monotonic()
+    for method in (model.smoother, model.most_likely_states):
+        jax.block_until_ready(jax.jit(method)(params, ys[1:], ys[:-1]))
+    return time.monotonic() - began
+
+
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    print(json.dumps(measure(json.load(sys.stdin))))
+    asked = json.load(sys.stdin)
+    print(json.dumps((time_decoding if "file" in asked else measure)(asked)))

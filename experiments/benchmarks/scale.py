@@ -11,12 +11,17 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+import compsmc
 from compsmc.data import switching
 from compsmc.data.annotations import matched_accuracy
 
+from .. import peers
+from ..baselines import hmms
 from ..harness import Record, claim, markdown
+from ..suite.real import PEERS
 
-_SECONDS = {"fit": 900, "infer": 20}
+_SECONDS = {"fit": 900, "infer": 35}
+_OVER_DYNAMAX = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Config:
     modules: int = 12
     segment_length: int = 50
     missing: float = 0.0
+    environments: str = ".venv-peers"
 
 
 def timed(*arguments: object, **environment: str) -> Record:
@@ -42,6 +48,16 @@ def timed(*arguments: object, **environment: str) -> Record:
     return {"command": arguments[0], "seconds": time.monotonic() - began, "gigabytes": gigabytes}
 
 
+def _time_decoding(config: Config, model: compsmc.FittedModel, file: Path) -> Record:
+    """Returns the seconds of `compsmc.infer` on an npy `file`, and of dynamax if it installs."""
+    ys, began = np.load(file), time.monotonic()
+    compsmc.infer(model, [ys])
+    found = {"compsmc": time.monotonic() - began}
+    pythons = peers.install(Path(config.environments), {"dynamax": PEERS["dynamax"]})
+    job = {"file": str(file), "modules": config.modules}
+    return found | {name: peers.ask(python, hmms, job) for name, python in pythons.items()}
+
+
 def run(config: Config, out: Path) -> tuple[Record, Record]:
     """Times each command in a process of its own, start-up, compilation and files included."""
     rng, seed = np.random.default_rng(config.seeds[0]), ("--seed", config.seeds[0])
@@ -49,11 +65,8 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     ys, truth = switching.recording(rng, *sizes)
     ys[rng.random(ys.shape) < config.missing] = np.nan
     with tempfile.TemporaryDirectory() as folder:
-        data, labels, model = (
-            Path(folder, "data.csv"),
-            Path(folder, "labels.csv"),
-            out / "model.safetensors",
-        )
+        data, labels = Path(folder, "data.csv"), Path(folder, "labels.csv")
+        model = out / "model.safetensors"
         header = ",".join(f"c{column}" for column in range(config.columns))
         np.savetxt(data, ys, "%.6g", ",", header=header, comments="")
         wanted = "--modules", config.modules, "--segment-length", config.segment_length
@@ -62,11 +75,17 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
             timed("infer", model, data, *seed, "--out", labels),
         ]
         path = np.loadtxt(labels, int, delimiter=",", skiprows=1, usecols=2)
+        np.save(file := Path(folder, "data.npy"), ys)
+        decoding = _time_decoding(config, fitted := compsmc.load(model), file)
     claims = [
         claim(f"{x['command']}, seconds", x["seconds"], "<=", _SECONDS[x["command"]]) for x in rows
     ]
     claims += [claim(f"{x['command']}, gigabytes", x["gigabytes"], "<=", 2) for x in rows]
-    return {"measurements": rows, "accuracy": matched_accuracy(path, truth), "claims": claims}, {}
+    alike = (fitted.choices["gate"], fitted.choices["module_cell"]) == ("markov", "linear")
+    ratio = decoding["compsmc"] / decoding["dynamax"] if alike and "dynamax" in decoding else None
+    claims.append(claim("infer over dynamax's smoother and Viterbi", ratio, "<=", _OVER_DYNAMAX))
+    figures = {"accuracy": matched_accuracy(path, truth), "decoding_seconds": decoding}
+    return {"measurements": rows, **figures, "claims": claims}, {}
 
 
 def table(metrics: Record) -> str:

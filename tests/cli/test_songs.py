@@ -48,7 +48,7 @@ def test_labels_alone_give_named_modules_and_no_grammar_where_there_is_none(tmp_
     run("fit", write(tmp_path / "data.csv"), "--labels", "label", "--out", tmp_path / "model")
     model = compsmc.load(tmp_path / "model")
     assert (model.module_names, model.choices["gate"]) == (("eat", "rest", "run"), "markov")
-    assert set(model.choices["gate_gains"]) == {"segment", "attention"}
+    assert set(model.choices["gate_gains"]) == {"segment"}
 
 
 @pytest.mark.long

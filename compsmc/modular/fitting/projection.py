@@ -6,6 +6,7 @@ import numpy as np
 
 from compsmc.data.dependence import find_noise_columns
 from compsmc.data.episodes import Episodes
+from compsmc.modular.fitting.rules import RULES
 from compsmc.modular.model.records import Chain
 from compsmc.modular.starts.frames import interpolate_gaps
 
@@ -56,6 +57,12 @@ class Projection(NamedTuple):
         )
 
 
+def find_idle_columns(episodes: Episodes) -> tuple[int, ...]:
+    """Returns the columns of pure noise, if there are enough to mislead a start."""
+    found = find_noise_columns(episodes)
+    return found if len(found) >= RULES.fewest_idle else ()
+
+
 def find_projection(episodes: Episodes, idle: tuple[int, ...], most: int | None) -> Projection:
     """Leaves out the `idle` columns, and then principal components: all but `most`, and pure noise.
 
@@ -70,7 +77,7 @@ def find_projection(episodes: Episodes, idle: tuple[int, ...], most: int | None)
         x[..., ::-1][..., :most] for x in np.linalg.eigh(values.T @ values / len(values))
     )
     kept = np.delete(
-        np.arange(len(variances)), list(find_noise_columns(episodes._replace(ys=values @ axes)))
+        np.arange(len(variances)), list(find_idle_columns(episodes._replace(ys=values @ axes)))
     )
     return (
         plain

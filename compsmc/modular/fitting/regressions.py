@@ -14,7 +14,6 @@ from compsmc.modular.model import markov
 from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.delay_line import DelayLine
 from compsmc.modular.model.emissions.gaussian import Gaussian
-from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.model.records import Chain, Params
 from compsmc.modular.starts.ar_hmm import refill_gaps
 from compsmc.modular.starts.base import Found
@@ -47,7 +46,7 @@ class Trial(NamedTuple):
 
     Attributes:
         nats, labelled_nats: the log-likelihood a held-out frame, and the same given its label;
-            less a toll for the design's size.
+            less a toll for the memory.
         agreement: the share of the labels that its best path finds again, under `tempering`.
     """
 
@@ -172,7 +171,6 @@ class Labelled:
             whole = self._pose(design)
             folds = [dataclasses.replace(whole, shown=shown) for shown in masks]
             steps = math.log2(1 + design.feedback) + 3 * isinstance(design.cell, DelayLine)
-            steps += (design.full + isinstance(design.emission, StudentT)) / 2
             toll = RULES.memory_worth * self.size * steps
             for prior in priors:
                 own = np.sum([self._hold_out(fold, prior, rounds) for fold in folds], axis=0)

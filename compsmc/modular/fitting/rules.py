@@ -9,18 +9,19 @@ class Rules:
 
     Attributes:
         components: the most principal components in which modules differ.
+        fewest_idle: fewer columns of noise do no harm, and one may tell something given the module.
         switch_weight: how many times the cost of an AR-HMM's further switches counts against it, if
             the windows' states keep all their links. It falls with the share that they keep.
         wave_weights: the same if a long memory predicts best, for one state and for several. The
             AR-HMM's modules are then likely phases of a wave.
-        tie: the nats a frame that the windows may be behind.
+        tie: the nats a frame that the windows get on an AR-HMM that does not explain the data.
         slower: a switch counts once if the AR-HMM needs no tempering, unless the windows'
             segments are this many times as long as its own, and so something that it does not see.
         shortest_wave, longest_template: segment lengths, beyond which that start is not tried.
         template_lead, fewest_for_templates: the nats a cell, and the frames, that templates need.
         priors, discrete_priors: the pseudo-frames that are tried.
         memory_worth: the held-out nats a cell that each doubling of the feedback must gain. A delay
-            line must gain three times that, and heavy tails or a full covariance half.
+            line must gain three times that.
         most_lagged, most_delayed: how many numbers a feedback above 1, and a delay line, may hold.
         slack: the share of the labels that may be lost for a better likelihood.
         narrow_lead: a lead over one module of fewer half nats a parameter is tested again.
@@ -36,6 +37,7 @@ class Rules:
     """
 
     components: int = 32
+    fewest_idle: int = 4
     switch_weight: float = 8.0
     wave_weights: tuple[float, float] = (3.0, 12.0)
     tie: float = 0.02

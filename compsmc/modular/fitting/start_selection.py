@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from compsmc.data.dependence import find_noise_columns
 from compsmc.modular import starts
 from compsmc.modular.fitting.options import Options
 from compsmc.modular.fitting.plan import GIVEN, Plan
 from compsmc.modular.fitting.preparation import Data
+from compsmc.modular.fitting.projection import find_idle_columns
 from compsmc.modular.fitting.regressions import Design, Labelled, Trial
 from compsmc.modular.fitting.rules import RULES
 from compsmc.modular.model.cells import Linear
@@ -44,7 +44,8 @@ def _compare_windows(plan: Plan, data: Data, windows: Found) -> float:
     weight = RULES.wave_weights[windows.number > 1] if waves else RULES.switch_weight * recurrence
     saved = theirs.path_nats - ours.path_nats
     weight = 1 if explained or saved < 0 else max(weight, 1)
-    return our_best.labelled_nats - their_best.labelled_nats + weight * saved
+    lead = our_best.labelled_nats - their_best.labelled_nats + weight * saved
+    return lead + RULES.tie * (not explained)
 
 
 def _screen_columns(plan: Plan, data: Data, options: Options) -> Plan:
@@ -53,7 +54,7 @@ def _screen_columns(plan: Plan, data: Data, options: Options) -> Plan:
     if options.demonstrations or not isinstance(plan.emission, Gaussian):
         return plan
     screens = data.known.max() < 0 and options.noise in (None, "module_full") and not options.reset
-    if idle := find_noise_columns(data.episodes) if screens else ():
+    if idle := find_idle_columns(data.episodes) if screens else ():
         names = ", ".join(layout.columns[x] if layout else str(x) for x in idle)
         reason = f"These tell nothing, being independent of the past and of all else: {names}."
         plan = plan.choose(reason, idle_columns=idle)
@@ -103,8 +104,8 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
         ratio = mean_segment(found.path, first) / length if length else 1
         suits = found.number == (number or found.number) and 1 / 4 < ratio < 4
         lead = _compare_windows(plan, data, found) if suits else -np.inf
-        if lead > -RULES.tie:
-            reason = f"Held out, its labels gain {lead:+.2f} nats a frame on an AR-HMM's."
+        if lead > 0:
+            reason = f"Held out, its labels lead an AR-HMM's by {lead:.2f} nats a frame."
             return chosen.choose(reason, start=chosen.start), found
         reason = "Held out, its labels do better than those from recurring windows."
     chosen, found = run(starts.FromChain(), reason)
