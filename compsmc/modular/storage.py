@@ -130,12 +130,8 @@ def pack(model: FittedModel) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
 
 def own_parts(model: FittedModel) -> tuple[Any, ...]:
     """Returns all that `unpack` may need to be handed."""
-    return (
-        *model.config.emissions,
-        model.config.gate,
-        model.config.module_cell,
-        model.config.gate_cell,
-    )
+    config = model.config
+    return *config.emissions, config.gate, config.module_cell, config.gate_cell
 
 
 def unpack(

@@ -123,10 +123,8 @@ def select(
             (number, k, usage[k], x) for k, x in enumerate(agreement(paths, number)) if usage[k]
         ]
 
-    modules, means = (
-        pd.DataFrame(rows, columns=["modules", "module", "usage", "agreement"]),
-        scores @ frames / frames.sum(),
-    )
+    modules = pd.DataFrame(rows, columns=["modules", "module", "usage", "agreement"])
+    means = scores @ frames / frames.sum()
     errors = (scores - scores[means.argmax()]).std(axis=1, ddof=1) / np.sqrt(folds)
     weighted = (modules.usage * modules.agreement).groupby(modules.modules)
     table = pd.DataFrame({"modules": numbers, "log_likelihood": means, "standard_error": errors})

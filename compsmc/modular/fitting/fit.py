@@ -43,9 +43,8 @@ def plan(
     options.pop("checkpoint_dir", None)  # where a fit is kept is no part of its plan
     checked, label = check_options(Options(**options)), "plan" if progress else None
     if grow is None:
-        return _make_plan(
-            prepare_data(ys, inputs, lengths, groups, anchors, checked), checked, label
-        )[0]
+        data = prepare_data(ys, inputs, lengths, groups, anchors, checked)
+        return _make_plan(data, checked, label)[0]
     if anchors is not None or options.keys() - {"seed", "num_steps"}:
         raise ValueError("A plan to `grow` takes no options but `seed` and `num_steps`.")
     return plan_growth(take_new_data(grow, ys, inputs, lengths, groups), checked, label)[0]
@@ -54,14 +53,11 @@ def plan(
 def _report(model: FittedModel, asked: float | None, progress: bool) -> FittedModel:
     """Says what was chosen, and warns of spare modules and of segments shorter than `asked`."""
     if progress:
-        print(
-            "fit chose", ", ".join(f"{k}={v!r}" for k, v in model.choices.items()), file=sys.stderr
-        )
+        choices = ", ".join(f"{name}={value!r}" for name, value in model.choices.items())
+        print("fit chose", choices, file=sys.stderr)
     if unused := model.choices["unused_modules"]:
-        count = f"{len(unused)} of the {model.config.num_modules} modules"
-        text = (
-            f"The fit has no use for {count}. These are never used: {', '.join(map(str, unused))}."
-        )
+        text = f"The fit has no use for {len(unused)} of the {model.config.num_modules} modules."
+        text += f" These are never used: {', '.join(map(str, unused))}."
         warnings.warn(text, RuntimeWarning, stacklevel=3)
     if asked and 4 * model.segment_length < asked:
         text = f"Segments last {model.segment_length:.1f} steps, where {asked:g} were asked for."

@@ -6,6 +6,7 @@ keep the gate from forgetting the old tasks.
 
 import functools
 import os
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -161,6 +162,13 @@ def _add_skills(plan: Plan, data: Data) -> Beginning:
         labels = skills(rng, episodes, starts, new, None).repeat(sizes)
         model = _widen(model, number + int(labels.max()) + 1, plan.seed)
         path = np.where(labels < 0, path, number + labels)
+    elif new.any():
+        warnings.warn(
+            f"No skill was added: {new.sum()} segments are unexplained, and a new skill takes "
+            f"{_FEWEST_SEGMENTS}. Give more demonstrations of it.",
+            RuntimeWarning,
+            stacklevel=5,
+        )
     return Beginning(model, path.astype(np.int32), True, False)
 
 

@@ -86,10 +86,8 @@ def _select_design(labelled: Labelled, options: Options) -> Trial:
 def _are_tasks(labelled: Labelled, design: Design) -> bool:
     """Whether episodes are many, each a few precise operations, with one noise for all."""
     lengths, sees = labelled.episodes.lengths, design.feedback or labelled.episodes.inputs.size
-    many = (
-        len(lengths) >= RULES.fewest_tasks
-        and lengths.mean() <= RULES.most_segments * labelled.length
-    )
+    short = lengths.mean() <= RULES.most_segments * labelled.length
+    many = short and len(lengths) >= RULES.fewest_tasks
     if labelled.given or not (isinstance(design.emission, Gaussian) and sees and many):
         return False
     # Where there is no noise, a usual prior would be all that the covariances show.
@@ -104,19 +102,13 @@ def _choose_networks(plan: Plan, data: Data, found: Found, options: Options, rea
     """The paper's model: recurrent modules with one noise, and a recurrent gate."""
     units, activation = (32, "tanh") if plan.reset else (48, "half_tanh")
     cell = Elman(max(units, 4 * data.episodes.ys.shape[1]), activation, init_scale=0.3)
-    plan = (
-        plan.choose(reason, noise="diagonal")
-        .choose(reason, module_cell=cell)
-        .choose(reason, gate=None)
-    )
+    plan = plan.choose(reason, noise="diagonal", module_cell=cell, gate=None)
     plan = plan.choose("The start's modules saw as many.", feedback=found.feedback)
     if found.path is None or options.gate or options.transitions:
         return plan
     frames = select_frames(data.episodes, found.path, np.flatnonzero(found.path >= 0))
     if successors_matter(frames, plan.num_modules or found.number):
-        return plan.choose(
-            "Something predicts the next module in new tasks.", transitions="learned"
-        )
+        return plan.choose("Something predicts the next module.", transitions="learned")
     reason = "Nothing predicts the next module in new tasks, which a learned order would rule out."
     return plan.choose(reason, transitions="durations")
 
@@ -132,9 +124,8 @@ def _choose_regressions(plan: Plan, data: Data, found: Found, options: Options) 
     if design.pseudo_frames == _ALL_ALIKE:
         reason = "No modules beat a single one on held-out frames, so all are made alike."
     noise = "module_full" if design.full else "module_diagonal"
-    names = "emission", "feedback", "module_cell", "noise", "pseudo_frames"
-    for name, value in zip(names, (*design[:3], noise, design.pseudo_frames), strict=True):
-        plan = plan.choose(reason, **{name: value})
+    plan = plan.choose(reason, emission=design.emission, feedback=design.feedback, noise=noise)
+    plan = plan.choose(reason, module_cell=design.cell, pseudo_frames=design.pseudo_frames)
     reason = f"The best path then has {agreement:.1%} of those labels."
     plan = plan.choose(reason if agreement else "The start needed as much.", tempering=tempering)
     emissions, own = data.blank.config.emissions, bool(options.module_cell or plan.reset)
@@ -144,20 +135,17 @@ def _choose_regressions(plan: Plan, data: Data, found: Found, options: Options) 
     if held and not own and (design.feedback or data.episodes.inputs.size):
         cell = nn.GRUCell(16 if discrete and sum(x.size for x in emissions) == 1 else 48)
         reason = "The outputs or the labels hold the modules apart, so they can share one memory."
-        plan = plan.choose(reason, module_cell=cell).choose(reason, feedback=max(plan.feedback, 1))
+        plan = plan.choose(reason, module_cell=cell, feedback=max(plan.feedback, 1))
     return replace(plan, own_cells=own or plan.module_cell == Linear())
 
 
 def choose_parts(data: Data, options: Options, label: str | None) -> tuple[Plan, Found]:
     """Returns a plan that lacks only its stages, and what its start finds."""
     config = data.blank.config
-    if not (real := isinstance(config.emission, Gaussian)) and (
-        options.noise or options.demonstrations
-    ):
+    real, wanted = isinstance(config.emission, Gaussian), "one Gaussian or Student-t emission"
+    if not real and (options.noise or options.demonstrations):
         name = "`noise`" if options.noise else "`demonstrations=True`"
-        raise ValueError(
-            f"{name} goes only with one Gaussian or Student-t emission for all columns."
-        )
+        raise ValueError(f"{name} goes only with {wanted} for all columns.")
     if options.demonstrations and not config.input_size:
         raise ValueError("`demonstrations=True` needs the states, as `inputs`.")
     if (seen := config.output_size * (options.feedback or 0)) > _MOST_FED_BACK:
@@ -170,31 +158,23 @@ def choose_parts(data: Data, options: Options, label: str | None) -> tuple[Plan,
     if found.path is not None:
         length = mean_segment(found.path, data.episodes.first)
         plan = plan.choose(f"The start finds {found.number}.", num_modules=plan.num_modules)
-        plan = plan.choose(
-            f"The start's segments last {length:.1f} steps.", segment_length=plan.segment_length
-        )
+        reason = f"The start's segments last {length:.1f} steps."
+        plan = plan.choose(reason, segment_length=plan.segment_length)
     plan = replace(plan, reset=found.reset if options.reset is None else options.reset)
-    plan = plan.choose(
-        "It begins as the chain of the labels.", gate=None if options.transitions else Markov()
-    )
+    reason = "It begins as the chain of the labels."
+    plan = plan.choose(reason, gate=None if options.transitions else Markov())
+    untaught = found.path is None or plan.reset  # no regression could stand for such modules
     if options.demonstrations:
         reason = "A policy acts on the present state, until that shows its end."
         plan = plan.choose(reason, module_cell=FeedForward(), feedback=0)
         plan = plan.choose(reason, gate=None if options.transitions else Ending())
-        plan = plan.choose(
-            "A policy now and then errs by far more than its noise.", emission=StudentT()
-        )
-    elif options.noise == "diagonal" or (
-        real and not options.noise and (found.path is None or plan.reset)
-    ):
+        plan = plan.choose("A policy now and then makes a large error.", emission=StudentT())
+    elif options.noise == "diagonal" or (real and not options.noise and untaught):
         plan = _choose_networks(plan, data, found, options, "This is the paper's model.")
     elif found.path is None:
         plan = replace(plan, module_cell=Elman(32, init_scale=0.3), feedback=found.feedback)
     else:
         plan = _choose_regressions(plan, data, found, options)
-    given = options._replace(
-        emission=options.emission and config.emission, segment_length=None
-    )._asdict()
-    for name in (x for x in vars(plan) if x not in ("start", "seed") and given.get(x) is not None):
-        plan = plan.choose(GIVEN, **{name: given[name]})
-    return plan, found
+    given = options._asdict() | {"emission": options.emission and config.emission}
+    names = vars(plan).keys() - {"start", "seed", "segment_length"}
+    return plan.choose(GIVEN, **{x: given[x] for x in names if given.get(x) is not None}), found

@@ -16,6 +16,7 @@ from compsmc.modular.fitting.projection import Projection, find_projection
 from compsmc.modular.fitting.regressions import Design, Labelled
 from compsmc.modular.fitting.stages import Job, Stage
 from compsmc.modular.model.cells import CELLS, Elman, Linear
+from compsmc.modular.model.delay_line import DelayLine
 from compsmc.modular.model.embedding import embed
 from compsmc.modular.model.gates import Ending, Gate
 from compsmc.modular.model.network import draw_params
@@ -85,9 +86,9 @@ class Plan:
         vars(self).update({name: getattr(checked, name) for name in shared}, stages=(*self.stages,))
 
     def choose(self, reason: str, **choices: Any) -> "Plan":
-        """Returns the plan with these `choices`, the first of which has the `reason`."""
-        name, value = next(iter(choices.items()))
-        return dataclasses.replace(self, **choices, reasons=self.reasons | {name: (value, reason)})
+        """Returns the plan with these `choices`, made for that `reason`."""
+        reasons = self.reasons | {name: (value, reason) for name, value in choices.items()}
+        return dataclasses.replace(self, **choices, reasons=reasons)
 
     def replace_options(self, options: Options) -> Options:
         """Returns the options that the data are read under. `options` must all be the defaults."""
@@ -115,12 +116,8 @@ class Plan:
 
     def search(self, data: Data, label: str | None = None, frozen: int = 0) -> Found:
         """Runs the start. The same plan and data always give the same."""
-        given = (
-            self.project(data).apply(data.episodes),
-            data.known,
-            data.blank.config.emission,
-            self.num_modules,
-        )
+        episodes = self.project(data).apply(data.episodes)
+        given = episodes, data.known, data.blank.config.emission, self.num_modules
         brief = Brief(*given, self.segment_length, frozen, label and f"{label} (start)")
         return self.start.find(np.random.default_rng(self.seed), brief)
 
@@ -214,13 +211,12 @@ def train_model(
         job = Job(training, known, begun.labels, begun.certain, plan.seed, place, name, frozen)
         model = stage.run(model, job)
     config = model.config
+    emissions = dict.fromkeys(name_of(x, PARTS["emission"][1]) for x in config.emissions)
     choices = {
         "num_modules": config.num_modules,
-        "emission": ", ".join(
-            dict.fromkeys(name_of(x, PARTS["emission"][1]) for x in config.emissions)
-        ),
+        "emission": ", ".join(emissions),
         "gate": name_of(config.gate, PARTS["gate"][1]) if config.gate else "rnn",
-        "module_cell": name_of(config.module_cell, CELLS),
+        "module_cell": name_of(config.module_cell, CELLS | {"delay_line": DelayLine}),
         "feedback": int(config.feedback),
         **{name: getattr(config, name) for name in ("noise", "reset", "transitions")},
         "tempering": model.tempering,

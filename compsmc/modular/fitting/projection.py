@@ -38,11 +38,8 @@ class Projection(NamedTuple):
         (size, kept), inputs = self.axes.shape, episodes.inputs.shape[1]
         if kept == size:
             return chain
-        into, back, others = (
-            self.axes / self.scales,
-            (self.axes * self.scales).T,
-            np.eye(size) - self.axes @ self.axes.T,
-        )
+        into, back = self.axes / self.scales, (self.axes * self.scales).T
+        others = np.eye(size) - self.axes @ self.axes.T
         rest = np.nan_to_num(episodes.ys[:_MOST_FRAMES]) @ others
         carry = min(lags, 1) * np.sum(rest[1:] * rest[:-1]) / (np.sum(rest**2) + 1e-9)
         errors = rest[1:] - carry * rest[:-1]
@@ -52,9 +49,8 @@ class Projection(NamedTuple):
         pasts = [into @ part + carry * others * (not lag) for lag, part in enumerate(parts[1:-1])]
         covariance = (back.T @ chain.covariance @ back + shared) * (1 if full else np.eye(size))
         before = back.T @ chain.before @ back + shared / (1 - carry**2)
-        return Chain(
-            np.hstack([parts[0], *pasts, parts[-1]]), covariance, chain.transitions, before
-        )
+        weights = np.hstack([parts[0], *pasts, parts[-1]])
+        return Chain(weights, covariance, chain.transitions, before)
 
 
 def find_idle_columns(episodes: Episodes) -> tuple[int, ...]:
@@ -73,14 +69,9 @@ def find_projection(episodes: Episodes, idle: tuple[int, ...], most: int | None)
     if most is None or (len(plain.scales) <= most and np.isnan(some).any()):
         return plain
     values = np.nan_to_num(some) @ columns
-    variances, axes = (
-        x[..., ::-1][..., :most] for x in np.linalg.eigh(values.T @ values / len(values))
-    )
-    kept = np.delete(
-        np.arange(len(variances)), list(find_idle_columns(episodes._replace(ys=values @ axes)))
-    )
-    return (
-        plain
-        if len(kept) == len(plain.scales)
-        else Projection(columns @ axes[:, kept], np.sqrt(variances[kept].clip(1e-6)))
-    )
+    variances, axes = np.linalg.eigh(values.T @ values / len(values))
+    variances, axes = variances[::-1][:most], axes[:, ::-1][:, :most]
+    noise = find_idle_columns(episodes._replace(ys=values @ axes))
+    if len(kept := np.delete(np.arange(len(variances)), list(noise))) == len(plain.scales):
+        return plain
+    return Projection(columns @ axes[:, kept], np.sqrt(variances[kept].clip(1e-6)))

@@ -111,4 +111,4 @@ def choose_stages(plan: Plan, data: Data, begun: Beginning, options: Options) ->
     else:
         stages, reason = _train_further(begun, data, options, steps)
     # Networks can learn episodes by heart, and would then find all others novel.
-    return plan.choose(reason, stages=tuple(stages), held_out=0.0 if begun.regressed else 0.1)
+    return replace(plan.choose(reason, stages=tuple(stages)), held_out=0.1 * (not begun.regressed))

@@ -26,9 +26,8 @@ def _compare_windows(plan: Plan, data: Data, windows: Found) -> float:
     shared = np.where(pilot.path >= 0, windows.path, -1)  # the same frames, if there are any
 
     def rate(path: np.ndarray) -> tuple[Trial, Labelled]:
-        labelled = Labelled(
-            data.episodes, Found(path.max() + 1, path=path), StudentT(), plan.project(data)
-        )
+        found = Found(path.max() + 1, path=path)
+        labelled = Labelled(data.episodes, found, StudentT(), plan.project(data))
         memories = labelled.list_memories()
         memories = [x for x in memories if x[1] == Linear()][1::2] + memories[-1:]
         trials = labelled.try_designs([Design(StudentT(), *x) for x in memories], RULES.priors[1:])
@@ -60,9 +59,7 @@ def _screen_columns(plan: Plan, data: Data, options: Options) -> Plan:
         plan = plan.choose(reason, idle_columns=idle)
     wide = replace(plan, components=RULES.components)
     if (screens or size > RULES.components) and (found := wide.project(data)).rotates:
-        reason = (
-            f"Modules differ only in the {len(found.scales)} that lead, and are not pure noise."
-        )
+        reason = f"Modules differ only in the {len(found.scales)} that lead and are not noise."
         return plan.choose(reason, components=wide.components)
     return plan
 
@@ -74,9 +71,8 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
     brief, first = Brief(data.episodes, data.known, emission, number), data.episodes.first
     real, free = isinstance(emission, Gaussian), data.known.max() < 0
     fields: dict = {"num_modules": number, "segment_length": length, "seed": options.seed}
-    plan = _screen_columns(
-        Plan(start=starts.FromChain(), emission=emission, **fields), data, options
-    )
+    plan = Plan(start=starts.FromChain(), emission=emission, **fields)
+    plan = _screen_columns(plan, data, options)
 
     def run(start: Start, reason: str) -> tuple[Plan, Found]:
         given = {x: getattr(options, x) for x in ("feedback", "tempering", "restarts")}
@@ -93,9 +89,7 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
     if not free and starts.FromLabels().suffice(brief):
         return run(starts.FromLabels(), "The anchors show every module, and enough switches.")
     if free and spells_motifs(brief):
-        return run(
-            starts.FromMotifs(), "The symbols come in an order that is seldom met backwards."
-        )
+        return run(starts.FromMotifs(), "The symbols' order is seldom met backwards.")
 
     reason, contested = "Linear modules suit most data.", real and number != 1
     long = min(length or np.inf, data.episodes.lengths.max()) >= RULES.shortest_wave
@@ -110,16 +104,12 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
         reason = "Held out, its labels do better than those from recurring windows."
     chosen, found = run(starts.FromChain(), reason)
     length = length or mean_segment(found.path, first)
-    playable = (
-        contested and options.reset is None and not (options.feedback or data.episodes.inputs.size)
-    )
+    driven = options.feedback or data.episodes.inputs.size
+    playable = contested and options.reset is None and not driven
     if playable and length <= RULES.longest_template and len(first) >= RULES.fewest_for_templates:
-        templates = starts.FromTemplates(
-            segment_length=max(length, starts.FromTemplates.segment_length)
-        )
-        trial = replace(
-            plan, start=replace(templates, restarts=1), num_modules=min(found.number, 8)
-        )
+        length = max(length, starts.FromTemplates.segment_length)
+        templates, few = starts.FromTemplates(segment_length=length), min(found.number, 8)
+        trial = replace(plan, start=replace(templates, restarts=1), num_modules=few)
         lead = (trial.search(data).nats - found.nats) / len(plan.project(data).scales)
         if lead > RULES.template_lead:
             return run(templates, f"Templates fit {lead:.2f} nats a cell better than an AR-HMM.")

@@ -115,12 +115,10 @@ class FromChain(Start):
         none = max(none, (none[0], none[0].run(one[1].posterior)), key=_rate)
         # Gaps that were bridged by lines would speak for feedback.
         none = refill_gaps(rng, *none, 2)
-        fair = (
-            one[0] if none[0].regression.filled is one[0].regression.filled else refit(1, *none)[0]
-        )
-        if _rate(none) + self.lags_worth / 4 > max(
-            _rate((fair, fair.run(x[1].posterior))) for x in (none, one)
-        ):
+        same = none[0].regression.filled is one[0].regression.filled
+        fair = one[0] if same else refit(1, *none)[0]
+        with_feedback = max(_rate((fair, fair.run(x[1].posterior))) for x in (none, one))
+        if _rate(none) + self.lags_worth / 4 > with_feedback:
             return none
         one = refill_gaps(rng, *one, 3)
         if not isinstance(one[0].regression.emission, Gaussian):
@@ -189,10 +187,8 @@ class FromChain(Start):
             # Under heavy tails, modules would settle for the straight parts of the curves.
             curved, found = begin(1, extra=self._bend(regression), emission=Trimmed())
             found = repair(rng, curved, max(found, curved.run(best.posterior), key=curved.score))
-            if (
-                _rate((curved, found)) - _rate((family, best))
-                > self.curves_worth * frames.ys.shape[1]
-            ):
+            gain = _rate((curved, found)) - _rate((family, best))
+            if gain > self.curves_worth * frames.ys.shape[1]:
                 family, best = curved, found
         family = self._temper(rng, family, best, brief.segment_length) if real else family
         best = family.run(best.posterior)
@@ -232,13 +228,5 @@ class FromChain(Start):
         use = np.where(np.arange(len(best.merit)) < family.kept, np.inf, best.posterior.sum(axis=0))
         order = np.argsort(-use, kind="stable")
         path = scatter_labels(order.argsort()[family.path(best)], rows, len(brief.known))
-        return Found(
-            len(order),
-            lags,
-            False,
-            path,
-            best.posterior[:, order],
-            family.tempering,
-            _rate((family, best)),
-            {"restarts": restarts},
-        )
+        figures = family.tempering, _rate((family, best)), {"restarts": restarts}
+        return Found(len(order), lags, False, path, best.posterior[:, order], *figures)

@@ -78,10 +78,8 @@ class LeastSquares(Regression):
         super().__post_init__()
         size, count = self.filled.shape[1], max(self.fitted.sum(), 1)
         self.coupled = np.ones((size, size)) if self.full else np.eye(size)
-        targets, plain = (
-            self.filled * self.usable[:, None],
-            (self.features.T * self.fitted) @ self.features,
-        )
+        targets = self.filled * self.usable[:, None]
+        plain = (self.features.T * self.fitted) @ self.features
         # A glitch that has widened the noise is no longer beyond reach, so `Trimmed` needs a lead.
         law = StudentT() if isinstance(self.emission, Trimmed) else self.emission
         trust, unit, before = self.fitted * 1.0, np.eye(self.features.shape[1]), np.inf
@@ -99,10 +97,10 @@ class LeastSquares(Regression):
             self.trust = law.trust(np.sum(residuals**2, axis=1, keepdims=True), size)
             if (
                 self.trust is None
-                or abs(before - (before := np.log(np.diag(self.root)).mean())) < 0.01
+                or abs(before - (now := np.log(np.diag(self.root)).mean())) < 0.01
             ):
                 break
-            trust = self.fitted * self.trust[:, 0]
+            trust, before = self.fitted * self.trust[:, 0], now
         self.columns = np.hstack([self.features, residuals], dtype=np.float32)
         self.floor = inverse.T @ floor @ inverse
 
@@ -171,11 +169,8 @@ class LeastSquares(Regression):
         """Draws them all at once, from both sides."""
         frames, chain = self.frames, self.chain(modules, np.zeros(0))
         (count, size), inputs = frames.ys.shape, frames.inputs.shape[1]
-        if (
-            size * max(self.lags, 1) > _MOST_DRAWN
-            or self.extra is not None
-            or not np.isnan(frames.ys).any()
-        ):
+        affordable = size * max(self.lags, 1) <= _MOST_DRAWN and self.extra is None
+        if not (affordable and np.isnan(frames.ys).any()):
             return None
         offsets = chain.weights[path, -1]
         for module, weights in enumerate(chain.weights):

@@ -79,10 +79,8 @@ def repair(rng: Rng, family: Family[S], best: S) -> S:
     for _ in range(moves):
         tried = family.renew(rng, best, family.spare(best, rng), failures)
         gain = family.score(tried) - family.score(best)
-        best, failures = (
-            tried if gain > 0 else best,
-            0 if gain > family.worthwhile else failures + 1,
-        )
+        best = tried if gain > 0 else best
+        failures = 0 if gain > family.worthwhile else failures + 1
         if failures == patience:
             break
     return best

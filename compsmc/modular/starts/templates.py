@@ -137,14 +137,10 @@ class Templates(Family[Solution]):
         openings, parts = self._steps.ys[self._windows], []
         distances, signs = np.full(len(openings), 1e6), rng.choice(self._signs)
         for module in range(number + _SPARE_SEEDS):
-            given = module in self._steps.known
-            parts.append(
-                self._seed_template(
-                    self._known_opening(module)
-                    if given
-                    else self._draw_opening(rng, signs * distances)
-                )
-            )
+            if module in self._steps.known:
+                parts.append(self._seed_template(self._known_opening(module)))
+            else:
+                parts.append(self._seed_template(self._draw_opening(rng, signs * distances)))
             squares = (openings - parts[-1].means[0, :_SEED_STEPS]) ** 2
             distances = np.minimum(distances, np.nansum(squares, axis=(1, 2)))
         solution = self._run(*parts)
@@ -171,11 +167,8 @@ class Templates(Family[Solution]):
             weights = (misfits - misfits.min()).astype(np.float64) ** 4
         before = jax.tree.map(lambda x: x[:module], shapes)
         after = jax.tree.map(lambda x: x[module + 1 :], shapes)
-        return self._run(
-            before,
-            self._seed_template(self._draw_opening(rng, weights * rng.choice(self._signs))),
-            after,
-        )
+        opening = self._draw_opening(rng, weights * rng.choice(self._signs))
+        return self._run(before, self._seed_template(opening), after)
 
     def split(self, rng: np.random.Generator, solution: Solution, module: int) -> Solution:
         """The halves lie to either side along the main axis of the module's segments."""

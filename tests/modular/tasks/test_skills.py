@@ -103,6 +103,8 @@ def test_skills_are_learned_performed_and_grown(tmp_path):
     assert compsmc.grow(model, data.actions[:50], inputs=data.states[:50], **options) is model
 
     more = shown("point_mass", 100)
+    with pytest.warns(RuntimeWarning, match="No skill was added"):
+        assert compsmc.grow(model, more.actions[:3], inputs=more.states[:3], **options) is model
     grown = compsmc.grow(
         model, more.actions, inputs=more.states, checkpoint_dir=tmp_path, **options
     )
