@@ -83,6 +83,7 @@ class FromChain(Start):
         units, curves_worth, fewest_for_curves: modules also see so many random curves of the last
             frame, if those gain so many nats a cell, and there are so many episodes.
         lengths: the segment lengths that are tried first, if the user gives none.
+        pilots: with no count, the modules of the first fit; and how many more a second gets.
         searched, finished: the most frames in each sample.
     """
 
@@ -101,6 +102,7 @@ class FromChain(Start):
     curves_worth: float = 0.3
     fewest_for_curves: int = 100
     lengths: tuple[float, ...] = (4, 20, 100)
+    pilots: tuple[int, int] = (4, 8)
     searched: int = 6000
     finished: int = 50_000
 
@@ -168,7 +170,7 @@ class FromChain(Start):
     ) -> tuple[Chains, Solution, int]:
         real, number = isinstance(brief.emission, Gaussian), brief.num_modules
         regression = pose_regression(StudentT(self.degrees) if real else brief.emission, frames, 0)
-        guess = number or max(int(frames.known.max()) + 1, 4)
+        guess = number or max(int(frames.known.max()) + 1, self.pilots[0])
 
         def begin(lags: int, length: float | None = None, **more: Any) -> Pilot:
             posed = replace(regression, lags=lags, **more) if lags else regression
@@ -190,7 +192,13 @@ class FromChain(Start):
             gain = _rate((curved, found)) - _rate((family, best))
             if gain > self.curves_worth * frames.ys.shape[1]:
                 family, best = curved, found
-        family = self._temper(rng, family, best, brief.segment_length) if real else family
+        plain = family
+        family = self._temper(rng, plain, best, brief.segment_length) if real else plain
+        if family.charge and number is None and len(frames.first) >= self.searched / 2:
+            # Errors also persist where too few modules lump several together.
+            more = repair(rng, replace(plain, moves=1), plain.fresh(rng, self.pilots[1] + guess))
+            if not (wider := self._temper(rng, plain, more, None)).charge:
+                family, best = wider, more
         best = family.run(best.posterior)
         usual_length = mean_segment(family.path(best), frames.first)
         least = self.least_evidence / family.tempering * bool(family.charge)
