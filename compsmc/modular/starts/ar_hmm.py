@@ -119,9 +119,10 @@ class FromChain(Start):
         none = refill_gaps(rng, *none, 2)
         same = none[0].regression.filled is one[0].regression.filled
         fair = one[0] if same else refit(1, *none)[0]
-        with_feedback = max(_rate((fair, fair.run(x[1].posterior))) for x in (none, one))
-        if _rate(none) + self.lags_worth / 4 > with_feedback:
+        rival = max(((fair, fair.run(x[1].posterior)) for x in (none, one)), key=_rate)
+        if _rate(none) + self.lags_worth / 4 > _rate(rival):
             return none
+        one = max(one, rival, key=_rate) if same else one
         one = refill_gaps(rng, *one, 3)
         if not isinstance(one[0].regression.emission, Gaussian):
             return one
