@@ -62,22 +62,25 @@ def _select_design(labelled: Labelled, options: Options) -> Trial:
         if options.module_cell:
             memories = [(x, cell) for x, own in memories if own == Linear()]
     designs = [noise._replace(feedback=lags, cell=own) for lags, own in memories]
-    best = pick(labelled.try_designs(designs, RULES.priors, decode=True))
+    trials = labelled.try_designs(designs, RULES.priors, decode=True)
     laws = dict.fromkeys(x.emission for x in noises if x.emission != noise.emission)
-    designs = [best.design._replace(emission=law) for law in laws]
-    best = pick([best, *labelled.try_designs(designs, RULES.priors, decode=True)])
+    designs = [pick(trials).design._replace(emission=law) for law in laws]
+    trials += labelled.try_designs(designs, RULES.priors, decode=True)
     if found.probabilities is None:
-        return best
-    # Guessed labels must beat one module. EM saw the held-out frames too, so on a narrow lead it
-    # runs again without them. That still leaves about half a nat for each parameter.
+        return pick(trials)
+    # Guessed labels must beat one module. EM saw the held-out frames too, which is worth half a nat
+    # a parameter, and more on a narrow lead. Untempered EM then runs again without them.
     designs = [x._replace(feedback=memories[:2][-1][0], cell=cell) for x in noises]
     alike = max(labelled.try_designs(designs, (_ALL_ALIKE,)), key=_NATS)
     width = labelled.episodes.inputs.shape[1] + (found.feedback + 0.5) * labelled.size + 1
     leak = (found.number - 1) * labelled.size * width / 2 / len(labelled.path)
-    if (nats := best.nats) < alike.nats + RULES.narrow_lead * leak and found.tempering == 1:
-        nats = labelled.try_designs([best.design], (best.design.pseudo_frames,), rounds=20)[0].nats
-    if nats >= alike.nats + leak:
-        return best
+    if better := [x for x in trials if x.nats >= alike.nats + leak]:
+        best = pick(better)
+        if found.tempering < 1 or best.nats >= alike.nats + RULES.narrow_lead * leak:
+            return best
+        (again,) = labelled.try_designs([best.design], (best.design.pseudo_frames,), rounds=20)
+        if again.nats >= alike.nats + leak:
+            return best
     one = Found(1, found.feedback, path=np.minimum(found.path, 0))
     single = _select_design(replace(labelled, found=one), options).design
     return Trial(single._replace(pseudo_frames=_ALL_ALIKE), *alike[1:3])

@@ -74,8 +74,8 @@ class FromChain(Start):
         least_tempering: more would merge modules, since fewer of them pay for fewer switches.
         least_evidence: a tempered segment is expected to be worth at least this many frames.
         pseudo_switches: as in `Chains`, where frames are redundant.
-        pseudo_frames: likewise, before the vote and after it. More before it would keep a rare
-            behaviour from gaining enough to pay the charge.
+        pseudo_frames: likewise where they are not, since more would bias a precise module; and
+            after the vote. Before it, so many would keep a rare behaviour from paying the charge.
         charge: as in `Chains`, for each frame by which the redundancy exceeds 1.
         worth: as in `Chains`.
         lags_worth: the nats a cell that a second past frame must gain.
@@ -93,7 +93,7 @@ class FromChain(Start):
     least_tempering: float = 1 / 8
     least_evidence: float = 7.0
     pseudo_switches: float = 0.5
-    pseudo_frames: tuple[float, float] = (3.0, 30.0)
+    pseudo_frames: tuple[float, float] = (1.0, 30.0)
     charge: float = 2.0
     worth: float = 0.01
     lags_worth: float = 0.02
@@ -141,19 +141,19 @@ class FromChain(Start):
     def _temper(self, rng: Rng, family: Chains, best: Solution, length: float | None) -> Chains:
         """Sets the noise's law, the tempering and the charge, by the frames' redundancy."""
         frames, laws = family.frames, (Trimmed(), StudentT())
+        usual, family = family.pseudo_frames, replace(family, pseudo_frames=self.pseudo_frames[0])
+        best = family.run(best.posterior)
         others = [replace(family, regression=replace(family.regression, emission=x)) for x in laws]
         pilots: Any = [*((x, x.run(best.posterior)) for x in others), (family, best)]
         likeliest = max(pilots, key=_rate)
         redundancy, least = (
             x.regression.redundancy(y.modules, x.path(y)) for x, y in (pilots[0], likeliest)
         )
-        # That is two standard errors, for white errors.
-        if min(redundancy, least) < 1 + 13 / math.sqrt(len(frames.first)):
+        # It must be two standard errors above 1, or one if segments are too short as well.
+        errors = 2 - (2 * mean_segment(family.path(best), frames.first) < (length or 0))
+        if min(redundancy, least) < 1 + errors * 6.5 / math.sqrt(len(frames.first)):
             return likeliest[0]
-        priors: Any = {
-            "pseudo_switches": self.pseudo_switches,
-            "pseudo_frames": self.pseudo_frames[0],
-        }
+        priors: Any = {"pseudo_switches": self.pseudo_switches, "pseudo_frames": usual}
         family = replace(others[0], charge=self.charge * (redundancy - 1), **priors)
         if self.tempering:
             return family

@@ -81,7 +81,7 @@ class Chains(Family[Solution]):
     regression: Regression
     segment_length: float
     tempering: float = 1.0
-    pseudo_frames: float = 1.0
+    pseudo_frames: float = 3.0
     pseudo_switches: float = 0.1
     charge: float = 0.0
     worth: float = 0.01
