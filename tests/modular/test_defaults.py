@@ -184,3 +184,12 @@ def test_select_counts_behaviours_that_episodes_hold_in_very_unequal_shares():
     rng, paths = np.random.default_rng(0), np.repeat([[0, 0, 0], [0, 0, 1], [0, 2, 0]], 300, axis=1)
     ys = 4 * np.eye(3)[paths] + rng.standard_normal((*paths.shape, 3))
     assert compsmc.select(ys, num_modules=[1, 2, 3, 4], progress=False).best == 3
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_episodes_that_differ_in_level_are_segmented_and_not_just_sorted():
+    rng, phase = np.random.default_rng(0), np.tile(np.repeat([0, 1, 2], 100), (12, 1))
+    moves = rng.standard_normal((12, 300, 2)) * np.array([0.02, 0.07, 0.25])[phase, None]
+    ys = 8 * rng.standard_normal((3, 1, 2)).repeat(4, axis=0) + moves.cumsum(axis=1)
+    assert accuracy(list(ys), phase.ravel())[0] > 0.9

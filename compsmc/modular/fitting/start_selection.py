@@ -97,6 +97,9 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
         chosen, found = run(starts.FromWindows(), "")
         ratio = mean_segment(found.path, first) / length if length else 1
         suits = found.number == (number or found.number) and 1 / 4 < ratio < 4
+        # States that seldom change within an episode merely tell the episodes apart.
+        switches = np.sum((np.diff(found.path) != 0) & ~first[1:])
+        suits &= switches >= (first.sum() - 1) / 2
         lead = _compare_windows(plan, data, found) if suits else -np.inf
         if lead > 0:
             reason = f"Held out, its labels lead an AR-HMM's by {lead:.2f} nats a frame."

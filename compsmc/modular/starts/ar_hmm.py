@@ -75,7 +75,7 @@ class FromChain(Start):
         least_evidence: a tempered segment is expected to be worth at least this many frames.
         pseudo_switches: as in `Chains`, where frames are redundant.
         pseudo_frames: likewise where they are not, since more would bias a precise module; and
-            after the vote. Before it, so many would keep a rare behaviour from paying the charge.
+            with curves or after the vote. Before it, a rare behaviour could not pay the charge.
         charge: as in `Chains`, for each frame by which the redundancy exceeds 1.
         worth: as in `Chains`.
         lags_worth: the nats a cell that a second past frame must gain.
@@ -140,7 +140,10 @@ class FromChain(Start):
 
     def _temper(self, rng: Rng, family: Chains, best: Solution, length: float | None) -> Chains:
         """Sets the noise's law, the tempering and the charge, by the frames' redundancy."""
-        frames, laws = family.frames, (Trimmed(), StudentT())
+        frames, laws = (
+            family.frames,
+            (Trimmed(), StudentT()),
+        )
         usual, family = family.pseudo_frames, replace(family, pseudo_frames=self.pseudo_frames[0])
         best = family.run(best.posterior)
         others = [replace(family, regression=replace(family.regression, emission=x)) for x in laws]
@@ -187,14 +190,17 @@ class FromChain(Start):
             family, best = refill_gaps(rng, *begin(self.feedback), 3)
         best = repair(rng, replace(family, moves=1), best)
         if real and self.feedback != 0 and len(brief.episodes.lengths) >= self.fewest_for_curves:
-            # Under heavy tails, modules would settle for the straight parts of the curves.
+            # Under heavy tails or a weak prior, modules would settle for the straight parts.
             curved, found = begin(1, extra=self._bend(regression), emission=Trimmed())
-            found = repair(rng, curved, max(found, curved.run(best.posterior), key=curved.score))
+            curved = replace(curved, pseudo_frames=self.pseudo_frames[1])
+            found = max((curved.run(x.posterior) for x in (found, best)), key=curved.score)
+            found = repair(rng, curved, found)
             gain = _rate((curved, found)) - _rate((family, best))
             if gain > self.curves_worth * frames.ys.shape[1]:
                 family, best = curved, found
         plain = family
-        family = self._temper(rng, plain, best, brief.segment_length) if real else plain
+        if real and plain.regression.extra is None:  # curves' own errors persist in any data
+            family = self._temper(rng, plain, best, brief.segment_length)
         if family.charge and number is None and len(frames.first) >= self.searched / 2:
             # Errors also persist where too few modules lump several together.
             more = repair(rng, replace(plain, moves=1), plain.fresh(rng, self.pilots[1] + guess))
