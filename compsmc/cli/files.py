@@ -13,7 +13,7 @@ from compsmc.modular.fitting.options import symbol_columns
 
 _PASSED = (
     *("segment_length", "noise", "tempering", "restarts", "reset", "transitions", "seed"),
-    *("emission", "gate", "module_cell", "feedback", "demonstrations"),
+    *("emission", "gate", "module_cell", "feedback", "demonstrations", "objects", "effector"),
 )
 
 

@@ -132,13 +132,16 @@ def _add_parts(add: Any) -> None:
         help=f"of all or some columns: {kinds}",
     )
     add("--demonstrations", action="store_true", help="columns are actions, and --inputs states")
+    thing = "the inputs that describe one object; give it once for each"
+    add("--object", dest="objects", type=_names, action="append", metavar="COL,...", help=thing)
+    add("--effector", type=_names, metavar="COL,...", help="the inputs that actions move")
     add("--gate", help=f"markov, segment, attention or rnn {chosen}")
     add("--cell", dest="module_cell", choices=["linear"], help="in place of recurrent modules")
     add("--feedback", type=int, metavar="N", help=f"past frames that modules see {chosen}")
     add(
         "--start",
         dest="start_from",
-        choices=["ar_hmm", "windows", "templates", "labels", "motifs", "effects", "scratch"],
+        choices=["ar_hmm", "windows", "templates", "labels", "motifs", "effects", "likelihood", "scratch"],
         help=chosen,
     )
     add("--noise", choices=["module_full", "module_diagonal", "diagonal"], help=chosen)

@@ -15,6 +15,8 @@ from compsmc.modular.adaptation import infer_scaling
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.emissions import Emission
 from compsmc.modular.model.records import Chain, Params
+from compsmc.modular.model.scene import Scene
+from compsmc.modular.model.servo import Servo
 from compsmc.modular.scaling import Scaling, group_names, of_group, rows_by_group
 
 
@@ -37,6 +39,9 @@ class FittedModel:
         segment_length: how many steps a module usually lasts.
         sentinels: the values that stand for a missing one, or None.
         stillness: [K] how little the stillest 2**k familiar frames change, or None.
+        scene: which inputs are objects, and which the effector.
+        servo: steers the effector along a shown path; None if actions do not tell how it moves.
+        tolerance: the nats by which a stretch must miss the modules, to count as unexplained.
     """
 
     config: Config
@@ -54,6 +59,9 @@ class FittedModel:
     segment_length: float = 10.0
     sentinels: Sentinels | None = dataclasses.field(default=None, repr=False)
     stillness: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    scene: Scene = dataclasses.field(default=Scene(), repr=False)
+    servo: Servo | None = dataclasses.field(default=None, repr=False)
+    tolerance: float = dataclasses.field(default=8.0, repr=False)
 
 
 class Taken(NamedTuple):

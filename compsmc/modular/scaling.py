@@ -1,5 +1,6 @@
 """The map between the data's units and the model's, which may differ from group to group."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,9 +44,11 @@ def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return seen.count(axis=0), mean, spread * (spread > 1e-12 * np.abs(mean))
 
 
-def of_inputs(values: np.ndarray) -> Scaling:
-    """Returns the scaling that gives each column of `values` [S, U] mean 0 and variance 1."""
+def of_inputs(values: np.ndarray, alike: Sequence[list[int]] = ()) -> Scaling:
+    """Gives each column of `values` [S, U], or each set of those `alike`, mean 0 and variance 1."""
     _, mean, spread = _moments(values)
+    for columns in alike:
+        _, mean[columns], spread[columns] = _moments(values[:, columns].reshape(-1, 1))
     return Scaling(mean, spread + (spread == 0))
 
 

@@ -20,6 +20,8 @@ from compsmc.modular.model.emissions import EMISSIONS
 from compsmc.modular.model.gates import GATES
 from compsmc.modular.model.network import init
 from compsmc.modular.model.records import Chain, PyTree
+from compsmc.modular.model.scene import check_scene
+from compsmc.modular.model.servo import Servo
 from compsmc.modular.scaling import Scaling
 from compsmc.training.files import named_leaves, tree_like
 
@@ -82,7 +84,7 @@ def _build(field: str, description: Any, own: Sequence[Any]) -> Any:
 def _contents(model: FittedModel) -> PyTree:
     outputs, inputs = scalings(model)
     rest: dict[str, Any] = {"outputs": outputs, "inputs": inputs, "reference": model.reference}
-    rest |= {"sentinels": model.sentinels, "stillness": model.stillness}
+    rest |= {"sentinels": model.sentinels, "stillness": model.stillness, "servo": model.servo}
     return {
         "params": model.params,
         "baselines": model.baselines,
@@ -124,6 +126,8 @@ def pack(model: FittedModel) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         "choices": model.choices,
         "segment_length": float(model.segment_length),
         "groups": list(model.groups),
+        "scene": [x or None for x in dataclasses.astuple(model.scene)],
+        "tolerance": float(model.tolerance),
     }
     return arrays, json.loads(json.dumps(record))
 
@@ -140,6 +144,9 @@ def unpack(
     """Undoes `pack`, given the user's `own` parts. What earlier formats lack has a default."""
     fields, names = record["config"], record.get("groups", [])
     config = Config(**fields | {x: _build(x, fields[x], own) for x in _TABLES if x in fields})
+    scene = check_scene(*record.get("scene", (None, None)), config.input_size)
+    size, width = config.output_size, 2 * len(scene.effector)
+    servo = Servo(*map(np.zeros, ((width, size), (size,), (), ())))
     blank = FittedModel(
         config,
         jax.eval_shape(lambda: init(jax.random.key(0), config)),
@@ -150,6 +157,7 @@ def unpack(
         if "sentinels/low" in arrays
         else None,
         stillness=np.zeros(arrays["stillness"].size) if "stillness" in arrays else None,
+        servo=servo if "servo/gains" in arrays else None,
         baselines=_blank_baselines(config, arrays),
         groups=dict.fromkeys(names, Scaling(*np.zeros((2, config.output_size)))),
     )
@@ -169,6 +177,9 @@ def unpack(
         segment_length=positive("segment_length", record.get("segment_length", max(lengths))),
         sentinels=tree["sentinels"],
         stillness=tree["stillness"],
+        scene=scene,
+        servo=tree["servo"],
+        tolerance=positive("tolerance", record.get("tolerance", blank.tolerance)),
         baselines=tree["baselines"],
         groups=dict(zip(names, tree["groups"], strict=True)),
     )

@@ -21,17 +21,19 @@ from compsmc.modular.fitting.stages import Job, Stage
 from compsmc.modular.model.cells import FeedForward, read_out
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.gates.ending import Ending
-from compsmc.modular.model.records import FLOOR, Params
+from compsmc.modular.model.outputs.columns import Columns
+from compsmc.modular.model.records import Params
 from compsmc.modular.posterior.decoders.merging import Merging
+from compsmc.modular.posterior.unexplained import find_errors
 from compsmc.modular.starts.frames import select_frames
 from compsmc.training.loop import TrainingDiverged, train
 
 NEVER = -1e3
 _ROWS = 16  # of each module, in each of a batch's 8 parts
 _FEWEST_ENDS = 5
-_FREEDOM = 5
 _AN_INPUT, _A_GOALS_INPUT = 0.012, 0.05  # nats a step, and an end
 _ONWARD = 1.5  # steps
+_LEAST_TEMPERING = 0.05
 
 
 def can_clone(config: Config) -> bool:
@@ -43,46 +45,55 @@ def can_clone(config: Config) -> bool:
 
 
 class Lessons(NamedTuple):
-    """The steps of M modules.
+    """The steps of M skills.
 
     Attributes:
-        ys, inputs: [S, D] and [S, U]
-        rows: [2 S] first those at which each module acts, then those at which each has just ended.
+        ys: [S, D]
+        inputs, ended, other: [S, W] each state as its step's module sees it, as the one before
+            does, and as one on some other object would.
+        rows: [2 S] first those at which each skill acts, then those at which each has just ended.
         firsts, counts: [2, M] where each of those parts of `rows` begins, and its size.
     """
 
     ys: Any
     inputs: Any
+    ended: Any
+    other: Any
     rows: Any
     firsts: Any
     counts: Any
 
 
-def lessons(episodes: Episodes, path: np.ndarray, modules: np.ndarray) -> Lessons:
-    """Returns the lessons of `modules` [M], for the labels `path` [S], in which -1 is none."""
+def lessons(episodes: Episodes, path: np.ndarray, skills: np.ndarray, views: np.ndarray) -> Lessons:
+    """Returns the lessons of `skills` [M], for the modules `path` [S], in which -1 is none."""
     before, lasts = np.roll(path, 1), episodes.starts + episodes.lengths - 1
     before[episodes.starts] = -1
-    acts = [np.flatnonzero(path == module) for module in modules]
-    ends = [
-        np.flatnonzero((before == module) & (path != module) & (path >= 0)) for module in modules
-    ]
+    doing, switched = path // len(views), (path != before) & (path >= 0)
+    acts = [np.flatnonzero(doing == skill) for skill in skills]
+    ends = [np.flatnonzero((before // len(views) == skill) & switched) for skill in skills]
     # A skill that only ever closes an episode is taken to end at its last recorded state.
     ends = [
-        rows if len(rows) >= _FEWEST_ENDS else np.append(rows, lasts[path[lasts] == module])
-        for rows, module in zip(ends, modules, strict=True)
+        rows if len(rows) >= _FEWEST_ENDS else np.append(rows, lasts[doing[lasts] == skill])
+        for rows, skill in zip(ends, skills, strict=True)
     ]
     counts, rows = np.array(list(map(len, acts + ends)), np.int32), np.concatenate(acts + ends)
     episodes = with_spare_rows(episodes)
     rows = np.pad(rows, (0, 2 * len(episodes.ys) - len(rows))).astype(np.int32)
     firsts = np.int32(counts.cumsum() - counts)
-    return Lessons(episodes.ys, episodes.inputs, rows, firsts.reshape(2, -1), counts.reshape(2, -1))
+    seen = np.zeros((3, len(episodes.ys), views.shape[2]), np.float32)
+    others = path + 1 + np.arange(len(path)) % max(len(views) - 1, 1)
+    others = np.where(switched, path, others)  # or it might be the one whose goal was just reached
+    for number, view in enumerate(views):
+        which, own = np.nonzero(np.stack([path, before, others]) % len(views) == number)
+        seen[which, own] = episodes.inputs[own] @ view
+    return Lessons(episodes.ys, *seen, rows, firsts.reshape(2, -1), counts.reshape(2, -1))
 
 
 def _mean_ends(data: Lessons) -> np.ndarray:
     """Returns [M, U] each module's mean state at its ends."""
     parts = zip(data.firsts[1], data.counts[1], strict=True)
     return np.array(
-        [data.inputs[data.rows[a : a + n]].sum(axis=0) / max(n, 1) for a, n in parts], np.float32
+        [data.ended[data.rows[a : a + n]].sum(axis=0) / max(n, 1) for a, n in parts], np.float32
     )
 
 
@@ -98,14 +109,13 @@ def _squares(*kernels: Array) -> Array:
 def _acting(config: Config, own: Params, x: Array, y: Array, count: Array, ramp: Array) -> Array:
     """Returns [] one module's loss on the rows `x` [R, U] and `y` [R, D], of `count` in all."""
     features = config.module_cell.apply({"params": own["cell"]}, (), x)[1]
-    error = read_out(own["readout"], features) + read_out(own["direct"], x) - jnp.nan_to_num(y)
-    variance = jnp.exp(2 * own["log_scale"]) + FLOOR**2
-    # Student's t, since some labels are wrong.
-    misfit = (_FREEDOM + 1) * jnp.log1p(error**2 / variance / _FREEDOM) + jnp.log(variance)
+    drives = read_out(own["readout"], features) + read_out(own["direct"], x)
+    noise = {"0": own["noise"]} if "log_scale" in own["noise"] else own["noise"]
+    cells = jax.vmap(Columns(config.emissions, 0).score_cells, (None, 0, 0))(noise, drives, y)
     first, second = (own["cell"][name]["kernel"] for name in ("first", "second"))
     prior = _squares(first, second, own["readout"]["kernel"]) / jnp.maximum(count, 1)
     prior += _AN_INPUT * ramp * _inputs_used(0.02, first, own["direct"]["kernel"])
-    return jnp.sum(misfit * ~jnp.isnan(y), axis=1).mean() / 2 + prior
+    return prior - cells.sum(axis=1).mean()
 
 
 def _ending(
@@ -113,18 +123,19 @@ def _ending(
 ) -> Array:
     """Returns [] one goal's loss, for segments of that many `steps`.
 
-    `states` [R, U] are any at which the module acts, its last ones, and those just after. They show
-    a goal only from the side on which the expert arrives. So that it holds from any side, it is
-    made small, round and plain, and to take in where the body was heading.
+    `states` [R, U] are any at which the module acts, its last ones, those just after, and the first
+    as seen for other objects. They show a goal only from the side on which the expert arrives. So
+    that it holds from any side, it is made small, round and plain, and to take in where the body
+    was heading.
     """
-    (acts, lasts, ends), keys = states, jax.random.split(key, 3)
+    (acts, lasts, ends, others), keys = states, jax.random.split(key, 3)
     goal = goal | {"origin": jax.lax.stop_gradient(goal["origin"])}
     odds = jax.vmap(functools.partial(gate.log_odds, goal))
     onward = jax.random.uniform(keys[0], (len(ends), 1), minval=-_ONWARD, maxval=_ONWARD).clip(0)
     spread = jnp.exp(jax.random.uniform(keys[1], (len(ends), 1), minval=-1.8, maxval=0.7))
     around = ends + spread * jax.random.normal(keys[2], ends.shape)
-    parts = acts, lasts, ends + onward * (ends - lasts), around
-    early, near, over, inside = jnp.split(
+    parts = acts, lasts, ends + onward * (ends - lasts), around, others
+    early, near, over, inside, elsewhere = jnp.split(
         odds(jnp.vstack(parts)), np.cumsum([len(x) for x in parts[:-1]])
     )
     misfit = steps * jax.nn.softplus(early).mean() + jnp.mean(
@@ -133,6 +144,7 @@ def _ending(
     gram = goal["straight"].T @ goal["straight"]
     oblong = (jnp.sum(gram**2) / (jnp.trace(gram) ** 2 + 1e-6)).clip(0.5)  # a disc has 0.5
     prior = (jax.nn.sigmoid(inside).mean() + oblong) / 2 + _squares(goal["first"], goal["second"])
+    prior += jnp.log1p(jax.nn.softplus(elsewhere)).mean() * (acts != others).any()
     prior += _A_GOALS_INPUT * ramp * _inputs_used(0.05, goal["first"], goal["straight"])
     return misfit + prior + 0.01 * goal["log_sharpness"] ** 2
 
@@ -151,7 +163,7 @@ class Cloning:
             rates = optax.warmup_cosine_decay_schedule(0, rate, warming, self.num_steps)
             return optax.flatten(optax.adam(rates, b2=0.99))  # which compiles sooner
 
-        speeds = dict.fromkeys(("goal", "log_scale"), "quick")
+        speeds = dict.fromkeys(("goal", "noise"), "quick")
         speeds |= dict.fromkeys(("cell", "readout", "direct"), "slow")
         return optax.partition({"quick": adam(3e-2), "slow": adam(1e-2)}, speeds)
 
@@ -161,7 +173,7 @@ class Cloning:
         ramp, (row_key, goal_key) = jnp.minimum(3 * step / self.num_steps, 1), jax.random.split(key)
 
         def one(own: Params, acts: Array, ends: Array, counts: Array) -> Array:
-            states = data.inputs[acts], data.inputs[ends - 1], data.inputs[ends]
+            states = data.inputs[acts], data.inputs[ends - 1], data.ended[ends], data.other[acts]
             steps = counts[0] / jnp.maximum(counts[1], 1)
             acting = _acting(self.config, own, states[0], data.ys[acts], counts[0], ramp)
             ending = _ending(self.config.gate, goal_key, own["goal"], states, steps, ramp)
@@ -175,7 +187,28 @@ class Cloning:
 def stack_skills(params: Params) -> Params:
     """Returns the leaves of `params` that are [N, ...], with a row for each module."""
     own = {name: params["modules"][name] for name in ("cell", "readout", "direct")}
-    return own | {"goal": params["gate"]["goals"], "log_scale": params["noise"]["log_scale"]}
+    noise = {name: x for name, x in params["noise"].items() if name != "before"}
+    return own | {"goal": params["gate"]["goals"], "noise": noise}
+
+
+def _see_through(maps: np.ndarray, skills: Params) -> Params:
+    """Returns [M K, ...] modules that act on x as `skills` [M, ...] do on x @ `maps` [K, U, W]."""
+    found = jax.tree.map(lambda x: np.repeat(x, len(maps), axis=0), skills)
+    maps, goal = np.resize(maps, (len(found["direct"]["bias"]), *maps.shape[1:])), found["goal"]
+    for part in (found["cell"]["first"], found["direct"]):
+        part["kernel"] = maps @ part["kernel"]
+    goal |= {name: maps @ goal[name] for name in ("first", "straight")}
+    goal["origin"] = (goal["origin"][:, None] @ np.linalg.pinv(maps))[:, 0]
+    return found
+
+
+def _measure_tempering(model: FittedModel, episodes: Episodes, path: np.ndarray) -> float:
+    """Returns what the errors along `path` [S] are worth, beside independent ones."""
+    errors, variances = find_errors(model, episodes, path.clip(0))
+    real = [x.standardised for x in model.config.emissions] & (path >= 0)[:, None]
+    errors = np.tanh(np.nan_to_num(errors / np.sqrt(variances + 1e-9))) * real
+    kept = np.sum(errors[1:] * errors[:-1]) / (np.sum(errors**2) or 1)
+    return float(np.clip((1 - kept) / (1 + kept), _LEAST_TEMPERING, 1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -184,23 +217,23 @@ class CloneSkills(Stage):
 
     Attributes:
         num_steps: the budget, for all `rounds` together.
+        tempers: whether errors that persist count for less. Else parses flicker within a motion.
     """
 
     num_steps: int = 3000
     rounds: int = 3
+    tempers: bool = True
 
     def run(self, model: FittedModel, job: Job) -> FittedModel:
         config, begun, path = model.config, jax.device_get(model.params), job.labels
-        modules, episodes = np.arange(job.frozen, path.max() + 1), job.episodes
-        frames = select_frames(episodes, path, rows := episode_rows(episodes))
-        episodes, path, known = (
-            frames.episodes._replace(ys=episodes.ys[rows]),
-            path[rows],
-            job.known[rows],
-        )
+        views, rows = model.scene.make_views(config.input_size), episode_rows(job.episodes)
+        skills = np.arange(job.frozen // len(views), path.max() // len(views) + 1)
+        modules = np.arange(job.frozen, (skills[-1] + 1) * len(views))
+        episodes = select_frames(job.episodes, path, rows).episodes
+        episodes, path, known = episodes._replace(ys=job.episodes.ys[rows]), path[rows], job.known[rows]
 
         def assemble(some: Params) -> FittedModel:
-            params = jax.tree.map(np.array, begun)
+            params, some = jax.tree.map(np.array, begun), _see_through(views, some)
             for leaf, rows in zip(*map(jax.tree.leaves, (stack_skills(params), some)), strict=True):
                 leaf[modules] = rows
             # All are as likely to follow, since the tasks to come are not those of training.
@@ -208,14 +241,14 @@ class CloneSkills(Stage):
             return dataclasses.replace(model, params=params)
 
         objective = Cloning(config, max(self.num_steps // self.rounds, 2))
+        first = jax.tree.map(lambda x: x[skills * len(views)], stack_skills(begun))
+        first = _see_through(np.linalg.pinv(views[:1]), first)
         for number in range(self.rounds):
             if number:
-                path = np.where(
-                    known < 0, Merging().path(config, model.params, episodes, 1.0), known
-                )
+                found = Merging().path(config, model.params, episodes, model.tempering)
+                path = np.where(known < 0, found, known)
             key = jax.random.fold_in(jax.random.key(job.seed), number + 1)
-            first = jax.tree.map(lambda x: np.asarray(x)[modules], stack_skills(model.params))
-            data = lessons(episodes, path, modules)
+            data = lessons(episodes, path, skills, views)
             if not np.any(first["goal"]["origin"]):
                 first["goal"]["origin"] = _mean_ends(data)
             options: dict = {
@@ -223,8 +256,11 @@ class CloneSkills(Stage):
                 "label": job.label,
             }
             try:
-                model = assemble(train(key, objective, first, data, small=True, **options)[0])
+                first = train(key, objective, first, data, small=True, **options)[0]
             except TrainingDiverged as error:
                 error.last_good = assemble(error.last_good)
                 raise
+            model = assemble(first)
+            if self.tempers and not job.frozen:
+                model = dataclasses.replace(model, tempering=_measure_tempering(model, episodes, path))
         return model

@@ -75,6 +75,8 @@ def fit(
     num_modules: int | None = None,
     segment_length: float | None = None,
     demonstrations: bool = False,
+    objects: Any = None,
+    effector: Any = None,
     emission: Any = None,
     gate: str | Gate | None = None,
     module_cell: str | nn.RNNCellBase | None = None,
@@ -110,14 +112,18 @@ def fit(
         segment_length: a rough idea of how many steps a module lasts, or None to find out.
         demonstrations: whether `ys` are actions and `inputs` states. Modules are then skills that
             each run until their own end, for `infer_task` and `perform`.
+        objects: groups of columns of `inputs`, by number or name, that each describe one thing in
+            the same way. A module is then a skill and its object, and `num_modules` the most skills.
+        effector: the columns of the place that actions move. Each object then begins with its
+            place, and a task follows the shown path wherever no skill would.
         emission: "gaussian", "student_t", "categorical", "bernoulli", "poisson" or an `Emission`;
             a list with one for each column; or a dictionary for some columns. None takes
             all for real values, with Gaussian or Student-t noise.
         gate: "markov", "segment", "attention", "rnn" or a `Gate`.
         module_cell: "linear", or a Flax recurrent cell.
         feedback: how many past outputs the modules see, from 0 to 16.
-        start: "ar_hmm", "windows", "templates", "motifs", "effects", "labels" for the anchors,
-            "scratch" for random weights, or a `Start`.
+        start: "ar_hmm", "windows", "templates", "motifs", "effects", "likelihood", "labels" for
+            the anchors, "scratch" for random weights, or a `Start`.
         noise: for Gaussian or Student-t outputs. "module_full" or "module_diagonal", a covariance
             for each module, suits recordings; "diagonal", one for all, suits the paper's tasks.
         tempering: the factor on the log-density of y under which labels are found, above 0 and at

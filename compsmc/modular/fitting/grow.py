@@ -29,15 +29,14 @@ from compsmc.modular.model.cells import Elman
 from compsmc.modular.model.embedding import embed, rearrange_modules
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.network import draw_params
-from compsmc.modular.model.records import FLOOR
 from compsmc.modular.posterior.calibration import novelties
-from compsmc.modular.posterior.decoders.merging import Merging
-from compsmc.modular.posterior.novelty import NOVEL, find_unexplained
+from compsmc.modular.posterior.novelty import NOVEL
 from compsmc.modular.posterior.sampling import draw
-from compsmc.modular.starts import FromChain, FromEffects, FromMotifs, FromTemplates
+from compsmc.modular.posterior.unexplained import find_stretches, survey_episodes
+from compsmc.modular.starts import FromChain, FromEffects, FromLikelihood, FromMotifs, FromTemplates
 from compsmc.modular.starts.base import Brief, Start
-from compsmc.modular.starts.effects import skills
-from compsmc.modular.starts.frames import select_frames
+from compsmc.modular.starts.effects import drop_discrete, skills, suits_effects
+from compsmc.modular.starts.frames import scatter_labels, select_frames
 from compsmc.modular.starts.motifs import spells_motifs
 from compsmc.modular.starts.surprises import segment_starts
 
@@ -145,26 +144,29 @@ def _add_skills(plan: Plan, data: Data) -> Beginning:
     Such modules share nothing, so the old ones need no replay.
     """
     model, episodes, rng = data.blank, data.episodes, np.random.default_rng(plan.seed)
-    found = Merging().decode(
-        jax.random.key(plan.seed), model.config, model.params, episodes, 1.0, None
-    )
-    path, number = np.concatenate([x.path for x in found]), model.config.num_modules
-    variances = np.exp(2 * model.params["noise"]["log_scale"]) + FLOOR**2
-    novel = np.zeros(len(path), bool)
-    for start, one in zip(episodes.starts, found, strict=True):
-        errors = episodes.ys[start : start + len(one.path)] - one.means
-        for first, stop in start + find_unexplained(model.config, errors, variances[one.path]):
-            novel[first:stop] = True
-    starts = segment_starts(rng, episodes, model.segment_length)
-    sizes = np.diff(starts, append=len(path))
-    new = np.add.reduceat(novel, starts, dtype=int) > sizes / 2
-    if new.sum() >= _FEWEST_SEGMENTS:
-        labels = skills(rng, episodes, starts, new, None).repeat(sizes)
-        model = _widen(model, number + int(labels.max()) + 1, plan.seed)
+    (path, surprises), number = survey_episodes(model, episodes), model.config.num_modules
+    novel, labels = np.zeros(len(path), bool), None
+    for start, surprise in zip(episodes.starts, surprises, strict=True):
+        for first, stop, _ in find_stretches(surprise, model.tolerance):
+            novel[start + first : start + stop] = True
+    if isinstance(plan.start, FromEffects):  # the familiar segments show it what is not a goal
+        real = drop_discrete(episodes, model.config.emissions)
+        starts = segment_starts(rng, real, model.segment_length)
+        sizes = np.diff(starts, append=len(path))
+        new = np.add.reduceat(novel, starts, dtype=int) > sizes / 2
+        if (count := new.sum()) >= _FEWEST_SEGMENTS:
+            labels = skills(rng, real, starts, new, None).repeat(sizes)
+    elif (count := np.sum(np.diff(novel, prepend=False) & novel)) >= _FEWEST_SEGMENTS:
+        frames = select_frames(episodes, data.known, rows := np.flatnonzero(novel))
+        found = plan.search(data._replace(episodes=frames.episodes, known=frames.known))
+        labels = scatter_labels(found.path, rows, len(path))
+    if labels is not None:
+        added = (labels.max() // model.scene.count + 1) * model.scene.count
+        model = _widen(model, number + int(added), plan.seed)
         path = np.where(labels < 0, path, number + labels)
-    elif new.any():
+    elif novel.any():
         warnings.warn(
-            f"No skill was added: {new.sum()} segments are unexplained, and a new skill takes "
+            f"No skill was added: {max(count, 1)} segments are unexplained, and a new skill takes "
             f"{_FEWEST_SEGMENTS}. Give more demonstrations of it.",
             RuntimeWarning,
             stacklevel=5,
@@ -175,7 +177,7 @@ def _add_skills(plan: Plan, data: Data) -> Beginning:
 def _choose_start(data: Data) -> Start:
     model, config = data.blank, data.blank.config
     if can_clone(config):
-        return FromEffects()
+        return FromEffects() if suits_effects(model.scene, config.emissions) else FromLikelihood()
     if config.reset and not config.module_noise:
         return FromTemplates()
     if spells_motifs(Brief(data.episodes, data.known, config.emission)):

@@ -13,7 +13,6 @@ from compsmc.modular.model.cells import FeedForward, Linear
 from compsmc.modular.model.config import MAX_FEEDBACK, MAX_MODULES
 from compsmc.modular.model.emissions import EMISSIONS, Emission
 from compsmc.modular.model.emissions.categorical import Categorical
-from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.gates import GATES, Gate
 from compsmc.modular.starts import STARTS, Start
 
@@ -31,6 +30,8 @@ class Options(NamedTuple):
     num_modules: int | None = None
     segment_length: float | None = None
     demonstrations: bool = False
+    objects: Any = None
+    effector: Any = None
     emission: Any = None
     gate: Any = None
     module_cell: Any = None
@@ -46,6 +47,11 @@ class Options(NamedTuple):
     num_steps: int | None = None
 
 
+def _freeze(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_freeze, value)) if isinstance(value, list | tuple | range) else value
+
+
 def check_options(options: Options) -> Options:
     """Returns `options` with parts for names. The paper's gate is then None, with `transitions`."""
     length, feedback = options.segment_length, options.feedback
@@ -59,6 +65,7 @@ def check_options(options: Options) -> Options:
     one_of("method", options.method, ("expand", "guided"))
     one_of("demonstrations", options.demonstrations, (True, False))
     checked = {x: to_part(x, getattr(options, x)) for x in ("gate", "module_cell", "start")}
+    checked |= {x: _freeze(getattr(options, x)) for x in ("objects", "effector")}
     if checked["gate"] and options.transitions:
         raise ValueError("`transitions` goes only with gate='rnn'.")
     if options.gate == "rnn":
@@ -93,7 +100,9 @@ def name_of(value: Any, table: Mapping[str, Any]) -> str:
     return next((name for name, kind in table.items() if type(value) is kind), type(value).__name__)
 
 
-def list_emissions(emission: Any, count: int, names: tuple[str, ...] | None) -> list[Emission]:
+def list_emissions(
+    emission: Any, count: int, names: tuple[str, ...] | None, usual: Emission
+) -> list[Emission]:
     """Returns one for each of `count` columns, from one, a sequence, or a mapping by column."""
     if isinstance(emission, Mapping):
         given, emission = emission, [None] * count
@@ -110,7 +119,7 @@ def list_emissions(emission: Any, count: int, names: tuple[str, ...] | None) -> 
         raise ValueError(
             f"`emission` must hold one for each of the {count} columns, not {len(each)}."
         )
-    return [to_part("emission", value) or Gaussian() for value in each]
+    return [to_part("emission", value) or usual for value in each]
 
 
 def symbol_columns(emission: Any) -> bool | list[str]:

@@ -17,7 +17,7 @@ from compsmc.modular.model.cells import Elman, FeedForward, Linear
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.model.gates import Ending, Markov
-from compsmc.modular.starts import STARTS
+from compsmc.modular.starts import STARTS, FromLikelihood
 from compsmc.modular.starts.base import Found
 from compsmc.modular.starts.frames import mean_segment, select_frames
 
@@ -142,15 +142,25 @@ def _choose_regressions(plan: Plan, data: Data, found: Found, options: Options) 
     return replace(plan, own_cells=own or plan.module_cell == Linear())
 
 
+def _check_sharing(data: Data, options: Options) -> None:
+    """Refuses what would keep the objects from sharing their skills."""
+    names = "gate", "module_cell", "feedback", "noise", "reset", "transitions", "method", "start"
+    allowed = None, 0, "expand", "module_diagonal"
+    given = [x for x in names if getattr(options, x) not in allowed]
+    kinds = Ending | FeedForward | FromLikelihood
+    given = [x for x in given if not isinstance(getattr(options, x), kinds)]
+    if given := given + ["anchors"] * bool(data.known.max() >= 0):
+        raise ValueError(f"`{given[0]}` does not go with `objects`, whose skills share weights.")
+
+
 def choose_parts(data: Data, options: Options, label: str | None) -> tuple[Plan, Found]:
     """Returns a plan that lacks only its stages, and what its start finds."""
     config = data.blank.config
     real, wanted = isinstance(config.emission, Gaussian), "one Gaussian or Student-t emission"
-    if not real and (options.noise or options.demonstrations):
-        name = "`noise`" if options.noise else "`demonstrations=True`"
-        raise ValueError(f"{name} goes only with {wanted} for all columns.")
-    if options.demonstrations and not config.input_size:
-        raise ValueError("`demonstrations=True` needs the states, as `inputs`.")
+    if not real and options.noise:
+        raise ValueError(f"`noise` goes only with {wanted} for all columns.")
+    if options.objects:
+        _check_sharing(data, options)
     if (seen := config.output_size * (options.feedback or 0)) > _MOST_FED_BACK:
         raise ValueError(f"`feedback` times the columns can be {_MOST_FED_BACK:,}, not {seen:,}.")
     plan, found = select_start(data, options, label)
@@ -160,7 +170,8 @@ def choose_parts(data: Data, options: Options, label: str | None) -> tuple[Plan,
         raise ValueError(f"`restarts` would have no effect: the start {name!r} makes none here.")
     if found.path is not None:
         length = mean_segment(found.path, data.episodes.first)
-        plan = plan.choose(f"The start finds {found.number}.", num_modules=plan.num_modules)
+        count = found.number // data.blank.scene.count
+        plan = plan.choose(f"The start finds {count}.", num_modules=plan.num_modules)
         reason = f"The start's segments last {length:.1f} steps."
         plan = plan.choose(reason, segment_length=plan.segment_length)
     plan = replace(plan, reset=found.reset if options.reset is None else options.reset)
@@ -171,7 +182,6 @@ def choose_parts(data: Data, options: Options, label: str | None) -> tuple[Plan,
         reason = "A policy acts on the present state, until that shows its end."
         plan = plan.choose(reason, module_cell=FeedForward(), feedback=0)
         plan = plan.choose(reason, gate=None if options.transitions else Ending())
-        plan = plan.choose("A policy now and then makes a large error.", emission=StudentT())
     elif options.noise == "diagonal" or (real and not options.noise and untaught):
         plan = _choose_networks(plan, data, found, options, "This is the paper's model.")
     elif found.path is None:

@@ -47,6 +47,7 @@ class Plan:
     Attributes:
         start: labels the data.
         num_modules, segment_length: what the start is told. None leaves them to it.
+        objects, effector: as for `fit`.
         idle_columns: the columns of pure noise, which the start and the modules do not see.
         components: nor do they see more than this many principal components; None sees columns.
         emission, feedback, module_cell, own_cells, noise, reset, gate, transitions: as in `Config`.
@@ -63,6 +64,8 @@ class Plan:
     start: Start
     num_modules: int | None = None
     segment_length: float | None = None
+    objects: Any = None
+    effector: Any = None
     idle_columns: tuple[int, ...] = ()
     components: int | None = None
     emission: Any
@@ -95,7 +98,8 @@ class Plan:
         for name, default in Options._field_defaults.items():
             if getattr(options, name) not in (default, getattr(self, name, default)):
                 raise ValueError(f"With a `plan`, `{name}` would have no effect. Edit the plan.")
-        shared = {name: getattr(self, name) for name in ("num_modules", "emission", "seed")}
+        names = "num_modules", "objects", "effector", "emission", "seed"
+        shared = {name: getattr(self, name) for name in names}
         return Options(**shared, demonstrations=isinstance(self.gate, Ending))
 
     def __str__(self) -> str:
@@ -118,14 +122,15 @@ class Plan:
         """Runs the start. The same plan and data always give the same."""
         episodes = self.project(data).apply(data.episodes)
         given = episodes, data.known, data.blank.config.emission, self.num_modules
-        brief = Brief(*given, self.segment_length, frozen, label and f"{label} (start)")
+        label = label and f"{label} (start)"
+        brief = Brief(*given, self.segment_length, frozen, label, data.blank.scene)
         return self.start.find(np.random.default_rng(self.seed), brief)
 
     def begin(self, data: Data, found: Found) -> "Beginning":
         """Returns the model that the stages start from, for what the start has `found`."""
         regressed = self.pseudo_frames is not None and found.path is not None
         # A gate that knows only durations could not keep a spare module out of use.
-        number = None if self.transitions == "durations" else self.num_modules
+        number = None if self.transitions == "durations" or self.objects else self.num_modules
         fields = "emission", "feedback", "module_cell", "own_cells", "noise", "reset", "gate"
         config = dataclasses.replace(
             data.blank.config,
@@ -147,7 +152,7 @@ class Plan:
             baselines = labelled.fit_baselines(design)
             if regressed and config.module_noise:
                 params = embed(self.seed, config, labelled.fit_chain(design))
-        used = range(number) if found.path is None else np.unique(path).tolist()
+        used = range(number) if found.path is None or self.objects else np.unique(path).tolist()
         choices = {"start": name_of(self.start, PARTS["start"][1]), **(found.notes or {})} | {
             "segment_length": round(length, 1),
             "unused_modules": sorted(set(range(number)) - set(used)),

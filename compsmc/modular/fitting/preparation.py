@@ -19,6 +19,10 @@ from compsmc.modular.fitted import FittedModel, check_values, hide_sentinels, sc
 from compsmc.modular.fitting.options import Options, list_emissions, symbol_columns
 from compsmc.modular.model.config import MAX_MODULES, Config
 from compsmc.modular.model.emissions.categorical import Categorical
+from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.model.emissions.student_t import StudentT
+from compsmc.modular.model.scene import check_scene
+from compsmc.modular.model.servo import fit_servo
 
 _LARGEST_COUNT = 256
 
@@ -40,23 +44,47 @@ class Data(NamedTuple):
     groups: list[str] | None = None
 
 
-def _suggest_emission(ys: np.ndarray, names: tuple[str, ...] | None) -> None:
+def _suggest_emission(ys: np.ndarray, names: tuple[str, ...] | None, actions: bool) -> None:
     """Warns if a column of `ys` [S, D] holds only choices or counts."""
-    for place, column in enumerate(ys.T):
-        seen = column[~np.isnan(column)]
-        if seen.size and 0 <= seen.min() < seen.max() <= _LARGEST_COUNT and np.all(seen % 1 == 0):
-            kind, better = (
-                ("0 and 1", "'bernoulli'")
-                if seen.max() == 1
-                else ("small whole numbers", "'poisson' or 'categorical'")
-            )
-            warnings.warn(
-                f"Column {repr(names[place]) if names else place} holds only {kind}, which "
-                f"a Gaussian describes badly. Pass emission={better}, or 'gaussian' to keep it.",
-                RuntimeWarning,
-                stacklevel=4,
-            )
-            return
+    seen = np.ma.masked_invalid(ys)
+    low, high, whole = seen.min(axis=0), seen.max(axis=0), np.all(seen % 1 == 0, axis=0)
+    if not (coded := np.ma.filled(whole & (low >= 0) & (low < high) & (high <= _LARGEST_COUNT), False)).any():
+        return
+    flags, place = coded & np.ma.filled(high == 1, False), int(coded.argmax())
+    name = repr(names[place]) if names else place
+    if flags.sum() > 1 and np.all(seen[:, flags].sum(axis=1) == 1):
+        text = f"The columns {np.flatnonzero(flags).tolist()} are one choice, coded one-hot"
+        advice = "their argmax as one column, with emission='categorical'"
+    elif flags[place]:
+        text, advice = f"Column {name} holds only 0 and 1", "emission='bernoulli'"
+    else:
+        text = f"Column {name} holds only small whole numbers"
+        advice = "emission=" + "'poisson' or " * (not actions) + "'categorical'"
+    warnings.warn(
+        f"{text}, which a Gaussian describes badly. Pass {advice}, or 'gaussian' to keep it.",
+        RuntimeWarning,
+        stacklevel=4,
+    )
+
+
+def _set_scene(blank: FittedModel, given: Episodes, options: Options) -> FittedModel:
+    """Adds the inputs' scaling, the objects, and how actions move the effector."""
+    names = blank.layout.inputs if blank.layout else ()
+    if (options.objects, options.effector) != (None, None) and not options.demonstrations:
+        raise ValueError("`objects` and `effector` go only with `demonstrations=True`.")
+    if options.demonstrations and not given.inputs.size:
+        raise ValueError("`demonstrations=True` needs the states, as `inputs`.")
+    scene = check_scene(options.objects, options.effector, given.inputs.shape[1], names)
+    if (count := scene.count * (options.num_modules or 1)) > MAX_MODULES:
+        raise ValueError(f"Skills times objects can be {MAX_MODULES}, not {count:,}.")
+    servo, real = None, [x.standardised for x in blank.config.emissions]
+    if scene.effector:
+        servo = fit_servo(scene.locate(given.inputs)[0], given.ys * real, given.first)
+    if scene.effector and servo is None:
+        text = "No linear law tells how real-valued actions move the `effector`"
+        warnings.warn(f"{text}, so no shown path can be followed.", RuntimeWarning, stacklevel=4)
+    inputs = scaling.of_inputs(given.inputs, scene.list_alike())
+    return replace(blank, input_scaling=inputs, scene=scene, servo=servo)
 
 
 def prepare_data(
@@ -70,7 +98,8 @@ def prepare_data(
     groups = ys.groups if groups is None and isinstance(ys, Recordings) else groups
     layout = ys.layout if isinstance(ys, Recordings) else None
     names = layout.columns if layout else None
-    asked = functools.cache(lambda count: list_emissions(emission, count, names))
+    noise = StudentT() if options.demonstrations else Gaussian()  # a policy makes some large errors
+    asked = functools.cache(lambda count: list_emissions(emission, count, names, noise))
     numbers, symbols = coded(ys, lambda place, count: isinstance(asked(count)[place], Categorical))
     given = gather(numbers, inputs, lengths)
     if np.isnan(given.ys).all():
@@ -94,8 +123,8 @@ def prepare_data(
     given = hide_sentinels(sentinels, given, ys)
     known, module_names = anchor_rows(anchors, given.lengths, options.num_modules or MAX_MODULES)
     warn_of_idle_columns(given.ys, names)
-    if emission is None and not options.demonstrations:
-        _suggest_emission(given.ys, names)
+    if emission is None:
+        _suggest_emission(given.ys, names, options.demonstrations)
 
     usual = scaling.of_outputs(given.ys, real)
     if groups is not None:
@@ -103,7 +132,7 @@ def prepare_data(
         usual = scaling.within_groups(given, groups, real)
     law = each[0] if len(set(each)) == 1 else each
     config = Config(num_modules=1, output_size=size, input_size=given.inputs.shape[1], emission=law)
-    blank = FittedModel(config, {}, usual, scaling.of_inputs(given.inputs), layout=layout)
+    blank = _set_scene(FittedModel(config, {}, usual, layout=layout), given, options)
     taken = scale_episodes(blank, given, groups)
     blank = replace(blank, module_names=module_names, sentinels=sentinels, groups=taken.groups)
     return Data(blank, given, taken.episodes, known, groups)

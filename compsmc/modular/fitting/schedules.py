@@ -104,7 +104,7 @@ def choose_stages(plan: Plan, data: Data, begun: Beginning, options: Options) ->
     """Returns `plan` with its stages."""
     steps, labelled = options.num_steps or USUAL_STEPS, begun.labels.max() >= 0
     if can_clone(begun.model.config) and labelled and options.method == "expand":
-        stages: list[Stage] = [CloneSkills(steps)]
+        stages: list[Stage] = [CloneSkills(steps, tempers=options.tempering is None)]
         reason = "Modules without memory learn their steps one by one."
     elif not begun.regressed:
         stages, reason = _train_networks(begun, options, steps)

@@ -15,6 +15,7 @@ from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.starts.base import Brief, Found, Start
+from compsmc.modular.starts.effects import suits_effects
 from compsmc.modular.starts.frames import mean_segment
 from compsmc.modular.starts.motifs import spells_motifs
 
@@ -71,6 +72,7 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
     brief, first = Brief(data.episodes, data.known, emission, number), data.episodes.first
     real, free = isinstance(emission, Gaussian), data.known.max() < 0
     fields: dict = {"num_modules": number, "segment_length": length, "seed": options.seed}
+    fields |= {"objects": options.objects, "effector": options.effector}
     plan = Plan(start=starts.FromChain(), emission=emission, **fields)
     plan = _screen_columns(plan, data, options)
 
@@ -82,6 +84,8 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
 
     if options.start:
         return run(options.start, GIVEN)
+    if options.demonstrations and not suits_effects(data.blank.scene, brief.emissions):
+        return run(starts.FromLikelihood(), "Objects share the skills, or actions are discrete.")
     if options.demonstrations:
         return run(starts.FromEffects(), "The skills of demonstrations show in where they end.")
     if real and options.reset:

@@ -1,6 +1,6 @@
 """Takes a model through given modules, while its gate says when each is over."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,16 +40,19 @@ def log_chances(config: Config, params: Params, hidden: Hidden, x: Array) -> tup
 
 
 def advance_task(
-    config: Config, params: Params, progress: Progress, hidden: Hidden, x: Array
+    config: Config, params: Params, progress: Progress, hidden: Hidden, x: Array, left: Any = None
 ) -> tuple[Progress, Hidden]:
     """Decides which module takes the step with the input `x` [U].
 
     A module is over once it more likely than not has ended. If it is next again, `hidden` comes
     back with a gate that starts afresh. A gate that knows only durations always does: training
-    shows it how an episode's first module ends, but never its last.
+    shows it how an episode's first module ends, but never its last. A module that follows a shown
+    path has the steps `left` [] of that, and any other NaN.
     """
     survival = progress.log_survival + log_chances(config, params, hidden, x)[0]
-    over = (progress.position < 0) | ((survival < jnp.log(0.5)) & (progress.module >= 0))
+    ended = survival < jnp.log(0.5)
+    ended = ended if left is None else jnp.where(jnp.isnan(left), ended, left <= 0)
+    over = (progress.position < 0) | (ended & (progress.module >= 0))
     after = Progress(
         progress.modules,
         progress.position + over,

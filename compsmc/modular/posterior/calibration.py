@@ -14,8 +14,10 @@ from compsmc.modular.fitted import FittedModel, take
 from compsmc.modular.model import likelihood
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import make_cues, prepare_cues
+from compsmc.modular.model.gates import Ending
 from compsmc.modular.model.records import Params
 from compsmc.modular.posterior.novelty import find_stillest, yardstick
+from compsmc.modular.posterior.unexplained import calibrate_tolerance
 from compsmc.training.compiling import compiled
 from compsmc.training.devices import in_threads, spread
 
@@ -87,6 +89,10 @@ def with_reference(model: FittedModel, episodes: Episodes, seed: int) -> FittedM
             rows += [measure.summarise_fit(increments[:steps], y[:steps]) for steps in prefixes]
     rows = [row for row in rows if np.isfinite(row).all()]
     reference = np.array(rows) if rows else None
+    if isinstance(config.gate, Ending):
+        some = rng.permutation(len(episodes.lengths))[:MOST_EPISODES]
+        few = episodes._replace(starts=episodes.starts[some], lengths=episodes.lengths[some])
+        model = dataclasses.replace(model, tolerance=calibrate_tolerance(model, few))
     return dataclasses.replace(model, reference=reference, stillness=find_stillest(episodes))
 
 

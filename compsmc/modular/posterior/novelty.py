@@ -1,10 +1,9 @@
-"""What is new to a model: an episode's rank among familiar ones, and stretches unexplained."""
+"""What is new to a model: an episode's rank among familiar ones."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from compsmc.data.episodes import Episodes, cut
 from compsmc.modular.model.config import Config
@@ -12,8 +11,6 @@ from compsmc.modular.model.config import Config
 NOVEL = 0.95
 _PEERS = 200
 _SHORTEST_STILL = 3  # 2**3 frames
-_FREEDOM = 4
-_MOST_A_STEP, _A_STRETCH = 3.0, 8.0  # nats
 
 
 class Yardstick(NamedTuple):
@@ -116,26 +113,3 @@ def rate_stillness(stillest: np.ndarray | None, y: np.ndarray) -> float:
     usual = stillest[min((pairs + 1).bit_length() - 1, len(stillest) - 1)]
     beyond = np.nan_to_num(usual - _log_changes(y, np.array([[0, len(y)]]))[0]).clip(0)
     return float(1 - np.exp(-((beyond / 0.6) ** 2)))
-
-
-def find_unexplained(config: Config, errors: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """Returns [stretches, 2] the first step of each, and the step after its last.
-
-    In such a stretch the `errors` [T, D] of a path are better put down to a module that the model
-    lacks, which would miss by about the data's spread, than to heavy tails of its own `variances`.
-    No single step is enough. Only real-valued columns count.
-    """
-    seen = ~np.isnan(errors) & [x.standardised for x in config.emissions]
-    errors, variances = errors.astype(float), variances.astype(float)
-    other, own = (
-        scipy.stats.t.logpdf(errors, _FREEDOM, scale=np.sqrt(variances + x)) for x in (1, 0)
-    )
-    gains = np.where(seen, other - own, 0).sum(axis=1).clip(-_MOST_A_STEP, _MOST_A_STEP)
-    found, first, total, peak, stop = [], 0, 0.0, 0.0, 0
-    for step, gain in enumerate([*gains.tolist(), -np.inf], start=1):  # Page's cumulative sums
-        if (total := total + gain) > peak:
-            peak, stop = total, step
-        if total <= max(peak - _A_STRETCH, 0):
-            found += [(first, stop)] * (peak > _A_STRETCH)
-            first, total, peak = step, 0.0, 0.0
-    return np.array(found, int).reshape(-1, 2)

@@ -8,6 +8,7 @@ from compsmc.modular.starts.ar_hmm import FromChain
 from compsmc.modular.starts.base import Start
 from compsmc.modular.starts.effects import FromEffects
 from compsmc.modular.starts.labels import FromLabels
+from compsmc.modular.starts.likelihood import FromLikelihood
 from compsmc.modular.starts.motifs import FromMotifs
 from compsmc.modular.starts.scratch import Scratch
 from compsmc.modular.starts.templates import FromTemplates
@@ -19,6 +20,7 @@ STARTS: dict[str, type[Start]] = {
     "templates": FromTemplates,
     "motifs": FromMotifs,
     "effects": FromEffects,
+    "likelihood": FromLikelihood,
     "labels": FromLabels,
     "scratch": Scratch,
 }

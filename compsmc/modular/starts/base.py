@@ -7,6 +7,7 @@ import numpy as np
 
 from compsmc.data.episodes import Episodes
 from compsmc.modular.model.emissions import Emission
+from compsmc.modular.model.scene import Scene
 
 MOST_MODULES = 32
 
@@ -21,6 +22,7 @@ class Brief(NamedTuple):
         num_modules, segment_length: as for `fit`.
         frozen: how many modules, from the first, will not be trained. Their anchors define them.
         label: names the progress bar, if there is one.
+        scene: with objects, `num_modules` counts skills.
     """
 
     episodes: Episodes
@@ -30,6 +32,7 @@ class Brief(NamedTuple):
     segment_length: float | None = None
     frozen: int = 0
     label: str | None = None
+    scene: Scene = Scene()
 
     @property
     def emissions(self) -> tuple[Emission, ...]:

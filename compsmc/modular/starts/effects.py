@@ -12,6 +12,8 @@ import numpy as np
 import scipy
 
 from compsmc.data.episodes import Episodes
+from compsmc.modular.model.emissions import Emission
+from compsmc.modular.model.scene import Scene
 from compsmc.modular.starts.base import MOST_MODULES, Brief, Found, Start
 from compsmc.modular.starts.goals import Clump, proposals
 from compsmc.modular.starts.policies import Policies
@@ -127,6 +129,16 @@ def skills(
     return labels
 
 
+def suits_effects(scene: Scene, emissions: Sequence[Emission]) -> bool:
+    """Whether each skill has a goal of its own, and some real-valued action to be surprised by."""
+    return not scene.objects and any(x.standardised for x in emissions)
+
+
+def drop_discrete(episodes: Episodes, emissions: Sequence[Emission]) -> Episodes:
+    """Returns `episodes` with only their real-valued actions."""
+    return episodes._replace(ys=episodes.ys[:, [x.standardised for x in emissions]])
+
+
 @dataclasses.dataclass(frozen=True)
 class FromEffects(Start):
     """Suits demonstrations: outputs are actions, inputs are states, and a skill reaches a goal.
@@ -138,9 +150,9 @@ class FromEffects(Start):
     segment_length: float = 8
 
     def find(self, rng: Rng, brief: Brief) -> Found:
-        episodes, known = brief.episodes, brief.known
-        if not episodes.inputs.size:
-            raise ValueError("start='effects' needs the demonstrations' states, as `inputs`.")
+        episodes, known = drop_discrete(brief.episodes, brief.emissions), brief.known
+        if not (episodes.inputs.size and episodes.ys.size):
+            raise ValueError("start='effects' needs real actions, and the states as `inputs`.")
         starts = segment_starts(rng, episodes, brief.segment_length or self.segment_length)
         labels = skills(rng, episodes, starts, starts >= 0, brief.num_modules)
         path = labels.repeat(np.diff(starts, append=len(known)))

@@ -25,8 +25,10 @@ from compsmc.modular.model.progress import log_chances
 from compsmc.modular.model.records import Cue, Hidden, Setup
 from compsmc.modular.posterior.decoders.whole import MAX_PARTICLE_STEPS
 from compsmc.modular.posterior.inference import OVERFLOW
-from compsmc.modular.posterior.novelty import find_unexplained, yardstick
+from compsmc.modular.posterior.novelty import yardstick
 from compsmc.modular.posterior.task import Task, digests
+from compsmc.modular.posterior.unexplained import find_stretches, rate_surprise
+from compsmc.modular.tasks.geometry import Parse, list_steps
 from compsmc.training.compiling import compiled
 
 _PARTICLES, _ALTERNATIVES = 64, 15
@@ -63,8 +65,8 @@ def _module(hidden: Hidden) -> Array:
 @compiled("config", "num_particles")
 def _paths(
     config: Config, num_particles: int, key: Array, setup: Setup, power: Array, *episode: Array
-) -> tuple[Array, ...]:
-    """Returns paths [K, T], log-weights [K], the best's means and variances, and `failed_at`."""
+) -> tuple[Any, ...]:
+    """Returns paths [K, T], log-weights [K], the model's view of the best, and `failed_at`."""
     ys, inputs, length = episode
     plain, cues, _ = prepare_cues(config, setup.params, make_cues(config, ys, inputs, length))
     options: Any = {"method": "expand", "ess_threshold": 1, "mean": False, "history": _module}
@@ -76,7 +78,7 @@ def _paths(
     ending = jax.vmap(lambda x: log_chances(config, setup.params, x, inputs[length - 1])[1])
     log_weights = lines.log_weights[-1] + ending(out.state.particles).clip(_LEAST_ENDING)
     best = follow(config, plain, lines.particles[:, log_weights.argmax()], cues)[1]
-    return lines.particles.T, log_weights, best.means, best.variances, out.failed_at
+    return lines.particles.T, log_weights, best, out.failed_at
 
 
 def _by_sequence(paths: np.ndarray, log_weights: np.ndarray) -> dict[tuple[int, ...], float]:
@@ -102,7 +104,9 @@ def infer_task(
 ) -> Task:
     """Returns the likeliest task behind one or more whole demonstrations of it.
 
-    It warns if a stretch is like no module, or if the demonstrations show different tasks.
+    With an `effector`, a stretch that no skill would reproduce gets the path that was shown, in the
+    most complete demonstration. Otherwise it warns if a stretch is like no module, or if the
+    demonstrations show different tasks.
 
     Args:
         model: from `fit`, `grow` or `load`.
@@ -111,7 +115,8 @@ def infer_task(
         num_particles: how many paths to keep of each demonstration. By default 64 if modules have
             their own noise, and else 256. Probabilities are exact while all paths fit.
     """
-    episodes, config = take(model, ys, inputs, lengths, groups).episodes, model.config
+    taken, config = take(model, ys, inputs, lengths, groups), model.config
+    episodes, shown = taken.episodes, {}
     if num_particles is None:
         num_particles = yardstick(config).particles or _PARTICLES
     most = MAX_PARTICLE_STEPS // int(episodes.lengths.max())
@@ -122,14 +127,15 @@ def infer_task(
         for index in members.tolist():
             size, (y, x) = episodes.lengths[index], padded(episodes, index, length)
             found = jax.device_get(_paths(*given, key, setup, power, y, x, size))
-            paths, log_weights, means, variances, failed_at = found
+            paths, log_weights, seen, failed_at = found
             if failed_at >= 0:
                 place = f"step {failed_at} of {episode_name(ys, index)}"
                 raise ValueError(f"The model finds {place} impossible: {OVERFLOW}")
             beliefs.append(_by_sequence(paths[:, :size], log_weights))
-            stretches += [
-                (index, *x) for x in find_unexplained(config, y - means, variances).tolist()
-            ]
+            surprise = rate_surprise(config, y - seen.means, seen.variances)[:size]
+            stretches += [(index, *x[:2]) for x in find_stretches(surprise, model.tolerance)]
+            path = paths[log_weights.argmax(), :size]
+            shown[index] = Parse(y[:size], x[:size], path, seen, surprise)
 
     # A sequence that a demonstration's paths lack is no likelier than the least that they have.
     candidates = list({modules: None for belief in beliefs for modules in belief})
@@ -137,9 +143,15 @@ def infer_task(
     each = np.array(
         [[x.get(c, floor) for c in candidates] for x, floor in zip(beliefs, floors, strict=True)]
     )
-    probabilities, own = softmax(each.sum(axis=0)), digests(model)
+    probabilities, own = softmax(each.sum(axis=0)), dict[str, Any](digests=digests(model))
+    own["num_objects"] = len(model.scene.objects)
     order = np.argsort(-probabilities, kind="stable")[: 1 + _ALTERNATIVES]
-    best, *others = (Task(candidates[i], float(probabilities[i]), digests=own) for i in order)
+    best, *others = (Task(candidates[i], float(probabilities[i]), **own) for i in order)
+    if model.servo is not None:
+        index = min(shown, key=lambda index: np.isnan(shown[index].ys).mean())
+        modules, tracks = list_steps(model, taken.scalings[index], shown[index])
+        if any(tracks):
+            return Task(modules, unexplained=tuple(sorted(stretches)), tracks=tracks, **own)
     if stretches:
         index, first, stop = min(stretches)
         warnings.warn(
@@ -150,9 +162,9 @@ def infer_task(
             stacklevel=2,
         )
     elif each[:, order[0]].min() <= -_AT_ODDS:
-        shown = ", ".join(dict.fromkeys(str(max(x, key=x.__getitem__)) for x in beliefs))
+        names = ", ".join(dict.fromkeys(str(max(x, key=x.__getitem__)) for x in beliefs))
         warnings.warn(
-            f"The demonstrations seem to show different tasks: {shown}.",
+            f"The demonstrations seem to show different tasks: {names}.",
             RuntimeWarning,
             stacklevel=2,
         )

@@ -18,30 +18,64 @@ from compsmc.modular.model.cues import Elapsed, make_cues, prepare_cues
 from compsmc.modular.model.network import before_start
 from compsmc.modular.model.paths import follow
 from compsmc.modular.model.progress import Progress, advance_task
-from compsmc.modular.model.records import Hidden, Params
-from compsmc.modular.posterior.task import begun, several, usual_limit
+from compsmc.modular.model.records import Hidden
+from compsmc.modular.model.scene import Scene
+from compsmc.modular.model.servo import Tracking, steer
+from compsmc.modular.posterior.task import Task, begun, several, usual_limit
 
 _STATIC = {"static": True}
 
 
-@functools.partial(jax.jit, static_argnames="config")
-def _step(
-    config: Config, params: Params, limit: Array, state: tuple[Progress, Hidden, Array], x: Array
-) -> tuple[Any, Array]:
-    """Returns the progress, the hypothesis and the stalled module after `x` [..., U], and y."""
+@functools.partial(jax.jit, static_argnames=("config", "scene"))
+def _step(config: Config, scene: Scene, fixed: tuple[Any, ...], state: tuple, x: Array) -> tuple:
+    """Returns the next `state` after `x` [..., U], the module's y, and a track's action or NaN.
 
-    def one(progress: Progress, hidden: Hidden, stalled: Array, x: Array) -> tuple[Any, Array]:
-        after, hidden = advance_task(config, params, progress, hidden, x)
-        stalled = jnp.where((after.age > limit) & (stalled < 0), after.module, stalled)
+    The state is the progress, the hypothesis, the stalled module, and the tracking or None.
+    """
+    params, servo, scale, limit = fixed
+
+    def one(progress: Progress, hidden: Hidden, stalled: Array, now: Any, x: Array) -> tuple:
+        size = now and now.sizes[progress.position]
+        left = now and jnp.where(size > 0, size - 1 - now.clock, jnp.nan)
+        after, hidden = advance_task(config, params, progress, hidden, x, left)
+        tracked, steered = now.sizes[after.position] > 0 if now else jnp.array(False), jnp.nan
+        stalled = jnp.where((after.age > limit) & (stalled < 0) & ~tracked, after.module, stalled)
         after = jax.tree.map(functools.partial(jnp.where, stalled >= 0), progress, after)
+        if now:
+            (hand, objects), begins = scene.locate(x * scale), after.position != progress.position
+            target = objects[after.module % scene.count]
+            now, steered = steer(servo, now, after.position, begins, hand, target)
         # What it does is what happens, so the modules see their own outputs.
         nothing = jnp.full((1, config.output_size), jnp.nan, x.dtype)
         cues = make_cues(config, nothing, x[None], 1, Elapsed(1, 0))
         setup, cues, _ = prepare_cues(config, params, cues)
         hidden, followed = follow(config, setup, after.module.clip(0)[None], cues, hidden)
-        return (after, hidden, stalled), followed.means[0]
+        steered = jnp.where(tracked, steered, nothing[0])
+        return (after, hidden, stalled, now), followed.means[0], steered
 
     return (jax.vmap(one) if x.ndim == 2 else one)(*state, x)
+
+
+def _lay_tracks(model: FittedModel, tasks: list[Any], steps: int) -> Tracking | None:
+    """Returns [B, ...] the tracking of `tasks` [B] before they begin, with room for `steps`."""
+    each = [x.tracks if isinstance(x, Task) else () for x in tasks]
+    if not any(map(any, each)):
+        return None
+    if model.servo is None:
+        raise ValueError("The task follows a shown path, but the model has no `effector` to steer.")
+    sizes = np.zeros((len(tasks), steps), np.int32)
+    for row, tracks in zip(sizes, each, strict=True):
+        row[: len(tracks)] = [len(x.places) if x else 0 for x in tracks]
+    firsts, held = sizes.cumsum(axis=1, dtype=np.int32) - sizes, sizes < 0
+    width, rows = len(model.scene.effector), 2 ** max(int(sizes.sum(axis=1).max()).bit_length(), 8)
+    shapes = (rows, width), (rows, model.config.output_size), (rows, width), (), *[(width,)] * 3
+    arrays = [np.zeros((len(tasks), *shape), np.float32) for shape in shapes]
+    for index, place in np.argwhere(sizes):
+        track, first = each[index][place], firsts[index, place]
+        *parts, held[index, place] = vars(track).values()
+        for array, part in zip(arrays, parts, strict=False):
+            array[index, first : first + len(part)] = part
+    return Tracking(*arrays[:3], firsts, sizes, held, *arrays[3:])
 
 
 @jax.tree_util.register_dataclass
@@ -53,13 +87,14 @@ class Run:
     array leads with [B].
 
     Attributes:
-        output: [D] the action for the latest state, in the data's units. It is zeros before the
-            first state and once the run is `done`, and is then not to be applied.
+        output: [D] the action for the latest state, in the data's units. A discrete one is whole,
+            and a symbol is its place among the categories. It is zeros before the first state and
+            once the run is `done`, and is then not to be applied.
         module: [] the module that gave it, or -1.
         done: [] whether the last module has ended, or the run was stopped.
         stalled: [] the module that did not end within `limit` steps and so stopped the run, or -1.
         position: [] that module's place in the task, or else the active one's; -1 at first.
-        limit: the most steps that one module may take.
+        limit: the most steps that one skill may take. A shown path always ends.
     """
 
     output: Any
@@ -69,6 +104,7 @@ class Run:
     position: Any
     _progress: Progress = dataclasses.field(repr=False)
     _hidden: Hidden = dataclasses.field(repr=False)
+    _tracking: Tracking | None = dataclasses.field(repr=False)
     limit: int = dataclasses.field(metadata=_STATIC)
     _model: FittedModel = dataclasses.field(repr=False, metadata=_STATIC)
     _group: Any = dataclasses.field(repr=False, metadata=_STATIC)
@@ -96,12 +132,14 @@ class Run:
 
         Under a JAX transformation values cannot be checked, and a NaN gives a NaN action.
         """
-        model, state = self._model, (self._progress, self._hidden, self.stalled)
+        model, state = self._model, (self._progress, self._hidden, self.stalled, self._tracking)
         traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((state, inputs)))
         (offset, scale), xp = scalings(model)[1], jnp if traced else np
         x = ((self._check_inputs(inputs, traced) - offset) / scale).astype(self._hidden.drive.dtype)
-        found = _step(model.config, model.params, np.int32(self.limit), state, x)
-        (progress, hidden, stalled), y = found if traced else jax.tree.map(np.asarray, found)
+        fixed = model.params, model.servo, np.float32(scale), np.int32(self.limit)
+        found = _step(model.config, model.scene, fixed, state, x)
+        state, y, steered = found if traced else jax.tree.map(np.asarray, found)
+        progress, hidden, stalled, tracking = state
         module = xp.take_along_axis(progress.modules, progress.position[..., None], -1)[..., 0]
         done = (module < 0) | (stalled >= 0)
         if not traced and (stopped := np.ravel(stalled)[np.ravel(stalled != self.stalled)]).size:
@@ -111,9 +149,11 @@ class Run:
                 RuntimeWarning,
                 stacklevel=2,
             )
-        output = xp.where(done[..., None], 0, scaling_of(model, self._group).undo(y))
+        y = xp.where(xp.isnan(steered), scaling_of(model, self._group).undo(y), steered)
+        real = np.array([x.standardised for x in model.config.emissions])
+        output = xp.where(done[..., None], 0, xp.where(real, y, y.round()))
         shown = output, xp.where(done, -1, module)[()], done, stalled[()], progress.position[()]
-        return Run(*shown, progress, hidden, self.limit, model, self._group)
+        return Run(*shown, progress, hidden, tracking, self.limit, model, self._group)
 
 
 def perform(model: FittedModel, task: Any, *, limit: int | None = None, group: Any = None) -> Run:
@@ -125,12 +165,13 @@ def perform(model: FittedModel, task: Any, *, limit: int | None = None, group: A
         limit: the most steps that one module may take. By default ten times the model's segments.
         group: as for `stream`.
     """
-    progress = begun(model, task if several(task) else [task])
+    progress = begun(model, tasks := list(task) if several(task) else [task])
+    tracking = _lay_tracks(model, tasks, progress.modules.shape[1])
     scaling_of(model, group)
     groups_for(model, None, group)
     limit = usual_limit(model) if limit is None else whole_number("limit", limit)
     count, hidden = len(progress.age), before_start(model.config, model.params)
     hidden = jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), hidden)
     none, output = progress.position, np.zeros((count, model.config.output_size))
-    run = Run(output, none, none > 0, none, none, progress, hidden, limit, model, group)
+    run = Run(output, none, none > 0, none, none, progress, hidden, tracking, limit, model, group)
     return run if several(task) else jax.tree.map(lambda x: x[0], run)
