@@ -76,8 +76,10 @@ estimation-experiment: $(READY) ## Check estimates, intervals and posteriors; th
 	$(if $(COMPSMC_DATA),$(MAKE) benchmark-dhaka $(if $(OUT),OUT="$(OUT)/dhaka"),@echo "Dhaka was skipped: it needs COMPSMC_DATA.")
 
 imitation-experiment: $(READY) ## Watch one demonstration, then do the task; installs MuJoCo
+unseen-tasks-experiment: $(READY) ## The same on Meta-World and BabyAI; installs those
+imitation-experiment unseen-tasks-experiment:
 	$(BIN)/python -m pip install --quiet --no-compile -c $(CONSTRAINTS) -e '.[robots]'
-	$(BIN)/compsmc experiment imitation $(OPTIONS)
+	$(BIN)/compsmc experiment $(@:-experiment=) $(OPTIONS)
 
 benchmark-dhaka: $(READY) ## Filter and fit the Dhaka cholera model beside pypomp
 	$(BIN)/compsmc experiment dhaka-benchmark $(OPTIONS)

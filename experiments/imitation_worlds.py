@@ -18,13 +18,12 @@ Actor = Callable[[np.ndarray], np.ndarray | None]
 
 
 class Shown(NamedTuple):
-    """One run in the world of this `seed`: `actions` [T, D], `states` [T, U], and any pictures."""
+    """One run in the world of this `seed`: `actions` [T, D] and `states` [T, U]."""
 
     actions: np.ndarray
     states: np.ndarray
     succeeded: bool
     seed: int
-    frames: list[np.ndarray]
 
 
 def _import(name: str) -> Any:
@@ -49,18 +48,31 @@ class Benchmark(abc.ABC):
     def step(self, env: Any, action: np.ndarray) -> tuple[np.ndarray, bool, bool]:
         """Returns the next state, whether the task is done, and whether it has failed."""
 
-    def play(self, task: Any, seed: int, actor: Actor | None = None, film: bool = False) -> Shown:
+    @abc.abstractmethod
+    def render(self, env: Any) -> np.ndarray:
+        """Returns a picture [height, width, 3]."""
+
+    def play(self, task: Any, seed: int, actor: Actor | None = None) -> Shown:
         """Runs the `actor`, or else the expert, until its first success."""
         (env, state, expert), won = self.reset(task, seed), False
-        actions, states, frames = [], [], [env.render()] if film else []
+        actions, states = list[np.ndarray](), list[np.ndarray]()
         while len(states) < self.horizon and (action := (actor or expert)(state)) is not None:
             actions.append(np.array(action, float))
             states.append(state)
             state, won, lost = self.step(env, action)
-            frames += [env.render()] if film else []
             if won or lost:
                 break
-        return Shown(np.array(actions), np.array(states), won, seed, frames)
+        return Shown(np.array(actions), np.array(states), won, seed)
+
+    def film(self, task: Any, run: Shown, count: int) -> dict[int, np.ndarray]:
+        """Plays `run` again, and returns `count` pictures by their steps."""
+        env, pictures = self.reset(task, run.seed)[0], {}
+        for step, action in enumerate([None, *run.actions]):
+            if action is not None:
+                self.step(env, action)
+            if step in np.linspace(0, len(run.actions), count).round():
+                pictures[step] = self.render(env)
+        return pictures
 
     def demonstrate(self, task: Any, rng: np.random.Generator) -> Iterator[Shown]:
         """Yields the expert's successes, each in a new world."""
@@ -71,7 +83,7 @@ class Benchmark(abc.ABC):
 @functools.cache
 def _sawyer(task: str) -> Any:
     kind = _import("metaworld.env_dict").ALL_V3_ENVIRONMENTS[task]
-    env = kind(render_mode="rgb_array", camera_name="corner", width=240, height=240)
+    env = kind(render_mode="rgb_array", camera_name="corner2", width=240, height=240)
     # As its goal-observable environments, but with a new goal and new objects at each reset.
     env._partially_observable, env._freeze_rand_vec = False, False
     env._set_task_called = env.seeded_rand_vec = True
@@ -99,6 +111,9 @@ class MetaWorld(Benchmark):
     def step(self, env: Any, action: np.ndarray) -> tuple[np.ndarray, bool, bool]:
         state, *_, info = env.step(np.float32(action))
         return state, bool(info["success"]), False
+
+    def render(self, env: Any) -> np.ndarray:
+        return env.render()[::-1, ::-1]  # the camera is upside down
 
 
 _COLOURS = ("red", "green", "blue", "purple", "yellow", "grey")
@@ -151,3 +166,6 @@ class BabyAI(Benchmark):
     def step(self, env: Any, action: np.ndarray) -> tuple[np.ndarray, bool, bool]:
         _, reward, over, *_ = env.step(int(action[0]))
         return self._observe(env), reward > 0, over
+
+    def render(self, env: Any) -> np.ndarray:
+        return env.get_full_render(False, 32)[160:352, 160:352]  # the middle room

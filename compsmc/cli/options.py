@@ -24,6 +24,7 @@ EXPERIMENTS = {
     "gumbel": "gumbel",
     "recomp-authors": "recomp_authors",
     "imitation": "imitation",
+    "unseen-tasks": "unseen_tasks",
     "device-check": "benchmarks.device",
     "scale-benchmark": "benchmarks.scale",
     "latency-benchmark": "benchmarks.latency",
@@ -141,7 +142,16 @@ def _add_parts(add: Any) -> None:
     add(
         "--start",
         dest="start_from",
-        choices=["ar_hmm", "windows", "templates", "labels", "motifs", "effects", "likelihood", "scratch"],
+        choices=[
+            "ar_hmm",
+            "windows",
+            "templates",
+            "labels",
+            "motifs",
+            "effects",
+            "likelihood",
+            "scratch",
+        ],
         help=chosen,
     )
     add("--noise", choices=["module_full", "module_diagonal", "diagonal"], help=chosen)

@@ -144,7 +144,8 @@ def unpack(
     """Undoes `pack`, given the user's `own` parts. What earlier formats lack has a default."""
     fields, names = record["config"], record.get("groups", [])
     config = Config(**fields | {x: _build(x, fields[x], own) for x in _TABLES if x in fields})
-    scene = check_scene(*record.get("scene", (None, None)), config.input_size)
+    objects, effector = record.get("scene", (None, None))
+    scene = check_scene(objects, effector, config.input_size)
     size, width = config.output_size, 2 * len(scene.effector)
     servo = Servo(*map(np.zeros, ((width, size), (size,), (), ())))
     blank = FittedModel(

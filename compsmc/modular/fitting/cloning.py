@@ -86,7 +86,7 @@ def lessons(episodes: Episodes, path: np.ndarray, skills: np.ndarray, views: np.
     for number, view in enumerate(views):
         which, own = np.nonzero(np.stack([path, before, others]) % len(views) == number)
         seen[which, own] = episodes.inputs[own] @ view
-    return Lessons(episodes.ys, *seen, rows, firsts.reshape(2, -1), counts.reshape(2, -1))
+    return Lessons._make([episodes.ys, *seen, rows, firsts.reshape(2, -1), counts.reshape(2, -1)])
 
 
 def _mean_ends(data: Lessons) -> np.ndarray:
@@ -119,19 +119,25 @@ def _acting(config: Config, own: Params, x: Array, y: Array, count: Array, ramp:
 
 
 def _ending(
-    gate: Any, key: Array, goal: Params, states: tuple[Array, ...], steps: Array, ramp: Array
+    gate: Any,
+    key: Array,
+    goal: Params,
+    states: tuple[Array, ...],
+    steps: Array,
+    ramp: Array,
+    reach: float,
 ) -> Array:
     """Returns [] one goal's loss, for segments of that many `steps`.
 
     `states` [R, U] are any at which the module acts, its last ones, those just after, and the first
     as seen for other objects. They show a goal only from the side on which the expert arrives. So
     that it holds from any side, it is made small, round and plain, and to take in where the body
-    was heading.
+    was heading, for up to `reach` steps.
     """
     (acts, lasts, ends, others), keys = states, jax.random.split(key, 3)
     goal = goal | {"origin": jax.lax.stop_gradient(goal["origin"])}
     odds = jax.vmap(functools.partial(gate.log_odds, goal))
-    onward = jax.random.uniform(keys[0], (len(ends), 1), minval=-_ONWARD, maxval=_ONWARD).clip(0)
+    onward = jax.random.uniform(keys[0], (len(ends), 1), minval=-1).clip(0) * reach
     spread = jnp.exp(jax.random.uniform(keys[1], (len(ends), 1), minval=-1.8, maxval=0.7))
     around = ends + spread * jax.random.normal(keys[2], ends.shape)
     parts = acts, lasts, ends + onward * (ends - lasts), around, others
@@ -173,10 +179,12 @@ class Cloning:
         ramp, (row_key, goal_key) = jnp.minimum(3 * step / self.num_steps, 1), jax.random.split(key)
 
         def one(own: Params, acts: Array, ends: Array, counts: Array) -> Array:
+            # Discrete steps do not carry on, and their goals are exact.
+            onward = _ONWARD * any(x.standardised for x in self.config.emissions)
             states = data.inputs[acts], data.inputs[ends - 1], data.ended[ends], data.other[acts]
             steps = counts[0] / jnp.maximum(counts[1], 1)
             acting = _acting(self.config, own, states[0], data.ys[acts], counts[0], ramp)
-            ending = _ending(self.config.gate, goal_key, own["goal"], states, steps, ramp)
+            ending = _ending(self.config.gate, goal_key, own["goal"], states, steps, ramp, onward)
             return jnp.stack([acting, ending]) @ (counts > 0)  # with no rows, it drew another's
 
         places = jax.random.uniform(row_key, (*data.counts.shape, _ROWS)) * data.counts[..., None]
@@ -230,7 +238,11 @@ class CloneSkills(Stage):
         skills = np.arange(job.frozen // len(views), path.max() // len(views) + 1)
         modules = np.arange(job.frozen, (skills[-1] + 1) * len(views))
         episodes = select_frames(job.episodes, path, rows).episodes
-        episodes, path, known = episodes._replace(ys=job.episodes.ys[rows]), path[rows], job.known[rows]
+        episodes, path, known = (
+            episodes._replace(ys=job.episodes.ys[rows]),
+            path[rows],
+            job.known[rows],
+        )
 
         def assemble(some: Params) -> FittedModel:
             params, some = jax.tree.map(np.array, begun), _see_through(views, some)
@@ -262,5 +274,7 @@ class CloneSkills(Stage):
                 raise
             model = assemble(first)
             if self.tempers and not job.frozen:
-                model = dataclasses.replace(model, tempering=_measure_tempering(model, episodes, path))
+                model = dataclasses.replace(
+                    model, tempering=_measure_tempering(model, episodes, path)
+                )
         return model

@@ -113,7 +113,8 @@ def fit(
         demonstrations: whether `ys` are actions and `inputs` states. Modules are then skills that
             each run until their own end, for `infer_task` and `perform`.
         objects: groups of columns of `inputs`, by number or name, that each describe one thing in
-            the same way. A module is then a skill and its object, and `num_modules` the most skills.
+            the same way. A module is then a skill and its object, and `num_modules` bounds the
+            skills.
         effector: the columns of the place that actions move. Each object then begins with its
             place, and a task follows the shown path wherever no skill would.
         emission: "gaussian", "student_t", "categorical", "bernoulli", "poisson" or an `Emission`;

@@ -55,9 +55,9 @@ def check_scene(objects: Any, effector: Any, size: int, names: tuple[str, ...] =
     """Returns the scene of those arguments of `fit`, for `size` inputs, perhaps with `names`."""
 
     def listed(argument: str, value: Any) -> list[Any]:
-        if isinstance(value, str) or not np.iterable(value) or not len(value := list(value)):
+        if isinstance(value, str) or not np.iterable(value) or not (items := list(value)):
             raise ValueError(f"`{argument}` must be a list that is not empty, not {value!r}.")
-        return value
+        return items
 
     def number(argument: str, columns: Any) -> tuple[int, ...]:
         return tuple(

@@ -10,6 +10,7 @@ from jax import Array
 _LEAST_EXPLAINED = 0.25  # of the variance that inertia leaves
 _LEAST_EFFECT = 0.2  # of the strongest action's
 _STRAY, _FAR = 2.0, 3.0  # usual steps
+_ACROSS = 20  # a body that covers its spread in fewer steps is still held as closely
 _SLOWEST = 0.15  # of the shown pace
 _DISCOUNT = 0.99  # so that a direction which nothing moves does no harm
 
@@ -21,7 +22,7 @@ class Servo(NamedTuple):
         gains: [2 E, D] from the effector's error, and the change in that, to an action.
         moving: [D] 1 for the columns of an action that move the effector, and else 0.
         limit: [] beyond which an action does no more.
-        step: [] how far the effector usually moves in a step.
+        step: [] how far the effector usually moves in a step, or less if that is coarse.
     """
 
     gains: Any
@@ -41,7 +42,7 @@ def fit_servo(hand: np.ndarray, actions: np.ndarray, first: np.ndarray) -> Servo
     if not (actions.any() and moves.any()):
         return None
 
-    def regress(limit: float) -> tuple[float, np.ndarray]:
+    def regress(limit: Any) -> tuple[float, np.ndarray]:
         given = np.hstack([before, actions.clip(-limit, limit)])
         kernel = np.linalg.lstsq(given, moves)[0]
         return float(np.sum((moves - given @ kernel) ** 2)), kernel
@@ -58,7 +59,7 @@ def fit_servo(hand: np.ndarray, actions: np.ndarray, first: np.ndarray) -> Servo
     if misfit >= (1 - _LEAST_EXPLAINED) * regress(0)[0]:
         return None
     # In units of a usual step and a usual action, an error of _STRAY costs as much as an action.
-    step = np.sqrt(np.mean(np.sum(moves**2, axis=1)))
+    step = np.sqrt(min(np.mean(np.sum(moves**2, axis=1)), hand.var(axis=0).sum() / _ACROSS**2))
     inertia, drive = kernel[:size].T, kernel[size:].T * spread / step
     a = _DISCOUNT * np.block([[np.eye(size), inertia], [0 * inertia, inertia]])
     b, effort = np.vstack([drive, drive]), np.eye(len(spread))

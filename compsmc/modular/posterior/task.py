@@ -125,13 +125,14 @@ class Task:
         A step that has a track keeps it while its module is kept, or only its object is changed.
         """
         if objects is None:
-            modules, left = self.modules if modules is None else modules, {}
-            for module, track in zip(self.modules, self.tracks, strict=True):
-                left[module] = [*left.get(module, []), track]
-            turns = {module: itertools.cycle(own) for module, own in left.items()}
+            modules = self.modules if modules is None else modules
+            steps = list(zip(self.modules, self.tracks, strict=True))
+            turns = {x: itertools.cycle([y for own, y in steps if own == x]) for x in self.modules}
             tracks = tuple(next(turns[x]) if x in self.modules else None for x in modules)
         elif modules is not None or len(objects) != len(self.objects) or not self.num_objects:
-            raise ValueError("`objects` needs one for each step, objects in the model, no `modules`.")
+            raise ValueError(
+                "`objects` needs one for each step, objects in the model, no `modules`."
+            )
         else:
             count, tracks = self.num_objects, self.tracks
             chosen = (whole_number(f"objects[{i}]", x, 0, count - 1) for i, x in enumerate(objects))

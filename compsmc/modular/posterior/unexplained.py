@@ -1,6 +1,5 @@
 """Finds the stretches of a demonstration that no module explains."""
 
-import jax
 import numpy as np
 import scipy
 from jax import Array
@@ -15,8 +14,7 @@ from compsmc.modular.posterior.decoders.merging import Merging
 from compsmc.training.compiling import compiled
 
 _FREEDOM, _MOST_A_STEP = 4, 3.0  # the latter in nats
-_MISSES = np.array([0.5, 0.05])  # of a discrete action, by a strange module and by its own
-_FALSE_ALARMS = 0.04
+_FEWEST_MISSES, _FALSE_ALARMS = 0.02, 0.04
 
 
 @compiled("config")
@@ -43,8 +41,9 @@ def rate_surprise(config: Config, errors: np.ndarray, variances: np.ndarray) -> 
     other, own = (
         scipy.stats.t.logpdf(errors, _FREEDOM, scale=np.sqrt(variances + x)) for x in (1, 0)
     )
-    hit, missed = (np.log(x[0] / x[1]) for x in (1 - _MISSES, _MISSES))
-    discrete = np.where(np.abs(errors) > 0.5, missed, hit)
+    # For a whole number, the variance bounds the chance of a miss. The other would miss half.
+    misses = variances.clip(_FEWEST_MISSES, 0.5)
+    discrete = -np.log(2 * np.where(np.abs(errors) > 0.5, misses, 1 - misses))
     gains = np.where([x.standardised for x in config.emissions], other - own, discrete)
     return np.where(np.isnan(errors), 0, gains).sum(axis=1).clip(-_MOST_A_STEP, _MOST_A_STEP)
 
@@ -78,4 +77,6 @@ def calibrate_tolerance(model: FittedModel, episodes: Episodes) -> float:
     """Returns the tolerance that few demonstrations like these familiar `episodes` would pass."""
     stretches = (find_stretches(x, 0) for x in survey_episodes(model, episodes)[1])
     peaks = [max((x[2] for x in own), default=0) for own in stretches]
-    return max(float(np.quantile(peaks, 1 - _FALSE_ALARMS, method="weibull")), FittedModel.tolerance)
+    return max(
+        float(np.quantile(peaks, 1 - _FALSE_ALARMS, method="weibull")), FittedModel.tolerance
+    )

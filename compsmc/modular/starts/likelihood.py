@@ -6,6 +6,7 @@ That is why random weights suffice here, where modules with weights of their own
 
 import dataclasses
 import functools
+import operator
 from typing import Any, NamedTuple
 
 import jax
@@ -116,7 +117,7 @@ class FromLikelihood(Start):
     """
 
     num_steps: int = 1200
-    worth: float = 3.0
+    worth: float = 0.7
     most: int = 16
     least_scale: float = 0.1
 
@@ -142,23 +143,25 @@ class FromLikelihood(Start):
         most = brief.num_modules or min(self.most, MAX_MODULES // len(views))
         key, number = jax.random.key(rng.integers(2**31)), max(int(brief.known.max()) + 1, 1)
         params = self._draw(key, objective.outputs, views.shape[2], number)
-        best, path, worth = -np.inf, brief.known, 0 if brief.num_modules else self.worth
-        while True:
-            # The first gets longer, or a second skill would be credited with mere training.
-            for _ in range(3 if best == -np.inf else 1):
-                key, data = jax.random.split(key)[0], (views, steps, np.int32(count))
+
+        def descend(params: Params, count: int, times: int) -> tuple[Any, ...]:
+            for _ in range(times):
+                key, data = jax.random.key(rng.integers(2**31)), (views, steps, np.int32(count))
                 params = train(key, objective, params, data, small=True, label=brief.label)[0]
-            increments, labels = jax.device_get(_smooth(objective, params, views, steps))
-            segments = np.sum((np.diff(labels, prepend=-1) != 0)[count:] | steps.first[count:])
-            if (nats := increments[count:].sum()) <= best + worth * segments:
-                break
-            best, path = nats, labels[np.argsort(rows)]
-            if number >= most:
-                break
+            return params, *jax.device_get(_smooth(objective, params, views, steps))
+
+        # The first gets longer, or a second skill would be credited with mere training.
+        params, before, _ = descend(params, count, 3)
+        while number < most:
             number = len(copies := np.resize(range(number), min(2 * number, most)))
-            params = jax.tree.map(lambda x, rows=copies: x[rows], params)
-            kernel = params["readout"]["kernel"]
-            kernel += rng.normal(0, 0.02, kernel.shape)
+            more = jax.tree.map(operator.itemgetter(copies), params)
+            more["readout"]["kernel"] += rng.normal(0, 0.02, more["readout"]["kernel"].shape)
+            more, after, labels = descend(more, count, 1)
+            segments = np.sum(((np.diff(labels, prepend=-1) != 0) | steps.first)[count:])
+            if np.sum((after - before)[count:]) <= self.worth * segments * (not brief.num_modules):
+                break
+            params, before = more, after
+        path = descend(params, len(rows), 2)[2][np.argsort(rows)]
         skills, objects = np.divmod(path, len(views))
         if brief.known.max() < 0:  # the commonest first, and none that is unused
             skills = np.argsort(np.argsort(-np.bincount(skills), kind="stable"))[skills]

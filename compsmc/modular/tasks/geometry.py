@@ -21,7 +21,7 @@ _NEAR = 0.25  # of how far it came, and of how far it goes on
 _MOST_DRIFT = 0.1  # of the actions' spread, on average, where errors are mere noise
 _LASTS = 0.8  # the least chance that a skill goes on for as long as was shown
 _BLENDED = 0.4, 0.9  # of a leg's way: with a free hand, and with an object in it
-_ONWARD = 0.5  # of the last leg's steps
+_ONWARD, _BEYOND = 0.5, 2.0  # of the last leg's steps; and usual steps
 
 
 def _norm(values: np.ndarray) -> np.ndarray:
@@ -41,12 +41,16 @@ def _find_carried(hand: np.ndarray, objects: np.ndarray, step: float) -> np.ndar
     return along
 
 
-def _find_meetings(distances: np.ndarray, carried: np.ndarray) -> dict[int, int]:
-    """Returns, by step, the object that is taken up or visited there. Both arrays are [T, K]."""
-    found = {}
+def _find_meetings(distances: np.ndarray, carried: np.ndarray, slow: np.ndarray) -> dict[int, int]:
+    """Returns, by step, the object that is taken up or visited there.
+
+    The first two arrays are [T, K]. An effector that is not `slow` [T] merely passes by.
+    """
+    found: dict[int, int] = {}
     for number, (away, along) in enumerate(zip(distances.T, carried.T, strict=True)):
         nearest, shape = scipy.signal.find_peaks(-away, prominence=0)
-        visits = nearest[away[nearest] < _NEAR * (away[nearest] + shape["prominences"])]
+        near = away[nearest] < _NEAR * (away[nearest] + shape["prominences"])
+        visits = nearest[near & slow[nearest]]
         taken = np.flatnonzero(along)[:1]
         found |= dict.fromkeys([*visits[visits < min(taken, default=np.inf)], *taken], number)
     return dict(sorted(found.items()))
@@ -63,6 +67,14 @@ def _blend(hand: np.ndarray, share: float) -> np.ndarray:
     return done**2 * (3 - 2 * done)
 
 
+def _go_on(places: np.ndarray, count: int, step: float) -> np.ndarray:
+    """Returns [count, E] more of `places` [R, E], in a line that stops about at their object."""
+    heading = np.diff(places[-4:], axis=0).sum(axis=0) / 3
+    speed = _norm(heading) + 1e-30
+    farthest = max(-places[-1] @ heading / speed, 0) + _BEYOND * step
+    return places[-1] + np.minimum(np.arange(1, count + 1), farthest / speed)[:, None] * heading
+
+
 def _cut_legs(
     hand: np.ndarray, objects: np.ndarray, actions: np.ndarray, step: float, closes: bool
 ) -> list[tuple[slice, int, Track]]:
@@ -76,19 +88,19 @@ def _cut_legs(
     """
     distances, last = _norm(objects - hand[:, None]), len(hand) - 1
     carried = _find_carried(hand, objects, step)
-    ends = _find_meetings(distances, carried) | {last: -1}
+    speeds = _norm(np.diff(hand, axis=0, prepend=hand[:1]))
+    ends = _find_meetings(distances, carried, speeds <= np.median(speeds)) | {last: -1}
     legs, begin = [], 0
     for end, number in ends.items():
         rows = slice(begin, end + 1)
-        in_hand = carried[begin:end].any(axis=0)
+        in_hand: Any = carried[begin:end].any(axis=0)
         if end == begin and end < last:
             continue
         number = np.lexsort((distances[end], in_hand))[0] if number < 0 else number
         places = hand[rows] - objects[begin if in_hand[number] else rows, number]
         blend = _blend(hand[rows], _BLENDED[bool(in_hand.any())])
         more = int(_ONWARD * len(places)) * (closes and end == last) + (end == begin)
-        heading = np.diff(places[-4:], axis=0).sum(axis=0) / 3
-        places = np.vstack([places, places[-1] + heading * np.arange(1, more + 1)[:, None]])
+        places = np.vstack([places, _go_on(places, more, step)])
         padded = np.arange(len(places)).clip(max=end - begin)
         track = Track(places, actions[rows][padded], blend[padded], bool(in_hand[number]))
         legs.append((rows, int(number), track))
@@ -106,7 +118,7 @@ class Parse(NamedTuple):
     surprise: np.ndarray
 
 
-def list_steps(model: FittedModel, scaling: Scaling, shown: Parse) -> tuple[Any, Any]:
+def list_steps(model: FittedModel, scaling: Scaling, shown: Parse) -> tuple[Any, ...]:
     """Returns the modules of a demonstration, and their tracks.
 
     A segment is left to its skill if that would act as was shown, and not stop short. What lies
@@ -119,7 +131,7 @@ def list_steps(model: FittedModel, scaling: Scaling, shown: Parse) -> tuple[Any,
     edges = np.flatnonzero(np.diff(path, prepend=-1, append=-1))
     # Errors that persist, as the tempering tells, will be other ones in another scene.
     most = _MOST_DRIFT * model.tempering**2
-    steps: list[tuple[int, Track | None]] = []
+    steps: list[tuple[Any, Track | None]] = []
 
     def is_explained(rows: slice) -> bool:
         drift = np.abs(errors[rows].cumsum(axis=0)).max() / len(errors[rows])

@@ -34,11 +34,13 @@ def _step(config: Config, scene: Scene, fixed: tuple[Any, ...], state: tuple, x:
     """
     params, servo, scale, limit = fixed
 
-    def one(progress: Progress, hidden: Hidden, stalled: Array, now: Any, x: Array) -> tuple:
+    def one(state: tuple, x: Array) -> tuple:
+        progress, hidden, stalled, now = state
         size = now and now.sizes[progress.position]
         left = now and jnp.where(size > 0, size - 1 - now.clock, jnp.nan)
         after, hidden = advance_task(config, params, progress, hidden, x, left)
-        tracked, steered = now.sizes[after.position] > 0 if now else jnp.array(False), jnp.nan
+        tracked = now.sizes[after.position] > 0 if now else jnp.array(False)
+        nothing = steered = jnp.full(config.output_size, jnp.nan, x.dtype)
         stalled = jnp.where((after.age > limit) & (stalled < 0) & ~tracked, after.module, stalled)
         after = jax.tree.map(functools.partial(jnp.where, stalled >= 0), progress, after)
         if now:
@@ -46,14 +48,16 @@ def _step(config: Config, scene: Scene, fixed: tuple[Any, ...], state: tuple, x:
             target = objects[after.module % scene.count]
             now, steered = steer(servo, now, after.position, begins, hand, target)
         # What it does is what happens, so the modules see their own outputs.
-        nothing = jnp.full((1, config.output_size), jnp.nan, x.dtype)
-        cues = make_cues(config, nothing, x[None], 1, Elapsed(1, 0))
+        cues = make_cues(config, nothing[None], x[None], 1, Elapsed(1, 0))
         setup, cues, _ = prepare_cues(config, params, cues)
         hidden, followed = follow(config, setup, after.module.clip(0)[None], cues, hidden)
-        steered = jnp.where(tracked, steered, nothing[0])
-        return (after, hidden, stalled, now), followed.means[0], steered
+        return (
+            (after, hidden, stalled, now),
+            followed.means[0],
+            jnp.where(tracked, steered, nothing),
+        )
 
-    return (jax.vmap(one) if x.ndim == 2 else one)(*state, x)
+    return (jax.vmap(one) if x.ndim == 2 else one)(state, x)
 
 
 def _lay_tracks(model: FittedModel, tasks: list[Any], steps: int) -> Tracking | None:
@@ -75,7 +79,7 @@ def _lay_tracks(model: FittedModel, tasks: list[Any], steps: int) -> Tracking | 
         *parts, held[index, place] = vars(track).values()
         for array, part in zip(arrays, parts, strict=False):
             array[index, first : first + len(part)] = part
-    return Tracking(*arrays[:3], firsts, sizes, held, *arrays[3:])
+    return Tracking._make([*arrays[:3], firsts, sizes, held, *arrays[3:]])
 
 
 @jax.tree_util.register_dataclass

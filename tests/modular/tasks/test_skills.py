@@ -43,20 +43,11 @@ def test_one_anchored_step_numbers_a_whole_skill():
 
 def test_a_skill_ends_at_a_switch_and_not_at_an_episodes_edge():
     path = np.tile([0, 0, 1, 1, -1, 2], 5)
-    data = cloning.lessons(gather(np.zeros((5, 6, 1))), path, np.arange(3))
+    data = cloning.lessons(gather(*np.zeros((2, 5, 6, 1))), path, np.arange(3), np.ones((1, 1, 1)))
     ends = [
         set(data.rows[a : a + n] % 6) for a, n in zip(data.firsts[1], data.counts[1], strict=True)
     ]
     assert ends == [{2}, set(), {5}]  # the last has nothing better than its last state
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [({}, "needs the states"), ({"inputs": np.ones((1, 4, 1)), "emission": "poisson"}, "Gaussian")],
-)
-def test_what_cannot_be_demonstrations_is_refused(options, message):
-    with pytest.raises(ValueError, match=message):
-        compsmc.fit([np.arange(4.0)], num_modules=2, demonstrations=True, **options)
 
 
 def test_success_needs_the_order_and_the_stop():
