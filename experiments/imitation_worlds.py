@@ -4,6 +4,7 @@ No learner sees a task's name or a mission's text.
 """
 
 import abc
+import atexit
 import dataclasses
 import functools
 import importlib
@@ -83,7 +84,8 @@ class Benchmark(abc.ABC):
 @functools.cache
 def _sawyer(task: str) -> Any:
     kind = _import("metaworld.env_dict").ALL_V3_ENVIRONMENTS[task]
-    env = kind(render_mode="rgb_array", camera_name="corner2", width=240, height=240)
+    env = kind(render_mode="rgb_array", camera_name="corner2", width=480, height=480)
+    atexit.register(env.close)
     # As its goal-observable environments, but with a new goal and new objects at each reset.
     env._partially_observable, env._freeze_rand_vec = False, False
     env._set_task_called = env.seeded_rand_vec = True
@@ -113,7 +115,7 @@ class MetaWorld(Benchmark):
         return state, bool(info["success"]), False
 
     def render(self, env: Any) -> np.ndarray:
-        return env.render()[::-1, ::-1]  # the camera is upside down
+        return env.render()[::-1, ::-1][110:350, 140:380]  # the camera is upside down
 
 
 _COLOURS = ("red", "green", "blue", "purple", "yellow", "grey")

@@ -84,7 +84,7 @@ def _clone(world: Benchmark, training: list[Shown], seed: int) -> Callable[[Show
     actions, states = (np.vstack(x) for x in list(zip(*training, strict=True))[:2])
     discrete = "emission" in world.options
     kind = neural_network.MLPClassifier if discrete else neural_network.MLPRegressor
-    network = kind((256, 256), max_iter=60, n_iter_no_change=60, random_state=seed)
+    network = kind(hidden_layer_sizes=(256, 256), max_iter=60, tol=0, random_state=seed)
     policy = pipeline.make_pipeline(preprocessing.StandardScaler(), network)
     policy.fit(np.float32(states), actions[:, 0] if discrete else actions.clip(-1, 1))
     return lambda shown: lambda state: np.ravel(policy.predict(state[None].astype("f4")))

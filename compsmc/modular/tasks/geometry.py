@@ -121,22 +121,28 @@ class Parse(NamedTuple):
 def list_steps(model: FittedModel, scaling: Scaling, shown: Parse) -> tuple[Any, ...]:
     """Returns the modules of a demonstration, and their tracks.
 
-    A segment is left to its skill if that would act as was shown, and not stop short. What lies
+    A segment is left to its skill if that would act as was shown, and for as long. What lies
     between such segments is cut into legs.
     """
     (ys, inputs, path, seen, surprise), count = shown, model.scene.count
     hand, objects = model.scene.locate(inputs * scalings(model)[1].scale)
     means, stays = seen.means[: len(path)], seen.log_gate[range(len(path)), path]
     actions, errors = scaling.undo(np.where(np.isnan(ys), means, ys)), np.nan_to_num(ys - means)
-    edges = np.flatnonzero(np.diff(path, prepend=-1, append=-1))
+    errors *= [x.standardised for x in model.config.emissions]
+    strange = np.zeros(len(path) + 1, bool)
+    for first, stop, _ in find_stretches(surprise, FittedModel.tolerance):
+        strange[first:stop] = True
+    switches = np.diff(path, prepend=-1, append=-1) != 0
+    edges = np.flatnonzero(switches | np.diff(strange, prepend=False))
+    ended = switches | np.append(stays < np.log(0.5), True)
     # Errors that persist, as the tempering tells, will be other ones in another scene.
     most = _MOST_DRIFT * model.tempering**2
     steps: list[tuple[Any, Track | None]] = []
 
     def is_explained(rows: slice) -> bool:
         drift = np.abs(errors[rows].cumsum(axis=0)).max() / len(errors[rows])
-        strange = find_stretches(surprise[rows], FittedModel.tolerance)
-        return drift < most and stays[rows][1:].sum() > np.log(_LASTS) and not strange
+        lasts = stays[rows][1:].sum() > np.log(_LASTS) and ended[rows.stop]
+        return drift < most and lasts and not strange[rows.start]
 
     segments = itertools.starmap(slice, itertools.pairwise(edges))
     for explained, group in itertools.groupby(segments, is_explained):
