@@ -8,6 +8,7 @@ point mass and of six on the arm, on another seed's training tasks.
 """
 
 import dataclasses
+import itertools
 import sys
 import time
 import warnings
@@ -23,7 +24,7 @@ import compsmc
 from . import imitation_figures
 from .baselines import imitators
 from .baselines.tuning import tune
-from .harness import Record, by_seed, claim, markdown, worst_seeds
+from .harness import Record, by_figure, by_seed, claim, worst_seeds
 from .imitation_bodies import (
     BODIES,
     LANDMARKS,
@@ -55,7 +56,7 @@ _BARS = {
 # The attention policy's learning rate, noise and weight on jumps: the best tried on the seed 100.
 _ATTENTION = {"point_mass": (1e-2, 0.0, 10.0), "arm": (1e-2, 0.0, 10.0)}
 
-draw = imitation_figures.draw
+draw, table = imitation_figures.draw, by_figure
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,8 +72,10 @@ class Config:
     runs: int = 200
 
 
-def _fit(config: Config, seed: int, data: Demonstrations, number: int) -> compsmc.FittedModel:
-    options: Record = {"segment_length": 8, "num_steps": config.steps, "seed": seed}
+def _fit(
+    config: Config, seed: int, data: Demonstrations, number: int | None, **options: Any
+) -> compsmc.FittedModel:
+    options |= {"segment_length": 8, "num_steps": config.steps, "seed": seed}
     return compsmc.fit(
         data.actions,
         inputs=data.states,
@@ -184,10 +187,14 @@ def _skills(config: Config, out: Path, name: str, seed: int) -> tuple[Record, Re
 
 def _curve(config: Config, out: Path, name: str, seed: int) -> tuple[Record, Record]:
     (data, _, tests), row = _setting(config, name, seed), {}
-    for count in config.fewer:
-        model = _fit(config, seed, Demonstrations(*(x[:count] for x in data)), LANDMARKS)
-        tasks = tests["held_out"]["tasks"]
-        row[f"from_{count}"] = _success(seed, BODIES[name], tasks, partial(ours, model))
+    size, tasks = data.states[0].shape[1], tests["held_out"]["tasks"]
+    ways: Record = {"from": (LANDMARKS, None)}
+    if size > 2 * LANDMARKS:  # the state ends with each landmark's two columns
+        ways["objects_from"] = None, np.arange(size)[-2 * LANDMARKS :].reshape(-1, 2)
+    for count, (way, (number, objects)) in itertools.product(config.fewer, ways.items()):
+        some = Demonstrations(*(x[:count] for x in data))
+        model = _fit(config, seed, some, number, objects=objects)
+        row[f"{way}_{count}"] = _success(seed, BODIES[name], tasks, partial(ours, model))
     return row, {}
 
 
@@ -278,13 +285,6 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
         claims.append(
             claim(f"{name}.half_hidden_3 over 0.95 or half the failures", margin, ">=", 0)
         )
+    if "arm" in config.bodies and 200 in config.fewer:
+        claims += worst_seeds(seeds, {"arm.objects_from_200": (">=", 0.90)})
     return {"seeds": seeds, "claims": claims}, pictures
-
-
-def table(metrics: Record) -> str:
-    """One row a figure, and one column a seed."""
-    seeds = metrics["seeds"]
-    names = sorted(seeds[0].keys() - {"seed"})
-    return markdown(
-        [{"figure": x} | {f"seed {row['seed']}": row[x] for row in seeds} for x in names]
-    )

@@ -50,6 +50,11 @@ def _curve(metrics: Record, panel: FigureBase) -> None:
         values = np.array([_values(metrics, f"{body}.{name}") for name in names])
         axes.plot(counts, values.mean(axis=1), color=f"C{number}", label=body.replace("_", " "))
         axes.plot(counts, values, ".", color=f"C{number}")
+        if f"{body}.objects_from_{counts[0]}" in metrics["seeds"][0]:
+            values = np.array([_values(metrics, f"{body}.objects_from_{x}") for x in counts[:-1]])
+            label = f"{body}, with objects"
+            axes.plot(counts[:-1], values.mean(axis=1), "--", color=f"C{number}", label=label)
+            axes.plot(counts[:-1], values, "x", color=f"C{number}", ms=4)
     axes.set(xscale="log", xlabel="training demonstrations", ylabel="success", ylim=(-0.03, 1.03))
     axes.set_xticks(counts, map(str, counts))
     axes.minorticks_off()

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -48,9 +49,11 @@ def timed(*arguments: object, **environment: str) -> Record:
     return {"command": arguments[0], "seconds": time.monotonic() - began, "gigabytes": gigabytes}
 
 
-def _time_decoding(config: Config, model: compsmc.FittedModel, file: Path) -> Record:
-    """Returns the seconds of `compsmc.infer` on an npy `file`, and of dynamax if it installs."""
-    ys, began = np.load(file), time.monotonic()
+def _time_decoding(config: Config, file: Path) -> Record:
+    """Returns the seconds of `infer` with an AR-HMM on an npy `file`, and of dynamax's passes."""
+    ys, parts = np.load(file), dict[str, Any](gate="markov", module_cell="linear", feedback=1)
+    model = compsmc.fit([ys[:50_000]], num_modules=config.modules, progress=False, **parts)
+    began = time.monotonic()
     compsmc.infer(model, [ys])
     found = {"compsmc": time.monotonic() - began}
     pythons = peers.install(Path(config.environments), {"dynamax": PEERS["dynamax"]})
@@ -76,13 +79,12 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
         ]
         path = np.loadtxt(labels, int, delimiter=",", skiprows=1, usecols=2)
         np.save(file := Path(folder, "data.npy"), ys)
-        decoding = _time_decoding(config, fitted := compsmc.load(model), file)
+        decoding = _time_decoding(config, file)
     claims = [
         claim(f"{x['command']}, seconds", x["seconds"], "<=", _SECONDS[x["command"]]) for x in rows
     ]
     claims += [claim(f"{x['command']}, gigabytes", x["gigabytes"], "<=", 2) for x in rows]
-    alike = (fitted.choices["gate"], fitted.choices["module_cell"]) == ("markov", "linear")
-    ratio = decoding["compsmc"] / decoding["dynamax"] if alike and "dynamax" in decoding else None
+    ratio = decoding["compsmc"] / decoding["dynamax"] if "dynamax" in decoding else None
     claims.append(claim("infer over dynamax's smoother and Viterbi", ratio, "<=", _OVER_DYNAMAX))
     figures = {"accuracy": matched_accuracy(path, truth), "decoding_seconds": decoding}
     return {"measurements": rows, **figures, "claims": claims}, {}

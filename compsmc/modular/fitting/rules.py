@@ -11,9 +11,9 @@ class Rules:
         components: the most principal components in which modules differ.
         fewest_idle: fewer columns of noise do no harm, and one may tell something given the module.
         switch_weight: how many times the cost of an AR-HMM's further switches counts against it, if
-            the windows' states keep all their links. It falls with the share that they keep.
-        wave_weights: the same if a long memory predicts best, for one state and for several. The
-            AR-HMM's modules are then likely phases of a wave.
+            the windows' states keep all their links. It falls as that share squared, to 1.
+        wave_weight: a further factor if a long memory predicts best. The AR-HMM's modules are then
+            likely phases of a wave.
         tie: the nats a frame that the windows get on an AR-HMM that does not explain the data.
         slower: a switch counts once if the AR-HMM needs no tempering, unless the windows'
             segments are this many times as long as its own, and so something that it does not see.
@@ -38,8 +38,8 @@ class Rules:
 
     components: int = 32
     fewest_idle: int = 4
-    switch_weight: float = 8.0
-    wave_weights: tuple[float, float] = (3.0, 12.0)
+    switch_weight: float = 30.0
+    wave_weight: float = 3.0
     tie: float = 0.02
     slower: float = 20
     shortest_wave: float = 80

@@ -30,22 +30,23 @@ def _compare_windows(plan: Plan, data: Data, windows: Found) -> float:
         found = Found(path.max() + 1, path=path)
         labelled = Labelled(data.episodes, found, StudentT(), plan.project(data))
         memories = labelled.list_memories()
-        memories = [x for x in memories if x[1] == Linear()][1::2] + memories[-1:]
+        linear = [x for x in memories if x[1] == Linear()]
+        memories = list(dict.fromkeys([linear[1], linear[-1], memories[-1]]))
         trials = labelled.try_designs([Design(StudentT(), *x) for x in memories], RULES.priors[1:])
         return max(trials, key=lambda x: x.labelled_nats), labelled
 
     their_best, theirs = rate(pilot.path)
-    waves = their_best.design.cell != Linear()
-    if windows.number == 1 and not waves:
+    their_waves = their_best.design.cell != Linear()
+    if windows.number == 1 and not their_waves:
         return -np.inf
     our_best, ours = rate(shared if shared.max() >= 0 else windows.path)
-    explained = pilot.tempering == 1 and not waves and ours.length < RULES.slower * theirs.length
-    recurrence = (windows.notes or {})["recurrence"]
-    weight = RULES.wave_weights[windows.number > 1] if waves else RULES.switch_weight * recurrence
+    lead = our_best.labelled_nats - their_best.labelled_nats
     saved = theirs.path_nats - ours.path_nats
-    weight = 1 if explained or saved < 0 else max(weight, 1)
-    lead = our_best.labelled_nats - their_best.labelled_nats + weight * saved
-    return lead + RULES.tie * (not explained)
+    if pilot.tempering == 1 and not their_waves and ours.length < RULES.slower * theirs.length:
+        return lead + saved  # the AR-HMM explains the data, so its likelihood can be believed
+    weight = max(RULES.switch_weight * (windows.notes or {})["recurrence"] ** 2, 1)
+    weight *= RULES.wave_weight if their_waves or our_best.design.cell != Linear() else 1
+    return lead + max(weight * saved, saved) + RULES.tie
 
 
 def _screen_columns(plan: Plan, data: Data, options: Options) -> Plan:

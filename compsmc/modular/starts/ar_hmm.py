@@ -69,7 +69,7 @@ class FromChain(Start):
 
     Attributes:
         feedback: how many past frames modules see. None takes the one of 0, 1 and 2 that pays.
-        tempering: None follows from the frames' redundancy, and from any `segment_length`.
+        tempering: None follows from the frames' redundancy.
         restarts: how many independent searches there are. None is 12 if they vote, else 2.
         least_tempering: more would merge modules, since fewer of them pay for fewer switches.
         least_evidence: a tempered segment is expected to be worth at least this many frames.
@@ -138,12 +138,9 @@ class FromChain(Start):
             line.draw_weights(), np.roll(regression.filled, 1, 0), regression.frames.ages
         )
 
-    def _temper(self, rng: Rng, family: Chains, best: Solution, length: float | None) -> Chains:
+    def _temper(self, family: Chains, best: Solution, length: float | None) -> Chains:
         """Sets the noise's law, the tempering and the charge, by the frames' redundancy."""
-        frames, laws = (
-            family.frames,
-            (Trimmed(), StudentT()),
-        )
+        frames, laws = family.frames, (Trimmed(), StudentT())
         usual, family = family.pseudo_frames, replace(family, pseudo_frames=self.pseudo_frames[0])
         best = family.run(best.posterior)
         others = [replace(family, regression=replace(family.regression, emission=x)) for x in laws]
@@ -158,16 +155,8 @@ class FromChain(Start):
             return likeliest[0]
         priors: Any = {"pseudo_switches": self.pseudo_switches, "pseudo_frames": usual}
         family = replace(others[0], charge=self.charge * (redundancy - 1), **priors)
-        if self.tempering:
-            return family
         factor = max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
-        family = replace(family, tempering=factor)
-        for _ in range(4 if length else 0):
-            tried = family.run(best.posterior), family.fresh(rng, len(best.merit))
-            ratio = min(mean_segment(family.path(x), frames.first) for x in tried) / (length or 1)
-            factor = family.tempering * np.clip(ratio, 0.7, 1.4) ** (not 0.8 < ratio < 2)
-            family = replace(family, tempering=np.clip(factor, self.least_tempering / 2, 1).item())
-        return family
+        return replace(family, tempering=self.tempering or factor)
 
     def _search(
         self, rng: Rng, brief: Brief, frames: Frames, bar: tqdm
@@ -200,11 +189,11 @@ class FromChain(Start):
                 family, best = curved, found
         plain = family
         if real and plain.regression.extra is None:  # curves' own errors persist in any data
-            family = self._temper(rng, plain, best, brief.segment_length)
+            family = self._temper(plain, best, brief.segment_length)
         if family.charge and number is None and len(frames.first) >= self.searched / 2:
             # Errors also persist where too few modules lump several together.
             more = repair(rng, replace(plain, moves=1), plain.fresh(rng, self.pilots[1] + guess))
-            if not (wider := self._temper(rng, plain, more, None)).charge:
+            if not (wider := self._temper(plain, more, None)).charge:
                 family, best = wider, more
         best = family.run(best.posterior)
         usual_length = mean_segment(family.path(best), frames.first)

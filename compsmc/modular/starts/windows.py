@@ -32,22 +32,18 @@ def _renumber(labels: np.ndarray) -> np.ndarray:
     return np.unique(labels, return_inverse=True)[1]
 
 
-def _cut_runs(excess: np.ndarray, price: float) -> np.ndarray:
-    """Returns [C] the runs of cells that hold most `excess` [C, C], by dynamic programming."""
-    sums = np.pad(excess.cumsum(axis=0).cumsum(axis=1), (1, 0))
-    inside = np.diag(sums)[:, None] + np.diag(sums) - sums - sums.T - price
-    best, starts = np.zeros(len(sums)), [[]]  # type: ignore[var-annotated]
-    for stop in range(1, len(sums)):
-        totals = best[:stop] + inside[:stop, stop]
-        best[stop] = totals[start := int(totals.argmax())]
-        starts.append([*starts[start], start])
-    return np.searchsorted(starts[-1], np.arange(len(excess)), "right") - 1
+def _measure_wander(ys: np.ndarray, width: int) -> np.ndarray:
+    """Returns [D] about the deviation of white noise whose means over `width` would differ as much.
+
+    It is large for a column that drifts, and small for one that keeps a level between rare steps.
+    """
+    means = scipy.ndimage.uniform_filter1d(ys, width, axis=0)
+    return np.quantile(np.abs(means[width:] - means[:-width]), 0.75, axis=0) * (width / 2) ** 0.5
 
 
-def _agglomerate(excess: np.ndarray, labels: np.ndarray, price: float) -> np.ndarray:
+def _agglomerate(excess: np.ndarray, price: float) -> np.ndarray:
     """Joins groups of cells while that gains `excess`, or saves the `price` of a switch."""
-    members, labels = np.eye(labels.max() + 1)[labels], labels.copy()
-    gains = members.T @ (excess + price * np.eye(len(excess), k=1)) @ members
+    labels, gains = np.arange(len(excess)), excess + price * np.eye(len(excess), k=1)
     gains = gains + gains.T - np.diag(np.full(len(gains), np.inf))
     while gains.max() > 0:
         kept, gone = np.unravel_index(gains.argmax(), gains.shape)
@@ -67,38 +63,37 @@ def _relabel(excess: np.ndarray, labels: np.ndarray, price: float) -> np.ndarray
     return labels
 
 
-def _information(links: np.ndarray, chance: np.ndarray, labels: np.ndarray) -> float:
-    """Returns the nats by which links stay within the states `labels` [C] more than by `chance`."""
-    same = labels[:, None] == labels
-    inside, usual, total = (
-        np.bincount(labels, x.sum(1)) for x in (links * same, chance * same, links)
-    )
-    inside = np.maximum(inside, usual)
-    parts = np.array([inside, total - inside]).clip(0), np.array([usual, total - usual]).clip(1e-9)
-    return float(scipy.special.rel_entr(*parts).sum())
-
-
 @dataclasses.dataclass(frozen=True)
 class FromWindows(Start):
     """Needs no count and no length, but finds only segments that hold several windows.
 
+    A state is worth the links that it keeps beyond chance, over the square root of its length, both
+    as shares. Without the root, short states would merge. With the whole length, noise would split.
+
     Attributes:
         widths: of the windows, in frames. Each is tried with its level, and centred and scaled.
         neighbours: how many links a window has.
-        prices: of a run in the first cut, and of a switch later, as shares of all links.
-        nats: what a switch must gain in the end, and how much more for each independent link.
+        floor: is added to each state's share of the time.
+        prices: of a switch, in the units of that worth: with no count, and with one.
+        dear_switches: further ones cost a tenth, so that clear states can recur often.
+        least_wander: levels are measured by each column's wander, and by no less than this.
         frames: the most that are sampled.
     """
 
     widths: tuple[int, ...] = (10, 20, 40, 80)
     neighbours: int = 3
-    prices: tuple[float, float] = (0.002, 0.01)
-    nats: tuple[float, float] = (2.0, 0.02)
+    floor: float = 0.05
+    prices: tuple[float, float] = (0.04, 0.02)
+    dear_switches: int = 10
+    least_wander: float = 0.3
     frames: int = 24_000
 
     def _link(self, frames: Frames, ys: np.ndarray, width: int, scaled: bool) -> np.ndarray:
         """Returns [2, C, C] the links, and as many by chance. A window's width counts as one."""
         count, stride = len(ys), -(-width // _MOST_SAMPLES)
+        if not scaled:
+            wander = _measure_wander(ys, min(max(self.widths), count // _FRAMES_A_CELL))
+            ys = np.float32(ys / np.hypot(wander, self.least_wander))
         smooth = scipy.ndimage.uniform_filter1d(ys, stride, axis=0)
         windows = np.lib.stride_tricks.sliding_window_view(smooth, width, axis=0)[..., ::stride]
         windows = (windows - scaled * windows.mean(axis=2, keepdims=True)).reshape(len(windows), -1)
@@ -123,17 +118,30 @@ class FromWindows(Start):
                     shares = self.neighbours * allowed / allowed.sum(axis=1, keepdims=True)
                     np.add.at(found[1], (cell[some, None], cell[marks]), shares)
                 np.add.at(found[0], (cell[some], cell[nearest := distances.argmin(axis=1)]), 1)
-        return found * len(times) / len(queries) / width / self.neighbours**0.5
+        return found * len(times) / len(queries) / width
+
+    def _cut_runs(self, excess: np.ndarray, price: float) -> np.ndarray:
+        """Returns [C] the runs of cells that are worth most as states, by dynamic programming."""
+        sums = np.pad(excess.cumsum(axis=0).cumsum(axis=1), (1, 0))
+        inside, edges = np.diag(sums)[:, None] + np.diag(sums) - sums - sums.T, np.arange(len(sums))
+        worth = inside / np.sqrt(np.abs(edges - edges[:, None]) / len(excess) + self.floor) - price
+        best, starts = np.zeros(len(sums)), [[]]  # type: ignore[var-annotated]
+        for stop in edges[1:]:
+            totals = best[:stop] + worth[:stop, stop]
+            best[stop] = totals[start := int(totals.argmax())]
+            starts.append([*starts[start], start])
+        return np.searchsorted(starts[-1], edges[:-1], "right") - 1
 
     def _simplify(
-        self, links: np.ndarray, chance: np.ndarray, labels: np.ndarray, number: int | None
+        self, excess: np.ndarray, labels: np.ndarray, number: int | None, price: float
     ) -> tuple[float, np.ndarray]:
         """Merges states, and gives segments to their neighbours, while that pays."""
-        price = self.nats[0] + self.nats[1] * links.sum()
 
         def rate(labels: np.ndarray) -> tuple[float, np.ndarray]:
-            switches = np.count_nonzero(np.diff(labels))
-            return _information(links, chance, labels) - price * switches, labels
+            inside = np.bincount(labels, np.sum(excess * (labels[:, None] == labels), axis=1))
+            worth = inside / np.sqrt(np.bincount(labels) / len(labels) + self.floor)
+            dear = min(switches := np.count_nonzero(np.diff(labels)), self.dear_switches)
+            return worth.sum() - price * (dear + (switches - dear) / 10), labels
 
         best = rate(labels)
         while (states := (labels := best[1]).max() + 1) > 1:
@@ -160,33 +168,20 @@ class FromWindows(Start):
         ys, labels, kept = interpolate_gaps(frames.ys, frames.first), np.zeros(1, int), 0.0
         if widths := [x for x in self.widths if _FRAMES_A_CELL * x < len(rows)]:
             graphs = [self._link(frames, ys, *x) for x in itertools.product(widths, (False, True))]
-            labels, kept = self._partition(graphs, brief.num_modules)
+            labels, kept = self._partition(*np.sum(graphs, axis=0), brief.num_modules)
         order = np.argsort(-np.bincount(labels), kind="stable").argsort()
         path = order[labels[np.arange(len(rows)) * len(labels) // len(rows)]]
         notes = {"recurrence": round(kept, 3)}
         return Found(len(order), path=scatter_labels(path, rows, len(brief.known)), notes=notes)
 
-    def _partition(self, graphs: list[np.ndarray], number: int | None) -> tuple[Any, float]:
-        """Returns [C] the states, and the share that they keep of the links that chance would not.
-
-        Each graph counts by the square of its own modularity.
-        """
-
-        def cut(links: np.ndarray, chance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            excess = (links - chance) / links.sum()
-            return excess, _agglomerate(excess, _cut_runs(excess, self.prices[0]), 0)
-
-        def modularity(excess: np.ndarray, labels: np.ndarray) -> float:
-            switches = np.sum(np.diff(labels) != 0)
-            return max(excess[labels[:, None] == labels].sum() - self.prices[0] * switches, 1e-3)
-
-        links, chance = np.average(graphs, 0, [modularity(*cut(*x)) ** 2 for x in graphs])
-        excess, runs = cut(links, chance)
-        # A state that comes back often has few of its links within any one run.
-        groups = _agglomerate(excess, np.arange(len(excess)), self.prices[1])
-        options = (_relabel(excess, labels, self.prices[1]) for labels in (runs, groups))
-        _, labels = max(
-            (self._simplify(links, chance, x, number) for x in options), key=lambda x: x[0]
-        )
+    def _partition(self, links: Any, chance: Any, number: int | None) -> tuple[Any, float]:
+        """Returns [C] the states, and the share that they keep of the links that chance loses."""
+        excess, price = (links - chance) / links.sum(), self.prices[bool(number)]
+        # Both first guesses are finer than the price allows. The second is for a state that comes
+        # back often, and so has few of its links within any one run.
+        runs = self._cut_runs(excess, 0.75 * price)
+        groups = _relabel(excess, _agglomerate(excess, price / 4), price / 4)
+        options = (self._simplify(excess, x, number, price) for x in (runs, groups))
+        labels = max(options, key=lambda x: x[0])[1]
         apart = labels[:, None] != labels
         return labels, float(1 - (links[apart].sum() + 1e-9) / (chance[apart].sum() + 1e-9))
