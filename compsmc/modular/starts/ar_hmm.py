@@ -69,9 +69,10 @@ class FromChain(Start):
 
     Attributes:
         feedback: how many past frames modules see. None takes the one of 0, 1 and 2 that pays.
-        tempering: None follows from the frames' redundancy.
+        tempering: None follows from the frames' redundancy, and from any `segment_length`.
         restarts: how many independent searches there are. None is 12 if they vote, else 2.
         least_tempering: more would merge modules, since fewer of them pay for fewer switches.
+        leeway: segments within this factor of a given length leave the tempering as it is.
         least_evidence: a tempered segment is expected to be worth at least this many frames.
         pseudo_switches: as in `Chains`, where frames are redundant.
         pseudo_frames: likewise where they are not, since more would bias a precise module; and
@@ -91,6 +92,7 @@ class FromChain(Start):
     tempering: float | None = None
     restarts: int | None = None
     least_tempering: float = 1 / 8
+    leeway: float = 4.0
     least_evidence: float = 7.0
     pseudo_switches: float = 0.5
     pseudo_frames: tuple[float, float] = (1.0, 30.0)
@@ -158,6 +160,17 @@ class FromChain(Start):
         factor = max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
         return replace(family, tempering=self.tempering or factor)
 
+    def _keep_pace(self, rng: Rng, family: Chains, best: Solution, length: float) -> Chains:
+        """Moves the tempering until segments last about `length`, if they are far from it."""
+        for leeway in (self.leeway, *[2] * 4):
+            tried = family.run(best.posterior), family.fresh(rng, len(best.merit))
+            ratio = min(mean_segment(family.path(x), family.frames.first) for x in tried) / length
+            if 1 / leeway < ratio < leeway:
+                break
+            factor = family.tempering * np.clip(ratio, 0.7, 1.4)
+            family = replace(family, tempering=np.clip(factor, self.least_tempering / 2, 1).item())
+        return family
+
     def _search(
         self, rng: Rng, brief: Brief, frames: Frames, bar: tqdm
     ) -> tuple[Chains, Solution, int]:
@@ -190,6 +203,8 @@ class FromChain(Start):
         plain = family
         if real and plain.regression.extra is None:  # curves' own errors persist in any data
             family = self._temper(plain, best, brief.segment_length)
+        if family.charge and brief.segment_length and not self.tempering:
+            family = self._keep_pace(rng, family, best, brief.segment_length)
         if family.charge and number is None and len(frames.first) >= self.searched / 2:
             # Errors also persist where too few modules lump several together.
             more = repair(rng, replace(plain, moves=1), plain.fresh(rng, self.pilots[1] + guess))

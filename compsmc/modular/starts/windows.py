@@ -93,7 +93,7 @@ class FromWindows(Start):
         count, stride = len(ys), -(-width // _MOST_SAMPLES)
         if not scaled:
             wander = _measure_wander(ys, min(max(self.widths), count // _FRAMES_A_CELL))
-            ys = np.float32(ys / np.hypot(wander, self.least_wander))
+            ys = (ys / np.hypot(wander, self.least_wander)).astype(np.float32)
         smooth = scipy.ndimage.uniform_filter1d(ys, stride, axis=0)
         windows = np.lib.stride_tricks.sliding_window_view(smooth, width, axis=0)[..., ::stride]
         windows = (windows - scaled * windows.mean(axis=2, keepdims=True)).reshape(len(windows), -1)
@@ -140,7 +140,7 @@ class FromWindows(Start):
         def rate(labels: np.ndarray) -> tuple[float, np.ndarray]:
             inside = np.bincount(labels, np.sum(excess * (labels[:, None] == labels), axis=1))
             worth = inside / np.sqrt(np.bincount(labels) / len(labels) + self.floor)
-            dear = min(switches := np.count_nonzero(np.diff(labels)), self.dear_switches)
+            dear = min(switches := int(np.count_nonzero(np.diff(labels))), self.dear_switches)
             return worth.sum() - price * (dear + (switches - dear) / 10), labels
 
         best = rate(labels)
@@ -167,8 +167,9 @@ class FromWindows(Start):
         frames = select_frames(brief.episodes, brief.known, rows)
         ys, labels, kept = interpolate_gaps(frames.ys, frames.first), np.zeros(1, int), 0.0
         if widths := [x for x in self.widths if _FRAMES_A_CELL * x < len(rows)]:
-            graphs = [self._link(frames, ys, *x) for x in itertools.product(widths, (False, True))]
-            labels, kept = self._partition(*np.sum(graphs, axis=0), brief.num_modules)
+            views = itertools.product(widths, (False, True))
+            links, chance = np.sum([self._link(frames, ys, *x) for x in views], axis=0)
+            labels, kept = self._partition(links, chance, brief.num_modules)
         order = np.argsort(-np.bincount(labels), kind="stable").argsort()
         path = order[labels[np.arange(len(rows)) * len(labels) // len(rows)]]
         notes = {"recurrence": round(kept, 3)}
