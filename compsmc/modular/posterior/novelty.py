@@ -79,26 +79,24 @@ def _log_changes(ys: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
     `edges` [B, 2] are rows of `ys` [S, D]. A stretch without two observed frames in a row has NaN.
     """
-    changes = np.abs(np.diff(ys, axis=0, prepend=np.nan))
-    sums, counts = (
-        np.diff(x.cumsum(axis=0, dtype=float)[edges - [0, 1]], axis=1)[:, 0]
-        for x in (np.nan_to_num(changes), ~np.isnan(changes))
-    )
-    with np.errstate(invalid="ignore"):
-        return np.sum(np.log(sums / counts.clip(1) + 1e-4) * (counts > 0), 1) / np.sum(
-            counts > 0, 1
-        )
+    logs, seen = np.zeros((2, len(edges)))
+    for column in ys.T:  # one at a time, since the running sums take several times its memory
+        changes = np.abs(np.diff(column, prepend=np.nan))
+        both = np.cumsum([np.nan_to_num(changes), ~np.isnan(changes)], axis=1)
+        sums, counts = both[:, edges[:, 1] - 1] - both[:, edges[:, 0]]
+        logs, seen = logs + np.log(sums / counts.clip(1) + 1e-4) * (counts > 0), seen + (counts > 0)
+    return logs / np.where(seen, seen, np.nan)
 
 
 def find_stillest(episodes: Episodes) -> np.ndarray:
     """Returns [K] the least `_log_changes` among pieces of up to 2**k frames."""
-    least = []
-    for power in range(
-        _SHORTEST_STILL, max(int(episodes.lengths.max()).bit_length(), _SHORTEST_STILL) + 1
-    ):
+    pieces, most = [], max(int(episodes.lengths.max()).bit_length(), _SHORTEST_STILL)
+    for power in range(_SHORTEST_STILL, most + 1):
         _, _, starts, lengths = cut(episodes, 2**power)
         edges = np.column_stack([starts, starts + lengths])[2 * lengths >= lengths.max()]
-        least.append(np.fmin.reduce(_log_changes(episodes.ys, edges[:: len(edges) // 4096 + 1])))
+        pieces.append(edges[:: len(edges) // 4096 + 1])
+    firsts = np.cumsum([0, *map(len, pieces[:-1])])
+    least = np.fmin.reduceat(_log_changes(episodes.ys, np.vstack(pieces)), firsts)
     return np.nan_to_num(np.append([np.nan] * _SHORTEST_STILL, least), nan=np.log(1e-4))
 
 
