@@ -135,6 +135,14 @@ def test_a_few_short_episodes_are_not_learned_by_heart(modules):
 
 
 @pytest.mark.slow
+def test_modules_that_do_not_beat_one_are_not_counted():
+    ys = switching.recording(np.random.default_rng(1), 2640, 4, 2, 12)[0].reshape(-1, 12, 4)[:20]
+    plan = compsmc.plan(ys, progress=False)
+    assert "do not beat one" in str(plan)
+    assert compsmc.fit(ys, plan=plan, progress=False).config.num_modules == 1
+
+
+@pytest.mark.slow
 @pytest.mark.long
 @pytest.mark.parametrize("sizes", [((64, 4), (65, 4)), ((500, 128), (500, 129))])
 def test_one_step_or_one_column_more_changes_little(sizes):

@@ -193,6 +193,9 @@ def choose_parts(data: Data, options: Options, label: str | None) -> tuple[Plan,
         plan = replace(plan, module_cell=Elman(32, init_scale=0.3), feedback=found.feedback)
     else:
         plan = _choose_regressions(plan, data, found, options)
+    if plan.pseudo_frames == _ALL_ALIKE and not plan.num_modules and found.number > 1:
+        plan = plan.choose(f"The start finds {found.number}, which do not beat one.", num_modules=1)
+        found = plan.search(data, label)
     given = options._asdict() | {"emission": options.emission and config.emission}
     names = vars(plan).keys() - {"start", "seed", "segment_length"}
     return plan.choose(GIVEN, **{x: given[x] for x in names if given.get(x) is not None}), found
