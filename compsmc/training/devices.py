@@ -1,8 +1,9 @@
 """Spreads work over cores, devices and processes. With one of each, it does nothing."""
 
+import contextlib
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ import numpy as np
 from jax import lax
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, PartitionSpec
+from threadpoolctl import threadpool_limits
 
 Result = TypeVar("Result")
 
@@ -74,6 +76,14 @@ def in_threads(jobs: Sequence[Callable[[], Result]], spanning: bool = False) -> 
         return list(pool.map(lambda job: job(), jobs))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def hold_blas_to_one_thread() -> Iterator[None]:
+    """For many small products. BLAS's threads gain little on those, and spin while they wait, so
+    that fits in several processes would each take two or three times as long."""
+    with threadpool_limits(1):
+        yield
 
 
 def leads() -> bool:

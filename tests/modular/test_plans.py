@@ -5,6 +5,7 @@ import dataclasses
 import chex
 import numpy as np
 import pytest
+import threadpoolctl
 
 import compsmc
 from compsmc import modular
@@ -61,6 +62,22 @@ def test_a_stage_of_ones_own_runs_on_the_starts_labels(plan):
 
     edited = dataclasses.replace(plan, stages=[Count()])
     assert compsmc.fit(YS, plan=edited, progress=False).choices["seen"] == 3
+
+
+@pytest.mark.slow
+def test_a_start_has_one_blas_thread_and_the_caller_gets_the_others_back(plan):
+    def count_threads():
+        return {x["num_threads"] for x in threadpoolctl.threadpool_info()}
+
+    @dataclasses.dataclass(frozen=True)
+    class Watch(type(plan.start)):
+        def find(self, rng, brief):
+            return super().find(rng, brief)._replace(notes={"threads": max(count_threads())})
+
+    with threadpoolctl.threadpool_limits(2):
+        before = count_threads()
+        model = compsmc.fit(YS, plan=dataclasses.replace(plan, start=Watch()), progress=False)
+        assert (model.choices["threads"], count_threads()) == (1, before)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """`fit` and `plan`."""
 
+import functools
 import os
 import sys
 import warnings
@@ -17,9 +18,15 @@ from compsmc.modular.fitting.preparation import Data, prepare_data
 from compsmc.modular.fitting.schedules import choose_stages
 from compsmc.modular.model.gates import Gate
 from compsmc.modular.starts import Start
+from compsmc.training.devices import hold_blas_to_one_thread
 
 
-def _make_plan(data: Data, options: Options, label: str | None) -> tuple[Plan, Beginning]:
+@hold_blas_to_one_thread()
+def _make_plan(
+    data: Data, options: Options, label: str | None, plan: Plan | None = None
+) -> tuple[Plan, Beginning]:
+    if plan is not None:
+        return plan, plan.begin(data, plan.search(data, label))
     chosen, found = choose_parts(data, options, label)
     begun = chosen.begin(data, found)
     return choose_stages(chosen, data, begun, options), begun
@@ -152,12 +159,7 @@ def fit(
     options = check_options(Options(**{name: arguments[name] for name in Options._fields}))
     options = options if plan is None else plan.replace_options(options)
     data = prepare_data(ys, inputs, lengths, groups, anchors, options)
-
-    def search() -> tuple[Plan, Beginning]:
-        if plan is None:
-            return _make_plan(data, options, label)
-        return plan, plan.begin(data, plan.search(data, label))
-
+    search = functools.partial(_make_plan, data, options, label, plan)
     chosen, begun = remember_beginning(search, checkpoint_dir, data, options, plan)
     model = train_model(chosen, data, begun, checkpoint_dir, label)
     return _report(model, chosen.segment_length, progress)

@@ -39,6 +39,7 @@ from compsmc.modular.starts.effects import drop_discrete, skills, suits_effects
 from compsmc.modular.starts.frames import scatter_labels, select_frames
 from compsmc.modular.starts.motifs import spells_motifs
 from compsmc.modular.starts.surprises import segment_starts
+from compsmc.training.devices import hold_blas_to_one_thread
 
 _LEVELS = np.array([NOVEL, 0.999])
 _MOST_SCORED, _FEWEST_REPLAYED, _PIECE = 512, 64, 64
@@ -187,6 +188,7 @@ def _choose_start(data: Data) -> Start:
     return FromChain(feedback=lags, tempering=model.tempering, charge=0.0)
 
 
+@hold_blas_to_one_thread()
 def plan_growth(
     data: Data, options: Options, label: str | None, plan: Plan | None = None
 ) -> tuple[Plan, Beginning]:

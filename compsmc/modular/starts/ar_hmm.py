@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import scipy
-from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from compsmc.modular.model.delay_line import DelayLine
@@ -220,8 +219,7 @@ class FromChain(Start):
         votes = bool(family.charge) and len(best.merit) > max(family.kept, 1)
         search = functools.partial(restart, family=family, number=len(best.merit), starts=3)
         count = self.restarts or (12 if votes else 2)
-        with threadpool_limits(1):  # the products are small, and the restarts take all cores
-            results = in_threads([functools.partial(search, own) for own in rng.spawn(count)])
+        results = in_threads([functools.partial(search, own) for own in rng.spawn(count)])
         if votes and count >= 3:
             family = replace(family, pseudo_frames=self.pseudo_frames[1])
             best = family.run(vote([x.posterior for x in results]))
