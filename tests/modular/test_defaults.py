@@ -12,6 +12,7 @@ from compsmc.data.annotations import matched_accuracy
 from compsmc.data.dependence import find_noise_columns
 from compsmc.data.episodes import gather
 from compsmc.data.sentinels import find_sentinels
+from compsmc.experiments import hidden_markov
 
 pytestmark = [pytest.mark.optimised, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
@@ -27,6 +28,14 @@ def accuracy(ys, truth, **options):
     model = compsmc.fit(ys, progress=False, **{"num_modules": truth.max() + 1} | options)
     path = np.concatenate([x.path for x in compsmc.infer(model, ys)])
     return matched_accuracy(path, truth), model
+
+
+@pytest.mark.slow
+def test_chance_runs_of_short_states_are_not_taken_for_long_states():
+    levels = hidden_markov.simulate(np.random.default_rng([0, 0]), "gaussian", 5000)
+    assert accuracy([levels.ys], levels.path)[0] > 0.98
+    turns, _ = switching.recording(np.random.default_rng([10, 1500]), 1500, 4, 3, 10)
+    assert compsmc.fit([turns], num_modules=None, progress=False).choices["start"] == "ar_hmm"
 
 
 @pytest.mark.slow

@@ -52,13 +52,8 @@ def _select_design(labelled: Labelled, options: Options) -> Trial:
         return max(trials, key=_NATS)._replace(tempering=found.tempering)
 
     def pick(trials: list[Trial]) -> Trial:
-        best = max(x.agreement for x in trials)
-        if labelled.given:  # the shortest memory within a standard error, counted in segments
-            error = np.sqrt(best * (1 - best) * labelled.length / len(labelled.path))
-            memory = next(x for x in trials if x.agreement >= best - error).design[1:3]
-            trials = [x for x in trials if x.design[1:3] == memory]
-            best = max(x.agreement for x in trials)
-        return max((x for x in trials if x.agreement >= best - RULES.slack), key=_NATS)
+        least = max(x.agreement for x in trials) - RULES.slack
+        return max((x for x in trials if x.agreement >= least), key=_NATS)
 
     noises, memories = _list_noises(labelled, options, feedback), [(feedback, cell)]
     noise = max(labelled.try_designs(noises, RULES.priors[1:2]), key=_NATS).design

@@ -11,12 +11,11 @@ class Rules:
         components: the most principal components in which modules differ.
         fewest_idle: fewer columns of noise do no harm, and one may tell something given the module.
         switch_weight: how many times the cost of an AR-HMM's further switches counts against it, if
-            the windows' states keep all their links. It falls as that share squared, to 1.
+            the windows' states keep all their links. It falls as that share squared. It is at most
+            1 if the AR-HMM needs no tempering and no long memory, and so explains the data.
         wave_weight: a further factor if a long memory predicts best. The AR-HMM's modules are then
             likely phases of a wave.
         tie: the nats a frame that the windows get on an AR-HMM that does not explain the data.
-        slower: a switch counts once if the AR-HMM needs no tempering, unless the windows'
-            segments are this many times as long as its own, and so something that it does not see.
         shortest_wave, longest_template: segment lengths, beyond which that start is not tried.
         template_lead, fewest_for_templates: the nats a cell, and the frames, that templates need.
         priors, discrete_priors: the pseudo-frames that are tried.
@@ -41,7 +40,6 @@ class Rules:
     switch_weight: float = 30.0
     wave_weight: float = 3.0
     tie: float = 0.02
-    slower: float = 20
     shortest_wave: float = 80
     longest_template: float = 16
     template_lead: float = 0.1

@@ -42,11 +42,12 @@ def _compare_windows(plan: Plan, data: Data, windows: Found) -> float:
     our_best, ours = rate(shared if shared.max() >= 0 else windows.path)
     lead = our_best.labelled_nats - their_best.labelled_nats
     saved = theirs.path_nats - ours.path_nats
-    if pilot.tempering == 1 and not their_waves and ours.length < RULES.slower * theirs.length:
-        return lead + saved  # the AR-HMM explains the data, so its likelihood can be believed
-    weight = max(RULES.switch_weight * (windows.notes or {})["recurrence"] ** 2, 1)
-    weight *= RULES.wave_weight if their_waves or our_best.design.cell != Linear() else 1
-    return lead + max(weight * saved, saved) + RULES.tie
+    weight = max(RULES.switch_weight * (windows.notes or {})["recurrence"] ** 2, their_waves)
+    if explains := pilot.tempering == 1 and not their_waves:
+        weight = min(weight, 1)
+    elif their_waves or our_best.design.cell != Linear():
+        weight *= RULES.wave_weight
+    return lead + (weight * saved if saved > 0 else saved) + RULES.tie * (not explains)
 
 
 def _screen_columns(plan: Plan, data: Data, options: Options) -> Plan:
