@@ -54,7 +54,8 @@ def test_an_ar_hmm_gives_its_exact_answers_and_only_the_labels_are_tempered(temp
 
 @pytest.mark.slow
 def test_2000_frames_of_a_plain_hmm_in_chunks_match_forward_backward(monkeypatch):
-    monkeypatch.setattr(chunks, "_LENGTHS", (64, 512))
+    monkeypatch.setattr(chunks, "_LENGTHS", (16, 64))
+    monkeypatch.setattr(chunks, "_MOST_CHUNKS", 8)  # so they are lengthened to 512
     monkeypatch.setattr(chunks, "_BYTES_KEPT", 30_000)
     chain = random_chain(memory=0, full=False)
     ys = simulate(chain, 2000)[0]

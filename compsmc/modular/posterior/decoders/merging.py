@@ -155,16 +155,17 @@ class Merging(Decoder):
         seed = int.from_bytes(np.asarray(jax.random.key_data(key)).tobytes(), "little")
 
         def forward(memory: PyTree, number: int) -> PyTree:
-            # JAX's own draws would take seconds to compile. A count gives four, whatever the chunk.
-            bits = np.random.Philox(counter=number * batch.length * ALTERNATIVES // 4, key=seed)
-            uniforms = np.random.Generator(bits).uniform(0, 1 - 1e-6, (batch.length, ALTERNATIVES))
             chunk = batch.chunk(number)
             memory, report = advance(kind, params, np.float32(tempering), key, memory, chunk)
             tick(int(chunk.lengths.sum()))
-            return memory, (np.float32(uniforms), report)
+            return memory, (np.int64(number), report)
 
-        def backward(later: PyTree, found: tuple[Array, Report]) -> PyTree:
-            return _smooth(later or _at_last(seed, found[1]), *found)
+        def backward(later: PyTree, found: tuple[np.int64, Report]) -> PyTree:
+            # JAX's own draws would take seconds to compile. A count gives four, whatever the chunk.
+            number, report = int(found[0]), found[1]
+            bits = np.random.Philox(counter=number * batch.length * ALTERNATIVES // 4, key=seed)
+            uniforms = np.random.Generator(bits).uniform(0, 1 - 1e-6, (batch.length, ALTERNATIVES))
+            return _smooth(later or _at_last(seed, report), np.float32(uniforms), report)
 
         return batch.by_episode(there_and_back(batch.count, forward, backward))
 
