@@ -35,8 +35,11 @@ from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.config import gate_inputs, outputs_of
 from compsmc.modular.model.gates import segments
 from compsmc.modular.model.outputs import base as outputs
+from compsmc.modular.model.outputs.columns import Columns
 from compsmc.modular.model.records import Setup
-from compsmc.modular.posterior import calibration, chunks, filling, sampling
+from compsmc.modular.model.scene import Scene
+from compsmc.modular.model.servo import Servo
+from compsmc.modular.posterior import calibration, chunks, filling, sampling, unexplained
 from compsmc.modular.posterior.decoders import exact, merging, whole
 from compsmc.modular.starts import (
     chains,
@@ -46,6 +49,7 @@ from compsmc.modular.starts import (
     semi_markov,
     templates,
 )
+from compsmc.modular.starts import likelihood as from_likelihood
 from compsmc.modular.starts.frames import Frames
 from compsmc.modular.tasks import inferring
 from compsmc.recomp import drawing, fitting, generator, ink, learning, targets
@@ -191,6 +195,27 @@ def demonstrations():
         trained(objective, params, jax.tree.map(jnp.asarray, lessons)),
         inferring._paths(rail.CONFIG, 4, *given),
         run.update(jnp.ones(1)).output,
+        unexplained._predict(rail.CONFIG, model.params, moves, places, np.zeros(len(moves), int)),
+    )
+
+
+def tracking():
+    servo = Servo(np.ones((2, 1), np.float32), np.ones(1, np.float32), ONE, ONE)
+    model = dataclasses.replace(rail.model(), scene=Scene(effector=(0,)), servo=servo)
+    task = compsmc.infer_task(model, [np.full((20, 1), 9.0)], inputs=[9.0 * np.c_[:20]])
+    assert any(task.tracks)
+    run = compsmc.perform(model, task)
+    return lambda: run.update(jnp.ones(1)).output
+
+
+def shared_skills():
+    views = np.ones((2, 1, 1), np.float32)
+    shown = from_likelihood._Steps(np.nan_to_num(YS), INPUTS, np.arange(4) == 0, np.full(4, -1))
+    objective = from_likelihood._Likelihood(Columns((KINDS[0], KINDS[4]), 0), 40, 0.1)
+    params = from_likelihood.FromLikelihood()._draw(KEY, objective.outputs, 1, 2)
+    return lambda: (
+        trained(objective, params, jax.tree.map(jnp.asarray, (views, shown, np.int32(4)))),
+        from_likelihood._smooth(objective, params, views, shown),
     )
 
 
@@ -289,6 +314,8 @@ PROGRAMS = {
     "recordings": plain(recordings, FULL),
     "other emissions": plain(recordings, OTHERS),
     "demonstrations": demonstrations,
+    "tracking": tracking,
+    "shared skills": shared_skills,
     "first guesses": first_guesses,
     **{x.__name__: plain(x) for x in (short_episodes, markov_chains, grammars, handwriting)},
     "experiments": plain(experiments),

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
@@ -92,6 +93,7 @@ class Tracking(NamedTuple):
     error: Any
 
 
+@jax.default_matmul_precision("highest")
 def steer(
     servo: Servo, now: Tracking, position: Array, begins: Array, hand: Array, target: Array
 ) -> tuple[Tracking, Array]:

@@ -51,6 +51,7 @@ class _Likelihood:
         rates = optax.warmup_cosine_decay_schedule(0, 1e-2, self.num_steps // 20, self.num_steps)
         return optax.flatten(optax.chain(optax.clip_by_global_norm(1.0), optax.adam(rates)))
 
+    @jax.default_matmul_precision("highest")
     def score(self, params: Params, views: Array, steps: _Steps) -> tuple[Array, Array]:
         """Returns [T, N] the actions' log-densities, and the chances that a module has ended."""
 
