@@ -42,12 +42,14 @@ def _compare_windows(plan: Plan, data: Data, windows: Found) -> float:
     our_best, ours = rate(shared if shared.max() >= 0 else windows.path)
     lead = our_best.labelled_nats - their_best.labelled_nats
     saved = theirs.path_nats - ours.path_nats
-    weight = max(RULES.switch_weight * (windows.notes or {})["recurrence"] ** 2, their_waves)
-    if explains := pilot.tempering == 1 and not their_waves:
-        weight = min(weight, 1)
-    elif their_waves or our_best.design.cell != Linear():
+    weight, tie = RULES.switch_weight * (windows.notes or {})["recurrence"] ** 2, RULES.tie
+    if their_waves:
+        weight = max(weight, 1) * RULES.wave_weight
+    elif pilot.tempering == 1:  # the AR-HMM explains the data, so its likelihood can be believed
+        weight, tie = min(weight, 1), 0
+    elif our_best.design.cell != Linear():
         weight *= RULES.wave_weight
-    return lead + (weight * saved if saved > 0 else saved) + RULES.tie * (not explains)
+    return lead + (weight * saved if saved > 0 else saved) + tie
 
 
 def _screen_columns(plan: Plan, data: Data, options: Options) -> Plan:

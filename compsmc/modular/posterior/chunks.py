@@ -97,8 +97,8 @@ def batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
         members, length = np.flatnonzero(rounded == total), min(total, int(allowed[-1]))
         if total == _LONG and len(members) > _FEW:  # less padding is then worth a shape
             length = min(length, 2 ** int(episodes.lengths[members].max() - 1).bit_length())
-        if total > _MOST_CHUNKS * length:  # each call costs as much as some 50 steps
-            length *= 8 if 8 * length * values <= _VALUES_AT_ONCE else 1
+        if total > _MOST_CHUNKS * length and 8 * length * values <= _VALUES_AT_ONCE:
+            length *= 8  # each call costs as much as some 50 steps
         members = members[np.argsort(complete[members], kind="stable")]
         wanted = 1 if len(members) <= 2 and total > _LONG else 4 if len(members) <= _FEW else 16
         width = int(np.clip(_VALUES_AT_ONCE // (values * length), 1, wanted))
