@@ -135,7 +135,8 @@ class Plan:
         config = dataclasses.replace(
             data.blank.config,
             num_modules=(number := number or found.number),
-            gate_cell=Elman(number + 16 if regressed else 32, init_scale=0.3),
+            # At a smaller gain its memory fades, and it may never learn to count a duration.
+            gate_cell=Elman(number + 16 if regressed else 32, init_scale=1.0),
             own_readouts=self.noise != "diagonal" or self.reset,
             transitions=self.transitions,
             init_scale=0.01 if self.noise != "diagonal" else 0.3,
