@@ -15,7 +15,8 @@ class Rules:
             1 if the AR-HMM needs no tempering and no long memory, and so explains the data.
         wave_weight: a further factor if a long memory predicts best. The AR-HMM's modules are then
             likely phases of a wave.
-        tie: the nats a frame that the windows get on an AR-HMM that does not explain the data.
+        tie: the nats a frame that the windows get, times that share, on an AR-HMM that does not
+            explain the data.
         shortest_wave, longest_template: segment lengths, beyond which that start is not tried.
         template_lead, fewest_for_templates: the nats a cell, and the frames, that templates need.
         priors, discrete_priors: the pseudo-frames that are tried.
@@ -39,7 +40,7 @@ class Rules:
     fewest_idle: int = 4
     switch_weight: float = 30.0
     wave_weight: float = 3.0
-    tie: float = 0.02
+    tie: float = 0.06
     shortest_wave: float = 80
     longest_template: float = 16
     template_lead: float = 0.1

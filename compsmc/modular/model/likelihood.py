@@ -22,22 +22,20 @@ def log_emission(config: Config, setup: Setup, hidden: Hidden, cue: Cue) -> Arra
     return setup.tempering * outputs_of(config).log_density(setup.params, hidden, cue)
 
 
-def draw_child(
-    config: Config, temperature: float | None, key: Array, setup: Setup, hidden: Hidden, cue: Cue
-) -> Hidden:
-    """Draws a module and runs it; with a `temperature`, mixes them by a Gumbel-softmax draw."""
-    if temperature is None:
+def draw_child(config: Config, key: Array, setup: Setup, hidden: Hidden, cue: Cue) -> Hidden:
+    """Draws a module and runs it, or mixes them all if `setup` has a temperature."""
+    if setup.temperature is None:
         options, log_probabilities = children(config, setup, hidden, cue)
         choice = jax.random.categorical(key, log_probabilities)
         return jax.tree.map(lambda leaf: leaf[choice], options)
-    draw = functools.partial(smc.gumbel_softmax, key, temperature=temperature)
+    draw = functools.partial(smc.gumbel_softmax, key, temperature=setup.temperature)
     return children(config, setup, hidden, cue, draw)[0]
 
 
 @functools.lru_cache(maxsize=64)  # the filter's compiled code is cached by the model's identity
-def state_space_model(config: Config, temperature: float | None = None) -> smc.Model:
-    """Returns the model for the filter. With a `temperature`, `step` mixes the modules."""
-    step = functools.partial(draw_child, config, temperature)
+def state_space_model(config: Config) -> smc.Model:
+    """Returns the model for the filter, whose parameters are a `Setup`."""
+    step = functools.partial(draw_child, config)
     return smc.Model(
         init=lambda key, setup, cue: step(key, setup, before_start(config, setup.params), cue),
         step=step,
@@ -50,7 +48,7 @@ def state_space_model(config: Config, temperature: float | None = None) -> smc.M
 
 
 @functools.lru_cache(maxsize=64)
-def _relaxed_guided_model(config: Config, temperature: float) -> smc.Model:
+def _relaxed_guided_model(config: Config) -> smc.Model:
     """Equations 10 to 14 with a Gumbel-softmax draw.
 
     A mixture has no density to weigh by, so the state carries the weight of equation 14.
@@ -59,7 +57,8 @@ def _relaxed_guided_model(config: Config, temperature: float) -> smc.Model:
     def step(key: Array, setup: Setup, state: tuple[Hidden, Any], cue: Cue) -> Any:
         options, log_gate = children(config, setup, state[0], cue)
         joint = log_gate + jax.vmap(lambda h: log_emission(config, setup, h, cue))(options)
-        return mix(smc.gumbel_softmax(key, joint, temperature), options), jax.nn.logsumexp(joint)
+        choice = smc.gumbel_softmax(key, joint, setup.temperature)
+        return mix(choice, options), jax.nn.logsumexp(joint)
 
     return smc.Model(
         init=lambda key, setup, u: step(key, setup, (before_start(config, setup.params), None), u),
@@ -77,7 +76,7 @@ def log_likelihood(
     *,
     num_particles: int = 16,
     method: str = "expand",
-    temperature: float | None = None,
+    temperature: ArrayLike | None = None,
 ) -> Array:
     """Returns [] an estimate of log p(ys | inputs) for one episode (equation 8).
 
@@ -93,11 +92,15 @@ def log_likelihood(
             (equations 10 to 14); or "bootstrap" (equations 5 to 8). The last two resample at
             every step.
         temperature: for those two, mixes the modules by a Gumbel-softmax draw and backpropagates
-            plainly, as the paper does in training. Without it the choices are hard.
+            plainly, as the paper does in training. It may be traced. Without it the choices are
+            hard.
     """
     one_of("method", method, ("expand", "merge", "guided", "bootstrap"))
     setup, cues, _ = prepare_cues(config, params, make_cues(config, ys, inputs))
-    return run_filter(key, config, setup, cues, num_particles, method, temperature).log_likelihood
+    if isinstance(temperature, int | float) and not temperature > 0:
+        raise ValueError(f"`temperature` must be positive, not {temperature}.")
+    setup = setup._replace(temperature=temperature)
+    return run_filter(key, config, setup, cues, num_particles, method).log_likelihood
 
 
 def run_filter(
@@ -107,16 +110,15 @@ def run_filter(
     cues: Cue,
     num_particles: int,
     method: str,
-    temperature: float | None = None,
     **options: Any,
 ) -> smc.Result:
     """Runs the filter on `cues` [T, ...] from `prepare_cues`, with any `options` of `smc.run`."""
-    if temperature is not None and method not in ("guided", "bootstrap"):
+    model, relaxed = state_space_model(config), setup.temperature is not None
+    if relaxed and method not in ("guided", "bootstrap"):
         raise ValueError("`temperature` goes with method='bootstrap' or 'guided'.")
-    model = state_space_model(config, temperature)
-    if temperature is not None and method == "guided":
-        model, method = _relaxed_guided_model(config, temperature), "bootstrap"
-    gradient = "stop_gradient" if temperature is None else "naive"
+    if relaxed and method == "guided":
+        model, method = _relaxed_guided_model(config), "bootstrap"
+    gradient = "naive" if relaxed else "stop_gradient"
     options |= {"method": method, "ess_threshold": 1, "gradient": gradient, "mean": False}
     return smc.run(key, model, setup, cues.y, num_particles, inputs=cues, **options)
 
@@ -146,8 +148,8 @@ def start_filter(
 def increments(
     key: Array, config: Config, setup: Setup, cues: Cue, num_particles: int, method: str
 ) -> Array:
-    """Returns [T] those of `filtered`. Under "merge" they compile in about half the time."""
-    if method != "merge":
+    """Returns [T] those of `run_filter`. Under "merge" they compile in about half the time."""
+    if method != "merge" or setup.temperature is not None:
         return run_filter(key, config, setup, cues, num_particles, method).increments
     state = start_filter(key, config, setup, cues, num_particles, method=method)
     return jax.lax.scan(lambda now, u: smc.update(now, setup, u.y, u=u), state, cues)[1].increment

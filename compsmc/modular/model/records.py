@@ -90,11 +90,13 @@ class Setup(NamedTuple):
         tempering: [] the factor on the log-density of y.
         spreads: [steps, N, ...] the predictive covariances of an episode without gaps, up to the
             step from which they stay the same; or None.
+        temperature: [] that of Gumbel-softmax draws, which mix the modules; None for hard ones.
     """
 
     params: Params
     tempering: Any = 1
     spreads: PyTree = None
+    temperature: Any = None
 
 
 class Chain(NamedTuple):

@@ -69,7 +69,7 @@ def draw(
             ]
             cue = cue._replace(known=last)
         if cue.known is None:
-            hidden = draw_child(config, None, choice_key, Setup(params), hidden, cue)
+            hidden = draw_child(config, choice_key, Setup(params), hidden, cue)
         else:
             options = children(config, Setup(params), hidden, cue)[0]
             hidden = jax.tree.map(operator.itemgetter(cue.known), options)

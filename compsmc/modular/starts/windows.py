@@ -25,7 +25,7 @@ from compsmc.modular.starts.frames import (
 _QUERIES, _QUERIES_AT_ONCE = 3000, 256
 _MOST_SAMPLES = 40  # of a window. A wider one is smoothed and thinned.
 _FRAMES_A_CELL, _MOST_CELLS = 8, 200
-_SWEEPS = 4
+_SWEEPS, _LEVEL_WIDTH = 4, 80
 
 
 def _renumber(labels: np.ndarray) -> np.ndarray:
@@ -71,33 +71,34 @@ class FromWindows(Start):
     as shares. Without the root, short states would merge. With the whole length, noise would split.
 
     Attributes:
-        widths: of the windows, in frames. Each is tried with its level, and centred and scaled.
+        widths: of the windows, in frames. Each is tried with its level, and as its scaled changes.
         neighbours: how many links a window has.
         floor: is added to each state's share of the time.
-        prices: of a switch, in the units of that worth: with no count, and with one.
+        price: of a switch, in units of the links' noise. Only chance makes a group avoid itself, so
+            the least eigenvalue of their excess measures that.
         dear_switches: further ones cost a tenth, so that clear states can recur often.
         least_wander: levels are measured by each column's wander, and by no less than this.
         frames: the most that are sampled.
     """
 
-    widths: tuple[int, ...] = (10, 20, 40, 80)
+    widths: tuple[int, ...] = (5, 10, 20, 40, 80, 160, 320)
     neighbours: int = 3
     floor: float = 0.05
-    prices: tuple[float, float] = (0.04, 0.02)
+    price: float = 0.09
     dear_switches: int = 10
     least_wander: float = 0.3
     frames: int = 24_000
 
     def _link(self, frames: Frames, ys: np.ndarray, width: int, scaled: bool) -> np.ndarray:
-        """Returns [2, C, C] the links, and as many by chance. A window's width counts as one."""
+        """Returns [2, C, C] the links, and as many by chance. Wide windows overlap, so count less."""
         count, stride = len(ys), -(-width // _MOST_SAMPLES)
         if not scaled:
-            wander = _measure_wander(ys, min(max(self.widths), count // _FRAMES_A_CELL))
+            wander = _measure_wander(ys, min(_LEVEL_WIDTH, count // _FRAMES_A_CELL))
             ys = (ys / np.hypot(wander, self.least_wander)).astype(np.float32)
         smooth = scipy.ndimage.uniform_filter1d(ys, stride, axis=0)
         windows = np.lib.stride_tricks.sliding_window_view(smooth, width, axis=0)[..., ::stride]
-        windows = (windows - scaled * windows.mean(axis=2, keepdims=True)).reshape(len(windows), -1)
-        windows /= np.linalg.norm(windows, axis=1, keepdims=True) + 1e-6 if scaled else 1
+        windows = np.diff(windows, int(scaled)).reshape(len(windows), -1)
+        windows = windows / (np.linalg.norm(windows, axis=1, keepdims=True) + 1e-6 if scaled else 1)
         cells = min(max(count // _FRAMES_A_CELL, 1), _MOST_CELLS)
         middles = np.arange(len(windows)) + width // 2
         cell, owner = middles * cells // count, frames.owner[middles]
@@ -118,7 +119,7 @@ class FromWindows(Start):
                     shares = self.neighbours * allowed / allowed.sum(axis=1, keepdims=True)
                     np.add.at(found[1], (cell[some, None], cell[marks]), shares)
                 np.add.at(found[0], (cell[some], cell[nearest := distances.argmin(axis=1)]), 1)
-        return found * len(times) / len(queries) / width
+        return found * len(times) / len(queries) / width**0.5
 
     def _cut_runs(self, excess: np.ndarray, price: float) -> np.ndarray:
         """Returns [C] the runs of cells that are worth most as states, by dynamic programming."""
@@ -177,7 +178,8 @@ class FromWindows(Start):
 
     def _partition(self, links: Any, chance: Any, number: int | None) -> tuple[Any, float]:
         """Returns [C] the states, and the share that they keep of the links that chance loses."""
-        excess, price = (links - chance) / links.sum(), self.prices[bool(number)]
+        excess = (links - chance) / links.sum()
+        price = self.price * (1e-9 - len(excess) * np.linalg.eigvalsh(excess + excess.T)[0])
         # Both first guesses are finer than the price allows. The second is for a state that comes
         # back often, and so has few of its links within any one run.
         runs = self._cut_runs(excess, 0.75 * price)
