@@ -19,8 +19,8 @@ _CPU_PARTICLES_AT_ONCE = 256  # more fall out of the cache, and take up to twice
 class Recipe:
     """The paper's main setting. Of these it leaves only the temperature open.
 
-    At a temperature of 1, draws are soft enough that a blend of modules can stand in for a missing
-    one, and some runs never find it.
+    Soft draws let a blend of modules stand in for a missing one, or for one step of another. The
+    test's hard choices cannot do that, so the temperature is low.
 
     Attributes:
         num_steps, batch_size, num_particles: the budget.
@@ -33,7 +33,7 @@ class Recipe:
     batch_size: int = 512
     num_particles: int = 250
     method: str = "bootstrap"
-    temperature: float = 0.5
+    temperature: float = 0.25
     learning_rate: float = 3e-4
     clip: float = 1.0
 

@@ -41,7 +41,7 @@ def test_the_papers_recipe_runs_and_an_untrained_model_misses_every_bar(run, mon
     monkeypatch.setattr(rule, "on_accelerator", lambda: True)  # so the seeds share one call
     metrics = run(rule, draw=False, recipe="paper", steps=3, seeds=(7, 8), **SMALL)
     assert len({seed["dense_nmse"] for seed in metrics["seeds"]}) == 2
-    assert metrics["config"]["training"]["temperature"] == 0.5
+    assert metrics["config"]["training"]["temperature"] == 0.25
     assert [claim["holds"] for claim in metrics["claims"]] == [False] * 6
 
 

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 
 import compsmc
 from compsmc.data import switching
@@ -13,6 +14,9 @@ from compsmc.data.dependence import find_noise_columns
 from compsmc.data.episodes import gather
 from compsmc.data.sentinels import find_sentinels
 from compsmc.experiments import hidden_markov
+from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.starts import FromWindows
+from compsmc.modular.starts.base import Brief
 
 pytestmark = [pytest.mark.optimised, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
@@ -60,6 +64,32 @@ def test_waveforms_are_counted_and_found_again_in_new_data(tmp_path):
     forecasts = compsmc.sample(model, start=[new[:900]] * 20, lengths=[12] * 20)
     mean = np.mean([x.ys for x in forecasts], axis=0)
     assert np.mean((mean - new[900:912]) ** 2) < np.mean(new[900:912] ** 2) / 2, "half a sine wave"
+
+
+def label_by_windows(ys):
+    episodes = gather([np.float32((ys - ys.mean()) / ys.std())[:, None]])
+    brief = Brief(episodes, np.full(len(ys), -1), Gaussian())
+    return FromWindows().find(np.random.default_rng(0), brief).path
+
+
+@pytest.mark.parametrize("period", [12, 120, 600])
+def test_windows_tell_waves_apart_at_any_sampling_rate(period):
+    rng, truth = np.random.default_rng(0), np.repeat([0, 1, 0], 12 * period + 200)
+    phase = 2 * np.pi * np.cumsum(rng.normal(1, 0.1, len(truth))) / period
+    ys = (
+        np.sin(phase)
+        + 0.5 * np.sin(2 * phase + truth)
+        + rng.normal(0, 0.02 * period**0.5, len(phase))
+    )
+    assert matched_accuracy(label_by_windows(ys), truth) > 0.95
+
+
+@pytest.mark.slow
+def test_levels_are_found_under_noise_that_the_last_frame_predicts():
+    truth, rng = states(2000, 1, length=50)[1], np.random.default_rng(0)
+    noise = scipy.signal.lfilter([0.3, 0.3, 0.2], [1, -0.6], rng.standard_t(5, len(truth)))
+    ys, given = [(4 * truth + noise)[:, None]], {"segment_length": 50}
+    assert accuracy(ys, truth, **given)[0] > 0.9 > 0.7 > accuracy(ys, truth, feedback=1, **given)[0]
 
 
 @pytest.mark.slow

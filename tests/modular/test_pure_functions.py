@@ -86,6 +86,20 @@ def test_padding_changes_neither_likelihood_nor_gradient(options):
     )
 
 
+@pytest.mark.slow
+def test_the_temperature_can_follow_a_schedule():
+    given = jax.random.key(0), CONFIG, PARAMS, YS, INPUTS
+
+    def estimate(temperature):
+        return modular.log_likelihood(*given, method="bootstrap", temperature=temperature)
+
+    warm, cold = jax.jit(jax.vmap(estimate))(np.float32([1, 0.2])).tolist()
+    assert cold == pytest.approx(float(estimate(0.2)), rel=1e-4)
+    assert cold != pytest.approx(warm, rel=1e-4)
+    with pytest.raises(ValueError, match="must be positive"):
+        estimate(0)
+
+
 def test_generate_follows_the_path():
     found = jax.jit(jax.vmap(lambda path: modular.generate(CONFIG, PARAMS, path, INPUTS)))(PATHS)
     np.testing.assert_allclose(found, enumerate_paths(PARAMS)[1], atol=1e-5)

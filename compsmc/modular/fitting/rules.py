@@ -18,6 +18,7 @@ class Rules:
         tie: the nats a frame that the windows get, times that share, on an AR-HMM that does not
             explain the data.
         shortest_wave, longest_template: segment lengths, beyond which that start is not tried.
+        shortest_level: briefer modules without feedback are likely a mere codebook of values.
         template_lead, fewest_for_templates: the nats a cell, and the frames, that templates need.
         priors, discrete_priors: the pseudo-frames that are tried.
         memory_worth: the held-out nats a cell that each doubling of the feedback must gain. A delay
@@ -40,8 +41,9 @@ class Rules:
     fewest_idle: int = 4
     switch_weight: float = 30.0
     wave_weight: float = 3.0
-    tie: float = 0.06
+    tie: float = 0.1
     shortest_wave: float = 80
+    shortest_level: float = 25
     longest_template: float = 16
     template_lead: float = 0.1
     fewest_for_templates: int = 1000

@@ -22,7 +22,7 @@ _CANDIDATES = 96
 _NONE = np.zeros((0, LONGEST), np.int32)
 _SPARE = 2
 _SWEEPS = 3
-_ROOM = 4  # dictionaries are padd_best to a multiple of it, since each size compiles
+_ROOM = 4  # dictionaries are padded to a multiple of it, since each size compiles
 _LETTER = 0.006  # nats a symbol of the data, for each symbol of the dictionary
 _ALIKE = 0.04  # likewise, for a motif that begins as another does, which a listener must guess
 # In nats.

@@ -90,7 +90,7 @@ class FromWindows(Start):
     frames: int = 24_000
 
     def _link(self, frames: Frames, ys: np.ndarray, width: int, scaled: bool) -> np.ndarray:
-        """Returns [2, C, C] the links, and as many by chance. Wide windows overlap, so count less."""
+        """Returns [2, C, C] the links, and as many by chance. A wider window counts less."""
         count, stride = len(ys), -(-width // _MOST_SAMPLES)
         if not scaled:
             wander = _measure_wander(ys, min(_LEVEL_WIDTH, count // _FRAMES_A_CELL))

@@ -1,0 +1,75 @@
+"""Judges the labels of quick starts, by what modules regressed on them make of held-out frames.
+
+All labels get the same memories to choose from, so no start wins by its own model.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from compsmc.modular.fitting.plan import Plan
+from compsmc.modular.fitting.preparation import Data
+from compsmc.modular.fitting.regressions import Design, Labelled
+from compsmc.modular.fitting.rules import RULES
+from compsmc.modular.model.cells import Linear
+from compsmc.modular.model.emissions.student_t import StudentT
+from compsmc.modular.starts import FromChain
+from compsmc.modular.starts.base import Found
+
+
+class Rating(NamedTuple):
+    """How the labels of `found` did.
+
+    Attributes:
+        nats: the joint log-likelihood of a held-out frame and its label.
+        path_nats: what the label alone costs.
+        waves: whether a long memory predicts best.
+    """
+
+    found: Found
+    nats: float
+    path_nats: float
+    waves: bool
+
+
+def _rate_labels(plan: Plan, data: Data, found: Found, long: bool) -> Rating:
+    only = Found(found.path.max() + 1, path=found.path)
+    labelled = Labelled(data.episodes, only, StudentT(), plan.project(data))
+    memories, cost = labelled.list_memories(), labelled.path_nats
+    linear = [x for x in memories if x[1] == Linear()]
+    memories = list(dict.fromkeys([linear[1], linear[-1], *memories[-1:] * long]))
+    trials = labelled.try_designs([Design(StudentT(), *x) for x in memories], RULES.priors[1:])
+    best = max(trials, key=lambda x: x.labelled_nats)
+    return Rating(found, best.labelled_nats - cost, cost, best.design.cell != Linear())
+
+
+def run_pilot(plan: Plan, data: Data, feedback: int, long: bool) -> Rating:
+    """Rates the labels of a quick AR-HMM. A `long` memory is tried on them only if asked for."""
+    quick = FromChain(feedback=feedback, restarts=1, searched=4000, finished=4000)
+    found = replace(plan, start=quick, num_modules=plan.num_modules or 4).search(data)
+    return _rate_labels(plan, data, found, long)
+
+
+def measure_lead(plan: Plan, data: Data, windows: Found, pilots: list[Rating]) -> float:
+    """Returns the nats a frame by which `windows` beat the better of two `pilots`.
+
+    The second of those has feedback, and so can tell what kind of data these are.
+    """
+    rival, kind = max(pilots, key=lambda x: x.nats), pilots[1]
+    if windows.number == 1 and not kind.waves:
+        return -np.inf
+    shared = np.where(rival.found.path >= 0, windows.path, -1)  # the same frames, if there are any
+    ours = _rate_labels(plan, data, Found(0, path=shared) if shared.max() >= 0 else windows, True)
+    kept = (windows.notes or {})["recurrence"]
+    weight, tie = RULES.switch_weight * kept**2, RULES.tie * kept
+    if kind.waves:
+        weight = max(weight, 1) * RULES.wave_weight
+    elif kind.found.tempering == 1:  # it explains the data, so its likelihood can be believed
+        weight, tie = min(weight, 1), 0
+    elif ours.waves:
+        weight *= RULES.wave_weight
+    # Phases of the windows' states would switch at least twice as often as those.
+    return (
+        ours.nats - rival.nats + (weight - 1) * max(rival.path_nats - 2 * ours.path_nats, 0) + tie
+    )
