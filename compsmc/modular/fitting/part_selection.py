@@ -70,7 +70,9 @@ def _select_design(labelled: Labelled, options: Options) -> Trial:
         return pick(trials)
     # Guessed labels must beat one module. EM saw the held-out frames too, which is worth half a nat
     # a parameter, and more on a narrow lead. Untempered EM then runs again without them.
-    designs = [x._replace(feedback=memories[:2][-1][0], cell=cell) for x in noises]
+    # Levels under noise that persists face a single level, since feedback would hide them.
+    lags = memories[: 2 if found.feedback or found.tempering == 1 else 1][-1][0]
+    designs = [x._replace(feedback=lags, cell=cell) for x in noises]
     alike = max(labelled.try_designs(designs, (_ALL_ALIKE,)), key=_NATS)
     width = labelled.episodes.inputs.shape[1] + (found.feedback + 0.5) * labelled.size + 1
     leak = (found.number - 1) * labelled.size * width / 2 / len(labelled.path)

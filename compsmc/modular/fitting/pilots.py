@@ -40,6 +40,12 @@ def _rate_labels(plan: Plan, data: Data, found: Found, long: bool) -> Rating:
     linear = [x for x in memories if x[1] == Linear()]
     memories = list(dict.fromkeys([linear[1], linear[-1], *memories[-1:] * long]))
     trials = labelled.try_designs([Design(StudentT(), *x) for x in memories], RULES.priors[1:])
+    # A level may also jump under noise that carries on, as in Hamilton (1989).
+    members = np.float32(found.path[:, None] == np.arange(only.number))
+    ys = data.episodes.ys
+    levels = members.T @ np.nan_to_num(ys) / (members.T @ ~np.isnan(ys)).clip(1)
+    level = replace(labelled, episodes=data.episodes._replace(ys=ys - members @ levels))
+    trials += level.try_designs([Design(StudentT(), *linear[-1])], RULES.priors[-1:])
     best = max(trials, key=lambda x: x.labelled_nats)
     return Rating(found, best.labelled_nats - cost, cost, best.design.cell != Linear())
 
