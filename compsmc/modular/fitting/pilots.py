@@ -16,6 +16,7 @@ from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.starts import FromChain
 from compsmc.modular.starts.base import Found
+from compsmc.modular.starts.frames import mean_segment
 
 
 class Rating(NamedTuple):
@@ -24,13 +25,14 @@ class Rating(NamedTuple):
     Attributes:
         nats: the joint log-likelihood of a held-out frame and its label.
         path_nats: what the label alone costs.
-        waves: whether a long memory predicts best.
+        waves, jumps: whether a long memory predicts best; or else levels that jump.
     """
 
     found: Found
     nats: float
     path_nats: float
     waves: bool
+    jumps: bool
 
 
 def _rate_labels(plan: Plan, data: Data, found: Found, long: bool) -> Rating:
@@ -47,7 +49,8 @@ def _rate_labels(plan: Plan, data: Data, found: Found, long: bool) -> Rating:
     level = replace(labelled, episodes=data.episodes._replace(ys=ys - members @ levels))
     trials += level.try_designs([Design(StudentT(), *linear[-1])], RULES.priors[-1:])
     best = max(trials, key=lambda x: x.labelled_nats)
-    return Rating(found, best.labelled_nats - cost, cost, best.design.cell != Linear())
+    waves = best.design.cell != Linear()
+    return Rating(found, best.labelled_nats - cost, cost, waves, best is trials[-1])
 
 
 def run_pilot(plan: Plan, data: Data, feedback: int, long: bool) -> Rating:
@@ -55,6 +58,16 @@ def run_pilot(plan: Plan, data: Data, feedback: int, long: bool) -> Rating:
     quick = FromChain(feedback=feedback, restarts=1, searched=4000, finished=4000)
     found = replace(plan, start=quick, num_modules=plan.num_modules or 4).search(data)
     return _rate_labels(plan, data, found, long)
+
+
+def show_levels(data: Data, pilots: list[Rating]) -> bool:
+    """Whether the first of two `pilots`, which has no feedback, finds lasting and better labels.
+
+    Among several episodes, labels also win by telling those apart, so their levels must jump.
+    """
+    (plain, other), first = pilots, data.episodes.first
+    lasting = mean_segment(plain.found.path, first) >= RULES.shortest_level
+    return plain.nats > other.nats and lasting and (plain.jumps or first.sum() == 1)
 
 
 def measure_lead(plan: Plan, data: Data, windows: Found, pilots: list[Rating]) -> float:

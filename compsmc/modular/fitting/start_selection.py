@@ -6,7 +6,7 @@ import numpy as np
 
 from compsmc.modular import starts
 from compsmc.modular.fitting.options import Options
-from compsmc.modular.fitting.pilots import measure_lead, run_pilot
+from compsmc.modular.fitting.pilots import measure_lead, run_pilot, show_levels
 from compsmc.modular.fitting.plan import GIVEN, Plan
 from compsmc.modular.fitting.preparation import Data
 from compsmc.modular.fitting.projection import find_idle_columns
@@ -83,8 +83,7 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
             return chosen.choose(reason, start=chosen.start), found
         reason = "Held out, its labels do better than those from recurring windows."
     # The likelihood nearly always prefers feedback, even where that hides the modules' levels.
-    levels = rivals and pilots[0].nats > pilots[1].nats
-    levels = levels and mean_segment(pilots[0].found.path, first) >= RULES.shortest_level
+    levels = rivals and show_levels(data, pilots)
     reason += " Its labels are better without feedback." if levels else ""
     chosen, found = run(starts.FromChain(feedback=0 if levels else None), reason)
     length = length or mean_segment(found.path, first)
