@@ -3,6 +3,7 @@
 All labels get the same memories to choose from, so no start wins by its own model.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -60,22 +61,22 @@ def run_pilot(plan: Plan, data: Data, feedback: int, long: bool) -> Rating:
     return _rate_labels(plan, data, found, long)
 
 
-def show_levels(data: Data, pilots: list[Rating]) -> bool:
-    """Whether the first of two `pilots`, which has no feedback, finds lasting and better labels.
+def show_levels(data: Data, pilot: Callable[[int], Rating]) -> bool:
+    """Whether the `pilot` for a feedback of 0 finds lasting labels, and better ones than for 1.
 
     Among several episodes, labels also win by telling those apart, so their levels must jump.
     """
-    (plain, other), first = pilots, data.episodes.first
+    plain, first = pilot(0), data.episodes.first
     lasting = mean_segment(plain.found.path, first) >= RULES.shortest_level
-    return plain.nats > other.nats and lasting and (plain.jumps or first.sum() == 1)
+    return lasting and (plain.jumps or first.sum() == 1) and plain.nats > pilot(1).nats
 
 
-def measure_lead(plan: Plan, data: Data, windows: Found, pilots: list[Rating]) -> float:
-    """Returns the nats a frame by which `windows` beat the better of two `pilots`.
+def measure_lead(plan: Plan, data: Data, windows: Found, pilot: Callable[[int], Rating]) -> float:
+    """Returns the nats a frame by which `windows` beat the `pilot` for a feedback of 0 or 1.
 
-    The second of those has feedback, and so can tell what kind of data these are.
+    The second of those can also tell what kind of data these are.
     """
-    rival, kind = max(pilots, key=lambda x: x.nats), pilots[1]
+    rival, kind = max(pilot(0), pilot(1), key=lambda x: x.nats), pilot(1)
     if windows.number == 1 and not kind.waves:
         return -np.inf
     shared = np.where(rival.found.path >= 0, windows.path, -1)  # the same frames, if there are any

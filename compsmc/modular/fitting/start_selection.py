@@ -1,5 +1,6 @@
 """Runs the starts that suit the data, and keeps the best."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -69,7 +70,7 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
     longest = min(length or np.inf, int(data.episodes.lengths.max()))
     rivals = contested and free and options.feedback is None and longest >= RULES.shortest_level
     long = longest >= RULES.shortest_wave
-    pilots = [run_pilot(plan, data, feedback, long) for feedback in (0, 1) if rivals]
+    pilot = functools.cache(functools.partial(run_pilot, plan, data, long=long))
     if rivals and long and not options.restarts:
         chosen, found = run(starts.FromWindows(), "")
         ratio = mean_segment(found.path, first) / length if length else 1
@@ -77,13 +78,13 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
         # States that seldom change within an episode merely tell the episodes apart.
         switches = np.sum((np.diff(found.path) != 0) & ~first[1:])
         suits &= switches >= (first.sum() - 1) / 2
-        lead = measure_lead(plan, data, found, pilots) if suits else -np.inf
+        lead = measure_lead(plan, data, found, pilot) if suits else -np.inf
         if lead > 0:
             reason = f"Held out, its labels lead an AR-HMM's by {lead:.2f} nats a frame."
             return chosen.choose(reason, start=chosen.start), found
         reason = "Held out, its labels do better than those from recurring windows."
     # The likelihood nearly always prefers feedback, even where that hides the modules' levels.
-    levels = rivals and show_levels(data, pilots)
+    levels = rivals and show_levels(data, pilot)
     reason += " Its labels are better without feedback." if levels else ""
     chosen, found = run(starts.FromChain(feedback=0 if levels else None), reason)
     length = length or mean_segment(found.path, first)
