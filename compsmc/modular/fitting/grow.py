@@ -99,7 +99,7 @@ def _widen(model: FittedModel, number: int, seed: int) -> FittedModel:
 
 def _add_modules(plan: Plan, data: Data, label: str | None) -> Beginning:
     """Lets the start add modules for the steps that are not the model's own samples."""
-    model, old = data.blank, data.blank.config
+    model, old, kept = data.blank, data.blank.config, data.blank.params
     replay, paths = _draw_replay(model, data.episodes, plan.seed)
     # The start would fill an idle module, which could then not be trained.
     counts = np.bincount(paths, minlength=old.num_modules)
@@ -109,6 +109,9 @@ def _add_modules(plan: Plan, data: Data, label: str | None) -> Beginning:
     )
     found = plan.search(both, label, len(used))
     numbers = np.append(used, old.num_modules + np.arange(found.number - len(used)))
+    if old.context and found.number > len(used):  # it would vote against all new modules
+        kept = kept | {"modules": {x: y for x, y in kept["modules"].items() if x != "context"}}
+        model = replace(model, config=replace(old, context=False), params=kept)
     wider = _widen(model, old.num_modules + found.number - len(used), plan.seed)
     labels, config = np.append(numbers, -1)[found.path].astype(np.int32), wider.config
     labels[len(data.known) :] = paths
@@ -129,9 +132,7 @@ def _add_modules(plan: Plan, data: Data, label: str | None) -> Beginning:
         params["modules"]["cell"] = jax.tree.map(
             lambda a, b: 0 * a + b, params["modules"]["cell"], cell
         )
-        params |= {
-            x: jax.tree.map(_overlay, params[x], model.params[x]) for x in ("modules", "noise")
-        }
+        params |= {x: jax.tree.map(_overlay, params[x], kept[x]) for x in ("modules", "noise")}
         wider = replace(wider, params=params)
     if "motifs" in (notes := found.notes or {}):
         motifs = [*model.choices.get("motifs", ()), *notes["motifs"][len(used) :]]

@@ -50,6 +50,8 @@ class Train(Descent):
         if config.module_noise and config.own_readouts and "log_scale" in params["noise"]:
             scale = np.exp(params["noise"]["log_scale"])
             modules["readout"] = modules["direct"] = {"kernel": scale[:, None], "bias": scale}
+        if config.context:
+            modules["context"] = jax.tree.map(np.zeros_like, modules["context"])
 
         def hold(stacked: bool, unit: np.ndarray, value: np.ndarray) -> np.ndarray:
             free = np.arange(len(value)).reshape(-1, *[1] * (value.ndim - 1)) >= frozen

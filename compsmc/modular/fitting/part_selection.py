@@ -52,7 +52,7 @@ def _select_design(labelled: Labelled, options: Options) -> Trial:
         return max(trials, key=_NATS)._replace(tempering=found.tempering)
 
     def pick(trials: list[Trial]) -> Trial:
-        least = max(x.agreement for x in trials) - RULES.slack
+        least = max(x.agreement for x in trials) - RULES.slack / (1 + labelled.given)
         return max((x for x in trials if x.agreement >= least), key=_NATS)
 
     noises, memories = _list_noises(labelled, options, feedback), [(feedback, cell)]
@@ -121,7 +121,7 @@ def _choose_networks(plan: Plan, data: Data, found: Found, options: Options, rea
 def _choose_regressions(plan: Plan, data: Data, found: Found, options: Options) -> Plan:
     given = found.probabilities is None and data.known.max() >= 0
     labelled = Labelled(data.episodes, found, plan.emission, plan.project(data), given)
-    design, *_, agreement, tempering = _select_design(labelled, options)
+    design, *_, agreement, tempering, context = _select_design(labelled, options)
     if not options.noise and _are_tasks(labelled, design):
         reason = "Episodes are many tasks, each of a few precise operations with a like noise."
         return _choose_networks(plan, data, found, options, reason)
@@ -131,8 +131,10 @@ def _choose_regressions(plan: Plan, data: Data, found: Found, options: Options) 
     noise = "module_full" if design.full else "module_diagonal"
     plan = plan.choose(reason, emission=design.emission, feedback=design.feedback, noise=noise)
     plan = plan.choose(reason, module_cell=design.cell, pseudo_frames=design.pseudo_frames)
-    reason = f"The best path then has {agreement:.1%} of those labels."
+    reason = f"About {agreement:.1%} of those labels are then found again."
     plan = plan.choose(reason if agreement else "The start needed as much.", tempering=tempering)
+    if context and options.tempering != 1:
+        plan = plan.choose("A classifier of the last frames finds more of them.", context=True)
     emissions, own = data.blank.config.emissions, bool(options.module_cell or plan.reset)
     discrete = not any(x.standardised for x in emissions)
     # The likelihood of real values would let one memory blur modules that no label holds.

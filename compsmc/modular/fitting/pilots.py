@@ -44,10 +44,10 @@ def _rate_labels(plan: Plan, data: Data, found: Found, long: bool) -> Rating:
     memories = list(dict.fromkeys([linear[1], linear[-1], *memories[-1:] * long]))
     trials = labelled.try_designs([Design(StudentT(), *x) for x in memories], RULES.priors[1:])
     # A level may also jump under noise that carries on, as in Hamilton (1989).
-    members = np.float32(found.path[:, None] == np.arange(only.number))
-    ys = data.episodes.ys
-    levels = members.T @ np.nan_to_num(ys) / (members.T @ ~np.isnan(ys)).clip(1)
-    level = replace(labelled, episodes=data.episodes._replace(ys=ys - members @ levels))
+    ys, rows = data.episodes.ys.copy(), labelled.rows
+    levels = labelled.weights.T @ np.nan_to_num(ys[rows])
+    ys[rows] -= (levels / (labelled.weights.T @ ~np.isnan(ys[rows])).clip(1))[labelled.path]
+    level = replace(labelled, episodes=data.episodes._replace(ys=ys))
     trials += level.try_designs([Design(StudentT(), *linear[-1])], RULES.priors[-1:])
     best = max(trials, key=lambda x: x.labelled_nats)
     waves = best.design.cell != Linear()

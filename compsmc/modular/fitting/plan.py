@@ -16,6 +16,7 @@ from compsmc.modular.fitting.projection import Projection, find_projection
 from compsmc.modular.fitting.regressions import Design, Labelled
 from compsmc.modular.fitting.stages import Job, Stage
 from compsmc.modular.model.cells import CELLS, Elman, Linear
+from compsmc.modular.model.context import fit_context
 from compsmc.modular.model.delay_line import DelayLine
 from compsmc.modular.model.embedding import embed
 from compsmc.modular.model.gates import Ending, Gate
@@ -50,7 +51,8 @@ class Plan:
         objects, effector: as for `fit`.
         idle_columns: the columns of pure noise, which the start and the modules do not see.
         components: nor do they see more than this many principal components; None sees columns.
-        emission, feedback, module_cell, own_cells, noise, reset, gate, transitions: as in `Config`.
+        emission, feedback, module_cell, own_cells, noise, reset, gate, transitions, context: as in
+            `Config`.
         pseudo_frames: modules are first regressed on the labels, each with this many frames of the
             fit to all frames. None leaves their weights random.
         tempering: as in `FittedModel`.
@@ -76,6 +78,7 @@ class Plan:
     reset: bool = False
     gate: Gate | None = None
     transitions: str = "learned"
+    context: bool = False
     pseudo_frames: float | None = None
     tempering: float = 1.0
     stages: tuple[Stage, ...] = ()
@@ -139,6 +142,7 @@ class Plan:
             gate_cell=Elman(number + 16 if regressed else 32, init_scale=1.0),
             own_readouts=self.noise != "diagonal" or self.reset,
             transitions=self.transitions,
+            context=self.context,
             init_scale=0.01 if self.noise != "diagonal" else 0.3,
             **{name: getattr(self, name) for name in fields},
         )
@@ -153,6 +157,10 @@ class Plan:
             baselines = labelled.fit_baselines(design)
             if regressed and config.module_noise:
                 params = embed(self.seed, config, labelled.fit_chain(design))
+        if self.context:
+            if params is None or params["modules"]["context"]["bias"].size > found.number:
+                raise ValueError("`context` needs regressed modules, and labels for them all.")
+            params["modules"]["context"] = fit_context(labelled.features, labelled.weights)
         used = range(number) if found.path is None or self.objects else np.unique(path).tolist()
         choices = {"start": name_of(self.start, PARTS["start"][1]), **(found.notes or {})} | {
             "segment_length": round(length, 1),

@@ -1,6 +1,7 @@
 """Fits modules to a start's labels in closed form, with the memory that does best held out."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from compsmc.modular.fitting.projection import Projection
 from compsmc.modular.fitting.rules import RULES
 from compsmc.modular.model import markov
 from compsmc.modular.model.cells import Linear
+from compsmc.modular.model.context import cast_votes, describe_context, fit_context
 from compsmc.modular.model.delay_line import DelayLine
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.records import Chain, Params
@@ -47,7 +49,9 @@ class Trial(NamedTuple):
     Attributes:
         nats, labelled_nats: the log-likelihood a held-out frame, and the same given its label;
             less a toll for the memory.
-        agreement: the share of the labels that its best path finds again, under `tempering`.
+        agreement: the share of the labels that its best path finds again, under `tempering`. For
+            the user's labels it is their mean probability, held out, less a toll for the memory.
+        context: whether that counts in the votes of the last frames.
     """
 
     design: Design
@@ -55,6 +59,7 @@ class Trial(NamedTuple):
     labelled_nats: float
     agreement: float = 0.0
     tempering: float = 1.0
+    context: bool = False
 
 
 @dataclasses.dataclass(eq=False)
@@ -123,14 +128,31 @@ class Labelled:
             )
         return dataclasses.replace(base, **fields)
 
-    def _find_tempering(self, log_densities: np.ndarray) -> tuple[float, float]:
+    @functools.cached_property
+    def features(self) -> np.ndarray:
+        """[S, F] the context of each frame."""
+        return np.asarray(describe_context(self.episodes.ys[self.rows], self.first)[1])
+
+    def _find_tempering(self, log_densities: np.ndarray, votes: Any) -> tuple[float, float]:
         """Returns the best agreement with the labels, and the middle tempering that gives it."""
+
+        def agree(tempering: float) -> float:
+            given = self.chain, self.first, tempering * log_densities + (1 - tempering) * votes
+            if self.given:  # A best path flips whole segments, which makes it a noisy judge.
+                return np.sum(markov.smooth(*given).posterior * self.weights) / len(self.path)
+            return np.mean(markov.viterbi(*given) == self.path)
+
         free = self.found.probabilities is None or self.found.tempering < 1
         ladder = _LADDER if free and isinstance(self.emission, Gaussian) else [self.found.tempering]
-        paths = (markov.viterbi(self.chain, self.first, x * log_densities) for x in ladder)
-        shares = np.array([np.mean(path == self.path) for path in paths])
+        shares = np.array(list(map(agree, ladder)))
         best = np.flatnonzero(shares >= shares.max() - 0.002)
         return float(shares.max()), round(float(ladder[best[len(best) // 2]]), 4)
+
+    def _hold_out_votes(self, masks: np.ndarray) -> np.ndarray:
+        """Returns [S, N] the context's votes on each frame, from the fold that hides it."""
+        folds = (fit_context(self.features[x], self.weights[x]) for x in masks)
+        votes = [cast_votes(x, self.features, self.base.frames.ys) for x in folds]
+        return np.sum(np.array(votes) * ~masks[..., None], axis=0)
 
     def _split_folds(self) -> np.ndarray:
         """Returns [folds, S] the frames that each fold shows.
@@ -167,6 +189,8 @@ class Labelled:
         masks, ages, trials = self._split_folds(), self.base.frames.ages, []
         # Every memory is judged on the same frames.
         scored = (ages >= min(4, np.quantile(ages, 0.5))) & ~np.isnan(self.base.frames.ys).all(1)
+        voting = decode and self.given and not self.projection.rotates
+        votes = [0, self._hold_out_votes(masks)] if voting else [0]
         for design in designs:
             whole = self._pose(design)
             folds = [dataclasses.replace(whole, shown=shown) for shown in masks]
@@ -178,8 +202,10 @@ class Labelled:
                 nats = [float(x[scored].sum() / max(scored.sum(), 1)) - toll for x in both]
                 if decode and not self.given:
                     own = whole.settle(self.weights, prior).log_densities
-                paced = self._find_tempering(own) if decode else ()
-                trials.append(Trial(design._replace(pseudo_frames=prior), *nats, *paced))
+                paces = [self._find_tempering(own, x) for x in votes] if decode else [(0, 1)]
+                agreement, tempering = paces[context := paces[-1][0] > paces[0][0]]
+                paced = agreement - RULES.toll * steps * self.given, tempering, context
+                trials.append(Trial._make((design._replace(pseudo_frames=prior), *nats, *paced)))
         return trials
 
     @property

@@ -24,7 +24,8 @@ class Rules:
         memory_worth: the held-out nats a cell that each doubling of the feedback must gain. A delay
             line must gain three times that.
         most_lagged, most_delayed: how many numbers a feedback above 1, and a delay line, may hold.
-        slack: the share of the labels that may be lost for a better likelihood.
+        toll: as `memory_worth`, in shares of the user's labels.
+        slack: the share of labels that may be lost for likelihood; half as much of the user's.
         narrow_lead: a lead over one module of fewer half nats a parameter is tested again.
         fewest_tasks, most_segments, task_noise: episodes are tasks if there are so many, of so few
             segments, with noise of so small a variance, which differs by as many nats a cell.
@@ -52,6 +53,7 @@ class Rules:
     memory_worth: float = 0.005
     most_lagged: int = 32
     most_delayed: int = 512
+    toll: float = 0.003
     slack: float = 0.01
     narrow_lead: float = 6
     fewest_tasks: int = 100

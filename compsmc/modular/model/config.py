@@ -53,6 +53,8 @@ class Config:
         gate: in place of the one that `gate_cell` and `transitions` describe.
         own_cells: whether each module has weights of its own for the cell. If not, they read one
             memory in their own ways, at the cost of one cell.
+        context: whether a classifier of the last frames votes on the labels, with the weight that
+            tempering takes from y. The likelihood is the same without it.
     """
 
     num_modules: int
@@ -70,6 +72,7 @@ class Config:
     emission: Emission | tuple[Emission, ...] = Gaussian()  # noqa: RUF009
     gate: Gate | None = None
     own_cells: bool = True
+    context: bool = False
 
     def __post_init__(self) -> None:
         whole_number("num_modules", self.num_modules, most=MAX_MODULES)
@@ -77,6 +80,7 @@ class Config:
         whole_number("input_size", self.input_size, least=0)
         whole_number("feedback", self.feedback + 0, least=0, most=MAX_FEEDBACK)
         one_of("own_cells", self.own_cells, (True, False))
+        one_of("context", self.context, (True, False))
         one_of("transitions", self.transitions, tuple(TRANSITIONS))
         one_of("noise", self.noise, NOISES)
         if len(self.emissions) != self.output_size:

@@ -8,6 +8,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from compsmc.modular.model.config import Config, outputs_of
+from compsmc.modular.model.context import cast_votes, describe_context
 from compsmc.modular.model.records import Cue, Params, PyTree, Setup
 
 
@@ -17,11 +18,16 @@ class Elapsed(NamedTuple):
     Attributes:
         step, gap: [] as in the next `Cue`.
         doubt: [N, ...] each module's about the past outputs, or None.
+        sums: the context's running sums, or None.
     """
 
     step: ArrayLike = 0
     gap: ArrayLike = -1
     doubt: PyTree = None
+    sums: PyTree = None
+
+
+_NOTHING = Elapsed()
 
 
 def at_first(config: Config, params: Params, complete: bool) -> Elapsed:
@@ -29,7 +35,8 @@ def at_first(config: Config, params: Params, complete: bool) -> Elapsed:
     no_step = np.ones((0, config.output_size), bool)
     doubt = None if complete else outputs_of(config).spreads(params, no_step)[0]
     gap = jnp.full((), -1, params["modules"]["readout"]["bias"].dtype)
-    return Elapsed(jnp.int32(0), gap, doubt)
+    sums = describe_context(gap * no_step, no_step[:, 0])[0] if config.context else None
+    return Elapsed(jnp.int32(0), gap, doubt, sums)
 
 
 def make_cues(
@@ -37,7 +44,7 @@ def make_cues(
     ys: ArrayLike,
     inputs: ArrayLike | None,
     length: ArrayLike | None = None,
-    elapsed: Elapsed = Elapsed(),  # noqa: B008
+    elapsed: Elapsed = _NOTHING,
 ) -> Cue:
     """Returns the cues [T, ...] of one episode. It ends at `length`, or else at its last y."""
     ys = jnp.asarray(ys, jnp.result_type(jnp.asarray(ys), float))
@@ -56,18 +63,22 @@ def make_cues(
 
 
 def prepare_cues(
-    config: Config, params: Params, cues: Cue, complete: bool = False, doubt: PyTree = None
+    config: Config, params: Params, cues: Cue, complete: bool = False, elapsed: Elapsed = _NOTHING
 ) -> tuple[Setup, Cue, Elapsed]:
-    """Adds the modules' predictive covariances to `cues` [T, ...], and says what they leave.
+    """Adds the modules' predictive covariances and votes to `cues` [T, ...]; says what they leave.
 
     If the episode has no missing cell, `complete` saves most of the work.
     """
     outputs, last = outputs_of(config), jnp.maximum(cues.live.sum() - 1, 0)
     gap = jnp.isnan(cues.y[last]).all() * (jnp.maximum(cues.gap[last], 0) + 1)
     gap = jnp.where(cues.live[0], gap, cues.gap[0])
+    left = Elapsed(cues.step[last] + 1, gap)
+    if config.context:
+        sums, features = describe_context(cues.y, cues.step == 0, elapsed.sums)
+        votes = cast_votes(params["modules"]["context"], features, cues.y)
+        cues, left = cues._replace(votes=votes), left._replace(sums=sums)
     if complete:
         seen = np.ones((max(outputs.lags, 1) + 1, config.output_size), bool)
-        setup = Setup(params, spreads=outputs.spreads(params, seen)[1])
-        return setup, cues, Elapsed(cues.step[last] + 1, gap)
-    doubt, spread = outputs.spreads(params, ~jnp.isnan(cues.y), doubt)
-    return Setup(params), cues._replace(spread=spread), Elapsed(cues.step[last] + 1, gap, doubt)
+        return Setup(params, spreads=outputs.spreads(params, seen)[1]), cues, left
+    doubt, spread = outputs.spreads(params, ~jnp.isnan(cues.y), elapsed.doubt)
+    return Setup(params), cues._replace(spread=spread), left._replace(doubt=doubt)

@@ -56,4 +56,5 @@ def plain_config(config: Config, chain: Chain) -> Config:
         noise="module_full" if full else "module_diagonal",
         cumulative=False,
         own_cells=True,
+        context=False,
     )

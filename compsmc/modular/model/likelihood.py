@@ -19,7 +19,10 @@ from compsmc.modular.model.records import Cue, Hidden, Params, Setup
 
 def log_emission(config: Config, setup: Setup, hidden: Hidden, cue: Cue) -> Array:
     """Returns [] the tempered log-density of the observed cells of `cue.y` (equation 5)."""
-    return setup.tempering * outputs_of(config).log_density(setup.params, hidden, cue)
+    tempered = setup.tempering * outputs_of(config).log_density(setup.params, hidden, cue)
+    if cue.votes is None:
+        return tempered
+    return tempered + (1 - setup.tempering) * jnp.sum(hidden.choice * cue.votes)
 
 
 def draw_child(config: Config, key: Array, setup: Setup, hidden: Hidden, cue: Cue) -> Hidden:
@@ -97,8 +100,6 @@ def log_likelihood(
     """
     one_of("method", method, ("expand", "merge", "guided", "bootstrap"))
     setup, cues, _ = prepare_cues(config, params, make_cues(config, ys, inputs))
-    if isinstance(temperature, int | float) and not temperature > 0:
-        raise ValueError(f"`temperature` must be positive, not {temperature}.")
     setup = setup._replace(temperature=temperature)
     return run_filter(key, config, setup, cues, num_particles, method).log_likelihood
 
@@ -114,6 +115,8 @@ def run_filter(
 ) -> smc.Result:
     """Runs the filter on `cues` [T, ...] from `prepare_cues`, with any `options` of `smc.run`."""
     model, relaxed = state_space_model(config), setup.temperature is not None
+    if isinstance(setup.temperature, int | float) and not setup.temperature > 0:
+        raise ValueError(f"`temperature` must be positive, not {setup.temperature}.")
     if relaxed and method not in ("guided", "bootstrap"):
         raise ValueError("`temperature` goes with method='bootstrap' or 'guided'.")
     if relaxed and method == "guided":

@@ -9,6 +9,7 @@ from jax import Array
 
 from compsmc.modular.model.cells import networks, read_out
 from compsmc.modular.model.config import Config, gate_inputs, gate_of, outputs_of
+from compsmc.modular.model.context import SPANS
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup, Steering
 from compsmc.training.compiling import compiled
 
@@ -40,6 +41,9 @@ def init(key: Array, config: Config) -> Params:
     if config.own_readouts:
         draw = jax.vmap(lambda key: networks(key, config.module_cell, *sizes, config.init_scale))
         modules["readout"] = draw(jax.random.split(module_key, number))["readout"]
+    if config.context:
+        kernel = jnp.zeros((number, 2 * len(SPANS) * config.output_size))
+        modules["context"] = {"kernel": kernel, "bias": jnp.zeros(number)}
     gate = gate_of(config).init(gate_key, number, gate_inputs(config))
     return {"gate": gate, "modules": modules, "noise": outputs.init(number)}
 

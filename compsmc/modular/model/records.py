@@ -68,6 +68,7 @@ class Cue(NamedTuple):
         gap: [] the unobserved steps just before this one; -1 at the first step.
         live: [] false in the padding after an episode's end.
         spread: [N, ...] the modules' predictive covariances, where those change with the step.
+        votes: [N] the context's, or None.
         steering: None, except in training.
         known: [] the only module allowed, or -1; None, except in training.
     """
@@ -78,6 +79,7 @@ class Cue(NamedTuple):
     gap: Array
     live: Array
     spread: PyTree = None
+    votes: Array | None = None
     steering: Steering | None = None
     known: Array | None = None
 

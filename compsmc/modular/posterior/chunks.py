@@ -174,7 +174,7 @@ def prepare_row(
 ) -> tuple[Setup, Cue, Elapsed]:
     """`prepare_cues`, for one row of a chunk that follows `elapsed`."""
     elapsed = elapsed or Elapsed()
-    return prepare_cues(config, params, make_cues(config, *chunk, elapsed), complete, elapsed.doubt)
+    return prepare_cues(config, params, make_cues(config, *chunk, elapsed), complete, elapsed)
 
 
 @compiled("kind", brief=True)

@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from tqdm.auto import tqdm
@@ -17,8 +16,10 @@ from compsmc.data.recordings import Recordings
 from compsmc.modular.fitted import FittedModel, take
 from compsmc.modular.model.config import Config, gate_of
 from compsmc.modular.model.embedding import embed, plain_config
+from compsmc.modular.model.markov import smooth
 from compsmc.modular.model.records import Params
 from compsmc.modular.posterior.chunks import batches, forward_only
+from compsmc.modular.posterior.decoders.exact import are_markov, pose_chain, score_modules
 from compsmc.modular.posterior.decoders.merging import Merging
 from compsmc.modular.posterior.inference import OVERFLOW
 from compsmc.modular.scaling import Scaling
@@ -32,7 +33,7 @@ class Score:
     """Log-likelihoods in nats a frame, in the data's units, and never tempered.
 
     Attributes:
-        log_likelihood: the model's: the mean of several runs of the filter.
+        log_likelihood: the model's: exact for an HMM, and else the mean of several filters.
         standard_error: the Monte Carlo error of that mean.
         ar1: that of one AR(1) fitted to the training data, or None if the model holds none.
         ar_hmm: that of the AR-HMM fitted to it, likewise. Both have the model's emissions.
@@ -49,7 +50,7 @@ class Score:
     frames: int
 
 
-def totals(
+def _sum_nats(
     decoder: Merging,
     config: Config,
     params: Params,
@@ -57,24 +58,19 @@ def totals(
     keys: Array,
     label: str | None = None,
 ) -> np.ndarray:
-    """Returns [keys, B] estimates of each episode's log-likelihood, in the model's units."""
-    count = len(episodes.lengths)
-    copies = episodes._replace(
-        starts=np.tile(episodes.starts, len(keys)), lengths=np.tile(episodes.lengths, len(keys))
-    )
-    found = np.zeros(len(copies.lengths))
-    with tqdm(
-        total=int(copies.lengths.sum()), desc=label, unit=" frames", disable=not label
-    ) as bar:
-        for batch in batches(config, copies):
-            kind, own = (
-                decoder.kind(config, batch),
-                keys[jnp.asarray(batch.members // count)],
-            )
-            tick = lambda frames: bar.update(min(frames, bar.total - bar.n))  # noqa: E731
-            for index, increments in forward_only(kind, params, own, batch, tick)[1].items():
-                found[index] = increments.sum(dtype=np.float64)
-    return found.reshape(-1, count)
+    """Returns [keys] estimates of the log-likelihood of all `episodes`, in the model's units."""
+    if are_markov(config, episodes).all():
+        passes = smooth(*pose_chain(params, episodes), score_modules(config, params, episodes))
+        return np.full(len(keys), passes.increments.sum(dtype=float))
+    count, found = len(episodes.lengths), np.zeros(len(keys))
+    starts, lengths = (np.tile(x, len(keys)) for x in (episodes.starts, episodes.lengths))
+    with tqdm(total=int(lengths.sum()), desc=label, unit=" frames", disable=not label) as bar:
+        tick = lambda frames: bar.update(min(frames, bar.total - bar.n))  # noqa: E731
+        for batch in batches(config, episodes._replace(starts=starts, lengths=lengths)):
+            given = decoder.kind(config, batch), params, keys[batch.members // count], batch, tick
+            for index, increments in forward_only(*given)[1].items():
+                found[index // count] += increments.sum(dtype=float)
+    return found
 
 
 def score(
@@ -116,14 +112,12 @@ def score(
         accuracy = matched_accuracy(
             decoder.path(config, model.params, episodes, model.tempering), truth
         )
-    runs = totals(decoder, config, model.params, episodes, keys, "score" if progress else None).sum(
-        1
-    )
+    runs = _sum_nats(decoder, config, model.params, episodes, keys, "score" if progress else None)
     if not np.isfinite(runs).all():
         raise ValueError(f"The model finds some of `ys` impossible: {OVERFLOW}")
     for name, chain in (model.baselines or {}).items():
         simple = plain_config(config, chain)
-        total = totals(Merging(), simple, embed(0, simple, chain), episodes, keys[:1]).sum()
+        total = _sum_nats(Merging(), simple, embed(0, simple, chain), episodes, keys[:1])[0]
         others[name] = float((total - stretch) / frames)
     return Score(
         log_likelihood=float((runs.mean() - stretch) / frames),

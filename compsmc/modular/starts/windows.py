@@ -92,13 +92,11 @@ class FromWindows(Start):
     def _link(self, frames: Frames, ys: np.ndarray, width: int, scaled: bool) -> np.ndarray:
         """Returns [2, C, C] the links, and as many by chance. A wider window counts less."""
         count, stride = len(ys), -(-width // _MOST_SAMPLES)
-        if not scaled:
-            wander = _measure_wander(ys, min(_LEVEL_WIDTH, count // _FRAMES_A_CELL))
-            ys = (ys / np.hypot(wander, self.least_wander)).astype(np.float32)
         smooth = scipy.ndimage.uniform_filter1d(ys, stride, axis=0)
         windows = np.lib.stride_tricks.sliding_window_view(smooth, width, axis=0)[..., ::stride]
         windows = np.diff(windows, int(scaled)).reshape(len(windows), -1)
-        windows = windows / (np.linalg.norm(windows, axis=1, keepdims=True) + 1e-6 if scaled else 1)
+        if scaled:
+            windows /= np.linalg.norm(windows, axis=1, keepdims=True) + 1e-6
         cells = min(max(count // _FRAMES_A_CELL, 1), _MOST_CELLS)
         middles = np.arange(len(windows)) + width // 2
         cell, owner = middles * cells // count, frames.owner[middles]
@@ -168,8 +166,10 @@ class FromWindows(Start):
         frames = select_frames(brief.episodes, brief.known, rows)
         ys, labels, kept = interpolate_gaps(frames.ys, frames.first), np.zeros(1, int), 0.0
         if widths := [x for x in self.widths if _FRAMES_A_CELL * x < len(rows)]:
-            views = itertools.product(widths, (False, True))
-            links, chance = np.sum([self._link(frames, ys, *x) for x in views], axis=0)
+            wander = _measure_wander(ys, min(_LEVEL_WIDTH, len(rows) // _FRAMES_A_CELL))
+            levels = (ys / np.hypot(wander, self.least_wander)).astype(np.float32)
+            views = [(y, x, y is ys) for x in widths for y in (levels, ys)]
+            links, chance = np.sum([self._link(frames, *x) for x in views], axis=0)
             labels, kept = self._partition(links, chance, brief.num_modules)
         order = np.argsort(-np.bincount(labels), kind="stable").argsort()
         path = order[labels[np.arange(len(rows)) * len(labels) // len(rows)]]

@@ -50,8 +50,10 @@ class Columns(Outputs):
 
     def score_cells(self, own: Params, drive: Array, y: Array) -> Array:
         """Returns [D] the log-densities of `y` [D] under a module's parameters and `drive` [F]."""
-        # A missing cell is scored at its prediction, since NaN would reach the gradient.
-        usual = jax.lax.stop_gradient(self._each("moments", params=own, drive=drive)[0])
+        # NaN would reach the gradient. What stands in for it is the same for all modules, so that
+        # terms in y alone, such as a factorial, are worked out once.
+        blank = jnp.zeros(drive.shape, drive.dtype)
+        usual = jax.lax.stop_gradient(self._each("moments", params=own, drive=blank)[0])
         cells = self._each("log_density", params=own, drive=drive, y=jnp.where(y == y, y, usual))
         return jnp.where(y == y, cells, 0)
 

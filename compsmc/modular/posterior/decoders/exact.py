@@ -47,13 +47,19 @@ def _score(config: Config, params: Params, ys: Array, inputs: Array, ages: Array
     return jax.vmap(one)(lags + jnp.arange(len(ages)), inputs, ages)
 
 
-@dataclasses.dataclass(frozen=True)
-class Exact(Decoder):
-    """Decodes episodes without gaps, of linear modules and a Markov gate. `Merging` gets the rest.
+def are_markov(config: Config, episodes: Episodes) -> np.ndarray:
+    """Returns [B] whether an episode has no gaps, and the model linear modules and a Markov gate.
 
     Under a `feedback` of 2 or more, the first frames' guess at the past depends on the path. It is
     then taken for zero, and so only in long episodes, where it counts for nothing.
     """
+    plain = config.gate == Markov() and config.module_cell == Linear() and config.module_noise
+    return plain & episodes.complete & ((config.feedback < 2) | (episodes.lengths > _LONG))
+
+
+@dataclasses.dataclass(frozen=True)
+class Exact(Decoder):
+    """Decodes the episodes that `are_markov`, unless a context votes. `Merging` gets the rest."""
 
     def decode(
         self,
@@ -64,8 +70,7 @@ class Exact(Decoder):
         tempering: float,
         label: str | None,
     ) -> list[Decoded]:
-        plain = config.gate == Markov() and config.module_cell == Linear() and config.module_noise
-        exact = plain & episodes.complete & ((config.feedback < 2) | (episodes.lengths > _LONG))
+        exact = are_markov(config, episodes) & (not config.context)
         found: dict[int, Decoded] = {}
         others = functools.partial(Merging().decode, key, label=label)
         for chosen, decode in ((exact, _decode), (~exact, others)):
@@ -79,29 +84,40 @@ class Exact(Decoder):
         return [found[index] for index in range(len(found))]
 
 
-def _decode(config: Config, params: Params, episodes: Episodes, tempering: float) -> list[Decoded]:
+def score_modules(
+    config: Config, params: Params, episodes: Episodes, path: np.ndarray | None = None
+) -> np.ndarray:
+    """Returns each module's log-densities [S, N]; or with a `path` [S], the means [S, D] along it.
+
+    All modules' means would take N times the memory of the data.
+    """
     rows, lags, params = episode_rows(episodes), int(config.feedback), jax.device_put(params)
     ages = (rows - episodes.starts.repeat(episodes.lengths)).astype(np.int32)
 
-    def score(first: int) -> tuple[np.ndarray, np.ndarray]:
+    def score(first: int) -> np.ndarray:
         places = np.arange(first - lags, first + _ROWS).clip(0, len(rows) - 1)
         given = episodes.ys[rows[places]], episodes.inputs[rows[places[lags:]]], ages[places[lags:]]
-        return tuple(np.asarray(x)[: len(rows) - first] for x in _score(config, params, *given))  # type: ignore[return-value]
+        densities, means = map(np.asarray, _score(config, params, *given))
+        return densities if path is None else means[np.arange(_ROWS), path[places[lags:]]]
 
-    def predict(first: int) -> np.ndarray:
-        # Again, since all modules' means would take N times the memory of the data.
-        means = score(first)[1]
-        return means[np.arange(len(means)), path[first : first + _ROWS]]
+    jobs = [functools.partial(score, first) for first in range(0, len(rows), _ROWS)]
+    return np.vstack(in_threads(jobs))[: len(rows)]
 
-    firsts = range(0, len(rows), _ROWS)
-    densities = np.vstack(in_threads([lambda x=x: score(x)[0] for x in firsts]))
+
+def pose_chain(params: Params, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the transitions [N + 1, N], and [S] where `episodes` begin if laid end to end."""
+    first = episode_rows(episodes) == episodes.starts.repeat(episodes.lengths)
     gate = np.vstack([params["gate"]["later"], params["gate"]["first"]])
-    chain = scipy.special.softmax(gate, axis=1), ages == 0
+    return scipy.special.softmax(gate, axis=1), first
+
+
+def _decode(config: Config, params: Params, episodes: Episodes, tempering: float) -> list[Decoded]:
+    densities, chain = score_modules(config, params, episodes), pose_chain(params, episodes)
     jobs: Any = markov.smooth, markov.viterbi
     both: Any = in_threads([functools.partial(x, *chain, tempering * densities) for x in jobs])
     (increments, filtered, smoothed, _), path = both
     increments = increments if tempering == 1 else markov.smooth(*chain, densities).increments
-    means = np.vstack(in_threads([functools.partial(predict, x) for x in firsts]))
+    means = score_modules(config, params, episodes, path)
     own = densities[np.arange(len(path)), path]
     parts = path, filtered, smoothed, means, own, path[:, None], increments
     return list(map(Decoded, *(np.split(x, episodes.lengths.cumsum()[:-1]) for x in parts)))
