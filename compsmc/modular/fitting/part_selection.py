@@ -121,7 +121,7 @@ def _choose_networks(plan: Plan, data: Data, found: Found, options: Options, rea
 def _choose_regressions(plan: Plan, data: Data, found: Found, options: Options) -> Plan:
     given = found.probabilities is None and data.known.max() >= 0
     labelled = Labelled(data.episodes, found, plan.emission, plan.project(data), given)
-    design, *_, agreement, tempering, context = _select_design(labelled, options)
+    design, *_, agreement, tempering = _select_design(labelled, options)
     if not options.noise and _are_tasks(labelled, design):
         reason = "Episodes are many tasks, each of a few precise operations with a like noise."
         return _choose_networks(plan, data, found, options, reason)
@@ -133,8 +133,10 @@ def _choose_regressions(plan: Plan, data: Data, found: Found, options: Options) 
     plan = plan.choose(reason, module_cell=design.cell, pseudo_frames=design.pseudo_frames)
     reason = f"About {agreement:.1%} of those labels are then found again."
     plan = plan.choose(reason if agreement else "The start needed as much.", tempering=tempering)
-    if context and options.tempering != 1:
-        plan = plan.choose("A classifier of the last frames finds more of them.", context=True)
+    if labelled.voting and (options.tempering or tempering) < 1:
+        plan = plan.choose(
+            "A classifier of the last frames takes up the rest of the weight.", context=True
+        )
     emissions, own = data.blank.config.emissions, bool(options.module_cell or plan.reset)
     discrete = not any(x.standardised for x in emissions)
     # The likelihood of real values would let one memory blur modules that no label holds.

@@ -51,7 +51,6 @@ class Trial(NamedTuple):
             less a toll for the memory.
         agreement: the share of the labels that its best path finds again, under `tempering`. For
             the user's labels it is their mean probability, held out, less a toll for the memory.
-        context: whether that counts in the votes of the last frames.
     """
 
     design: Design
@@ -59,7 +58,6 @@ class Trial(NamedTuple):
     labelled_nats: float
     agreement: float = 0.0
     tempering: float = 1.0
-    context: bool = False
 
 
 @dataclasses.dataclass(eq=False)
@@ -72,6 +70,7 @@ class Labelled:
         emission: as in `Config`.
         projection: the directions of y that modules see and explain.
         given: whether the labels are the user's, so that new frames should get them right.
+        voting: whether a context then votes. Wide data would give it too many features.
     """
 
     episodes: Episodes
@@ -84,6 +83,7 @@ class Labelled:
     def __post_init__(self) -> None:
         path, rows = self.found.path, np.flatnonzero(self.found.path >= 0)
         self.size = len(self.projection.scales)
+        self.voting = self.given and not self.projection.rotates
         episodes = self.projection.apply(self.episodes)
         some = sample_rows(0, select_frames(episodes, path, rows).episodes, path[rows], self.most)
         self.rows = rows[some]
@@ -189,8 +189,7 @@ class Labelled:
         masks, ages, trials = self._split_folds(), self.base.frames.ages, []
         # Every memory is judged on the same frames.
         scored = (ages >= min(4, np.quantile(ages, 0.5))) & ~np.isnan(self.base.frames.ys).all(1)
-        voting = decode and self.given and not self.projection.rotates
-        votes = [0, self._hold_out_votes(masks)] if voting else [0]
+        votes = self._hold_out_votes(masks) if decode and self.voting else 0
         for design in designs:
             whole = self._pose(design)
             folds = [dataclasses.replace(whole, shown=shown) for shown in masks]
@@ -202,10 +201,9 @@ class Labelled:
                 nats = [float(x[scored].sum() / max(scored.sum(), 1)) - toll for x in both]
                 if decode and not self.given:
                     own = whole.settle(self.weights, prior).log_densities
-                paces = [self._find_tempering(own, x) for x in votes] if decode else [(0, 1)]
-                agreement, tempering = paces[context := paces[-1][0] > paces[0][0]]
-                paced = agreement - RULES.toll * steps * self.given, tempering, context
-                trials.append(Trial._make((design._replace(pseudo_frames=prior), *nats, *paced)))
+                agreement, tempering = self._find_tempering(own, votes) if decode else (0, 1)
+                nats += [agreement - RULES.toll * steps * self.given, tempering]
+                trials.append(Trial(design._replace(pseudo_frames=prior), *nats))
         return trials
 
     @property
