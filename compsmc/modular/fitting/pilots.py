@@ -8,7 +8,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
+from compsmc.data.episodes import Episodes
 from compsmc.modular.fitting.plan import Plan
 from compsmc.modular.fitting.preparation import Data
 from compsmc.modular.fitting.regressions import Design, Labelled
@@ -17,7 +19,12 @@ from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.starts import FromChain
 from compsmc.modular.starts.base import Found
-from compsmc.modular.starts.frames import mean_segment
+from compsmc.modular.starts.frames import (
+    interpolate_gaps,
+    mean_segment,
+    number_segments,
+    select_frames,
+)
 
 
 class Rating(NamedTuple):
@@ -62,33 +69,42 @@ def run_pilot(plan: Plan, data: Data, feedback: int, long: bool) -> Rating:
 
 
 def show_levels(data: Data, pilot: Callable[[int], Rating]) -> bool:
-    """Whether the `pilot` for a feedback of 0 finds lasting labels, and better ones than for 1.
+    """Whether the `pilot` for a feedback of 0 finds better labels than for 1, whose levels jump.
 
-    Among several episodes, labels also win by telling those apart, so their levels must jump.
+    In a single episode it is enough that they last. Among several, they may only tell those apart.
     """
     plain, first = pilot(0), data.episodes.first
     lasting = mean_segment(plain.found.path, first) >= RULES.shortest_level
-    return lasting and (plain.jumps or first.sum() == 1) and plain.nats > pilot(1).nats
+    return (plain.jumps or (lasting and first.sum() == 1)) and plain.nats > pilot(1).nats
+
+
+def _measure_periodicity(episodes: Episodes, path: np.ndarray) -> float:
+    """Returns how far the autocorrelation comes back after its first zero, in a usual segment."""
+    frames = select_frames(episodes, path, np.flatnonzero(path >= 0))
+    ys, total = interpolate_gaps(frames.ys, frames.first), 0.0
+    for y in np.split(ys, np.flatnonzero(np.diff(number_segments(frames.known, frames.first))) + 1):
+        power = np.sum(np.abs(scipy.fft.rfft(y - y.mean(axis=0), 2 * len(y), axis=0)) ** 2, axis=1)
+        sums = scipy.fft.irfft(power)[: len(y) // 3 + 2]
+        total += len(y) * np.max(sums - np.minimum.accumulate(sums).clip(0)) / (sums[0] + 1e-9)
+    return total / len(ys)
 
 
 def measure_lead(plan: Plan, data: Data, windows: Found, pilot: Callable[[int], Rating]) -> float:
-    """Returns the nats a frame by which `windows` beat the `pilot` for a feedback of 0 or 1.
-
-    The second of those can also tell what kind of data these are.
-    """
-    rival, kind = max(pilot(0), pilot(1), key=lambda x: x.nats), pilot(1)
-    if windows.number == 1 and not kind.waves:
+    """Returns the nats a frame by which `windows` beat the `pilot` for a feedback of 0 or 1."""
+    periodicity = _measure_periodicity(plan.project(data).apply(data.episodes), windows.path)
+    if windows.number == 1 and periodicity <= RULES.periodicity:
         return -np.inf
+    rival = max(pilot(0), pilot(1), key=lambda x: x.nats)
     shared = np.where(rival.found.path >= 0, windows.path, -1)  # the same frames, if there are any
     ours = _rate_labels(plan, data, Found(0, path=shared) if shared.max() >= 0 else windows, True)
-    kept = (windows.notes or {})["recurrence"]
+    explained = pilot(1).found.tempering == 1  # so its likelihood can be believed
+    periodic = periodicity > RULES.periodicity * (1 + (explained and not ours.waves))
+    if windows.number == 1 and not periodic:
+        return -np.inf
+    kept = 1 if periodic else (windows.notes or {})["recurrence"]
     weight, tie = RULES.switch_weight * kept**2, RULES.tie * kept
-    if kind.waves:
-        weight = max(weight, 1) * RULES.wave_weight
-    elif kind.found.tempering == 1:  # it explains the data, so its likelihood can be believed
+    if explained and not periodic:
         weight, tie = min(weight, 1), 0
-    elif ours.waves:
-        weight *= RULES.wave_weight
     # Phases of the windows' states would switch at least twice as often as those.
     return (
         ours.nats - rival.nats + (weight - 1) * max(rival.path_nats - 2 * ours.path_nats, 0) + tie

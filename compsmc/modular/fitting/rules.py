@@ -11,12 +11,12 @@ class Rules:
         components: the most principal components in which modules differ.
         fewest_idle: fewer columns of noise do no harm, and one may tell something given the module.
         switch_weight: how many times the cost of an AR-HMM's further switches counts against it, if
-            the windows' states keep all their links. It falls as that share squared. It is at most
-            1 if the AR-HMM needs no tempering and no long memory, and so explains the data.
-        wave_weight: a further factor if a long memory predicts best. The AR-HMM's modules are then
-            likely phases of a wave.
-        tie: the nats a frame that the windows get, times that share, on an AR-HMM that does not
-            explain the data.
+            the windows' states are periodic, or keep all their links. Else it falls as that share
+            squared, and is at most 1 if the AR-HMM needs no tempering, and so explains the data.
+        periodicity: states count as periodic if their autocorrelation comes back to this. Against
+            an AR-HMM that explains the data it takes twice that, unless a long memory pays.
+        tie: the nats a frame that the windows get, times that share or 1, on an AR-HMM that does
+            not explain the data.
         shortest_wave, longest_template: segment lengths, beyond which that start is not tried.
         shortest_level: briefer modules without feedback are likely a mere codebook of values.
         template_lead, fewest_for_templates: the nats a cell, and the frames, that templates need.
@@ -41,7 +41,7 @@ class Rules:
     components: int = 32
     fewest_idle: int = 4
     switch_weight: float = 30.0
-    wave_weight: float = 3.0
+    periodicity: float = 0.3
     tie: float = 0.1
     shortest_wave: float = 80
     shortest_level: float = 25
