@@ -186,7 +186,7 @@ def markov_chains():
 
 def demonstrations():
     model, (moves, places) = rail.model(), map(np.float32, rail.demonstration([100, 80]))
-    lessons = cloning.lessons(
+    lessons = cloning.collect_lessons(
         gather([moves], [places]), np.arange(len(moves)) // 3, np.arange(3), np.ones((1, 1, 1))
     )
     run, given = compsmc.perform(model, [0]), (KEY, Setup(model.params), ONE, moves, places, COUNT)

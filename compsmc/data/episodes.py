@@ -38,6 +38,10 @@ class Episodes(NamedTuple):
         missing = np.append(0, np.isnan(self.ys).any(axis=1).cumsum())
         return missing[self.starts + self.lengths] == missing[self.starts]
 
+    def select(self, chosen: Any) -> "Episodes":
+        """Returns the episodes that `chosen` indexes, over the same rows."""
+        return self._replace(starts=self.starts[chosen], lengths=self.lengths[chosen])
+
 
 def _split(name: str, given: Any, lengths: Any) -> list[Any]:
     """Returns one item an episode, from a list, a padded array, or a plain vector."""

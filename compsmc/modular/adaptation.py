@@ -9,9 +9,9 @@ from jax import Array
 from compsmc.data.episodes import Episodes, cut, padded
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import make_cues, prepare_cues
-from compsmc.modular.model.likelihood import run_filter
+from compsmc.modular.model.likelihood import run_filter, sum_choices
 from compsmc.modular.model.paths import run_freely
-from compsmc.modular.model.records import Hidden, Params
+from compsmc.modular.model.records import Params
 from compsmc.modular.scaling import Scaling
 from compsmc.training.compiling import compiled
 
@@ -35,20 +35,15 @@ def _misfit(
         y = jnp.where(seen, (jnp.nan_to_num(y) - change[0]) * jnp.exp(-change[1]), jnp.nan)
         setup, cues, _ = prepare_cues(config, params, make_cues(config, y, x), complete)
         given = setup, cues._replace(known=jnp.where(cues.live, only, -1)), config.num_modules
-        out = run_filter(jax.random.key(0), config, *given, "merge", summary=_sum_choices)
-        return jnp.sum(seen * change[1]) - out.log_likelihood, jnp.sum(
-            cues.live[:, None] * out.summary, 0
-        )
+        out = run_filter(jax.random.key(0), config, *given, "merge", summary=sum_choices)
+        usage = jnp.sum(cues.live[:, None] * out.summary, axis=0)
+        return jnp.sum(seen * change[1]) - out.log_likelihood, usage
 
     def total(change: Array) -> tuple[Array, Array]:
         misfits, usage = jax.vmap(one, (None, 0, 0))(change, *windows)
         return misfits.sum() + jnp.sum(change**2) / 2, usage.sum(axis=0)
 
     return jax.value_and_grad(total, has_aux=True)(change)
-
-
-def _sum_choices(hidden: Hidden, weights: Array) -> Array:
-    return (weights[:, None] * hidden.choice).sum(axis=0)
 
 
 def infer_scaling(
@@ -59,7 +54,7 @@ def infer_scaling(
     If the group does one thing only, an offset could turn that into any module. The offsets of the
     `known` groups then say which is likely, and each module's probability [N] is returned too.
     """
-    free = np.array([x.standardised for x in config.emissions]) & (guess.scale > 0)
+    free = config.real & (guess.scale > 0)
     if not free.any():
         return guess, None
     pieces, number = cut(episodes, _WINDOW), config.num_modules
@@ -85,9 +80,7 @@ def infer_scaling(
 
     # The group may spend most of its time in one module, and its mean is then that module's.
     runs = (run_freely(config, params, np.full(_WINDOW, k), inputs[0]) for k in range(number))
-    levels = (
-        np.array([np.nan_to_num(run.means)[_WINDOW // 2 :].mean(axis=0) for run in runs]) * free
-    )
+    levels = free * np.nan_to_num([run.means[_WINDOW // 2 :] for run in runs]).mean(axis=1)
     usual = Scaling(*np.mean(known, axis=0))
     ratio = np.where(free, usual.scale / (guess.scale + ~free), 1)
     alone = np.hstack([-levels * ratio, np.tile(np.log(ratio), (number, 1))])

@@ -137,30 +137,22 @@ def hide_sentinels(sentinels: Sentinels | None, given: Episodes, ys: Any) -> Epi
 
 def scale_episodes(model: FittedModel, given: Episodes, groups: Any) -> Taken:
     """Takes `given` to the model's units. A group that the model does not know gets its own."""
-    (usual, of_inputs), known = scalings(model), dict(model.groups)
+    (usual, of_inputs), known, count = scalings(model), dict(model.groups), len(given.lengths)
     check_width("ys", given.ys, model.config.output_size)
     check_width("inputs", given.inputs, model.config.input_size)
     episodes = given._replace(ys=usual.apply(given.ys), inputs=of_inputs.apply(given.inputs))
     if groups is None:
-        return Taken(
-            given, episodes, [usual] * len(given.lengths), known, [None] * len(given.lengths)
-        )
-    names, doubts = group_names(groups, len(given.lengths)), {}
-    standardised = np.array([x.standardised for x in model.config.emissions])
+        return Taken(given, episodes, [usual] * count, known, [None] * count)
+    names, doubts = group_names(groups, count), {}
     for name, rows in rows_by_group(given, names).items():
-        known[name] = known.get(name) or of_group(given.ys[rows], usual, standardised)
+        known[name] = known.get(name) or of_group(given.ys[rows], usual, model.config.real)
         episodes.ys[rows] = known[name].apply(given.ys[rows])
         if model.params and name not in model.groups:
-            members = np.array(names) == name
-            own = episodes._replace(starts=given.starts[members], lengths=given.lengths[members])
+            fixed = model.config, model.params, episodes.select(np.array(names) == name)
             others = list(model.groups.values()) or [usual]
-            known[name], doubts[name] = infer_scaling(
-                model.config, model.params, own, known[name], others
-            )
+            known[name], doubts[name] = infer_scaling(*fixed, known[name], others)
             episodes.ys[rows] = known[name].apply(given.ys[rows])
-    return Taken(
-        given, episodes, [known[name] for name in names], known, list(map(doubts.get, names))
-    )
+    return Taken(given, episodes, [known[x] for x in names], known, list(map(doubts.get, names)))
 
 
 def match_episodes(model: FittedModel, ys: Any, inputs: Any, lengths: Any) -> tuple[Any, Episodes]:
@@ -180,9 +172,7 @@ def groups_for(model: FittedModel, ys: Any, groups: Any) -> Any:
     if groups is None and model.groups:
         groups = ys.groups if isinstance(ys, Recordings) else None
     if (groups is None) == bool(model.groups):
-        wrong = (
-            "with `groups`, so pass them: a name an episode" if model.groups else "without `groups`"
-        )
+        wrong = "with `groups`, so pass a name an episode" if model.groups else "without `groups`"
         raise ValueError(f"The model was fitted {wrong}.")
     return groups
 

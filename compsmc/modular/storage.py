@@ -48,9 +48,8 @@ def _settings(part: Any) -> dict[str, Any]:
     for name in {field.name for field in dataclasses.fields(part)} - {"parent", "name"}:
         value = getattr(part, name)
         with contextlib.suppress(TypeError):
-            found[name] = _tuples(
-                json.loads(json.dumps(value.item() if isinstance(value, np.generic) else value))
-            )
+            plain = value.item() if isinstance(value, np.generic) else value
+            found[name] = _tuples(json.loads(json.dumps(plain)))
     return found
 
 
@@ -68,9 +67,7 @@ def _build(field: str, description: Any, own: Sequence[Any]) -> Any:
     if description is None or isinstance(description, list):
         return description and tuple(_build(field, one, own) for one in description)
     name, settings = description["type"], description.get("settings", description)
-    settings = {
-        key: _tuples(value) for key, value in settings.items() if (key, value) != ("type", name)
-    }
+    settings = {x: _tuples(value) for x, value in settings.items() if (x, value) != ("type", name)}
     if name != "own":
         if name not in _TABLES[field]:
             raise ValueError(f"it names the unknown {field.split('_')[-1]} {name!r}")
@@ -85,12 +82,8 @@ def _contents(model: FittedModel) -> PyTree:
     outputs, inputs = scalings(model)
     rest: dict[str, Any] = {"outputs": outputs, "inputs": inputs, "reference": model.reference}
     rest |= {"sentinels": model.sentinels, "stillness": model.stillness, "servo": model.servo}
-    return {
-        "params": model.params,
-        "baselines": model.baselines,
-        "groups": list(model.groups.values()),
-        **rest,
-    }
+    rest |= {"baselines": model.baselines, "groups": list(model.groups.values())}
+    return {"params": model.params, **rest}
 
 
 def _blank_baselines(config: Config, arrays: dict[str, np.ndarray]) -> dict[str, Chain] | None:
@@ -103,9 +96,8 @@ def _blank_baselines(config: Config, arrays: dict[str, np.ndarray]) -> dict[str,
             weights = np.zeros((number, config.input_size + lags * size + 1, size))
             chain = Chain(weights, None, np.zeros((number + 1, number)), None)
             if f"baselines/{name}/covariance" in arrays:
-                found[name] = chain._replace(
-                    covariance=np.zeros((number, size, size)), before=np.eye(size)
-                )
+                covariance = np.zeros((number, size, size))
+                found[name] = chain._replace(covariance=covariance, before=np.eye(size))
             else:
                 found[name] = chain._replace(own=outputs_of(config).init(number))
     return found or None

@@ -85,6 +85,19 @@ def test_windows_tell_waves_apart_at_any_sampling_rate(period):
 
 
 @pytest.mark.slow
+def test_one_slow_wave_is_one_state_and_two_levels_that_take_turns_are_two():
+    rng = np.random.default_rng(0)
+    phase = 2 * np.pi * np.cumsum(rng.normal(1, 0.1, 6000)) / 300
+    noise = scipy.signal.lfilter([0.01], [1, -1.6, 0.64], rng.standard_normal(6000))
+    wave = np.sin(phase) + 0.5 * np.sin(2 * phase + 1) + noise
+    assert compsmc.fit([wave[:, None]], progress=False).config.num_modules == 1
+
+    truth = np.arange(60).repeat(rng.integers(10, 32, 60)) % 2
+    noise = scipy.signal.lfilter([0.6], [1, -0.6], rng.standard_normal((len(truth), 2)), axis=0)
+    assert accuracy([3 * truth[:, None] + noise], truth, num_modules=None)[0] > 0.97
+
+
+@pytest.mark.slow
 def test_levels_are_found_under_noise_that_the_last_frame_predicts():
     truth, rng = states(2000, 1, length=50)[1], np.random.default_rng(0)
     noise = scipy.signal.lfilter([0.3, 0.3, 0.2], [1, -0.6], rng.standard_t(5, len(truth)))

@@ -9,6 +9,7 @@ from scipy.stats import multivariate_normal
 
 import compsmc
 from compsmc import modular
+from compsmc.modular.model import embedding
 from compsmc.modular.model.outputs import kalman
 from compsmc.modular.model.records import Chain
 from compsmc.modular.posterior import chunks
@@ -191,6 +192,16 @@ def test_samples_and_forecasts_follow_the_ar_hmms_law():
     np.testing.assert_allclose(np.bincount([x.path[0] for x in drawn]) / 8000, chances, atol=0.02)
     expected = chances @ (np.append(YS[10], 1) @ CHAIN.weights)
     np.testing.assert_allclose(np.mean([x.ys[0] for x in drawn], axis=0), expected, atol=0.05)
+
+
+def test_score_of_an_ar_hmm_has_no_monte_carlo_error():
+    config = embedding.plain_config(MODEL.config, CHAIN)
+    found = compsmc.score(
+        compsmc.FittedModel(config, embedding.embed(0, config, CHAIN)), [YS, YS[9:]]
+    )
+    wanted = sum(forward_backward(log_densities(CHAIN, x))[0] for x in (YS, YS[9:])) / 111
+    assert found.log_likelihood == pytest.approx(wanted, abs=1e-3)
+    assert found.standard_error < 1e-9
 
 
 def test_score_is_untempered_in_the_datas_units_beside_exact_baselines():

@@ -56,9 +56,8 @@ def find_contexts(pieces: Segments, names: list[str]) -> pd.DataFrame:
         examples = np.unique(context, return_index=True)[1][np.bincount(context, whole) >= _FEWEST]
         own, shorter = (tally(x, whole, examples) for x in (back, back - 1))
         tests += int(np.count_nonzero(shorter[shorter.sum(axis=1) > own.sum(axis=1)]))
-        found += zip(
-            examples - back, examples, own, shorter, tally(1, levels[1][1], examples), strict=True
-        )
+        markov = tally(1, levels[1][1], examples)
+        found += zip(examples - back, examples, own, shorter, markov, strict=True)
     for first, after, own, shorter, markov in found:
         total, among, markov = own.sum(), shorter.sum(), markov / markov.sum()
         excess = own / total - (usual := np.maximum(shorter / among, markov)) > _LEAST_EXCESS
@@ -68,10 +67,8 @@ def find_contexts(pieces: Segments, names: list[str]) -> pd.DataFrame:
             listed = hypergeom.sf(fewer - 1, among, rest + fewer, total) * tests < _LEVEL
             least = np.argmax(listed & (fewer / total - usual[k] > _LEAST_EXCESS))
             interval = _bound_share(own[k], total, least, rest / (among - total))
-            modules, nats = (
-                pieces.modules[first:after].tolist(),
-                rel_entr(own, shorter * total / among),
-            )
+            modules = pieces.modules[first:after].tolist()
+            nats = rel_entr(own, shorter * total / among)
             shown = " > ".join(names[x] for x in modules), names[k], own[k], total, own[k] / total
             rows.append((*shown, *interval, markov[k], nats.sum(), chances[k], tuple(modules), k))
     columns = "context next count out_of probability low high markov nats p modules next_module"

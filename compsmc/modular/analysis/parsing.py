@@ -94,10 +94,7 @@ def parse_episodes(
 ) -> Parse:
     """Parses `ys` along the paths of `results`, or else of `infer` with its `options`."""
     results = results or infer(model, ys, inputs=inputs, lengths=lengths, **options)
-    episodes, paths = (
-        match_episodes(model, ys, inputs, lengths)[1],
-        [result.path for result in results],
-    )
+    episodes, paths = match_episodes(model, ys, inputs, lengths)[1], [x.path for x in results]
     if list(map(len, paths)) != episodes.lengths.tolist():
         raise ValueError("`results` must be those that `infer` gives for these episodes.")
     if np.isnan(episodes.ys).all():

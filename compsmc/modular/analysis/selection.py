@@ -111,17 +111,14 @@ def select(
         for fold in range(folds):
             # Spare modules and odd held-out episodes are to be expected here.
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-                own = {"num_modules": number, "emission": law, "progress": False}
-                model = fit(
-                    **part(fold_of != fold), **own, seed=int(rng.integers(2**31)), **options
-                )
+                own = {"num_modules": number, "emission": law, "seed": int(rng.integers(2**31))}
+                model = fit(**part(fold_of != fold), **own, progress=False, **options)
                 found = score(model, **part(fold_of == fold))
                 paths.append(np.concatenate([x.path for x in infer(model, **part(every))]))
             scores[place, fold], frames[fold] = found.log_likelihood, found.frames
         usage = np.bincount(paths[0], minlength=number) / len(paths[0])
-        rows += [
-            (number, k, usage[k], x) for k, x in enumerate(agreement(paths, number)) if usage[k]
-        ]
+        stable = agreement(paths, number)
+        rows += [(number, k, usage[k], stable[k]) for k in np.flatnonzero(usage)]
 
     modules = pd.DataFrame(rows, columns=["modules", "module", "usage", "agreement"])
     means = scores @ frames / frames.sum()

@@ -52,10 +52,8 @@ def remember_beginning(
     if folder is None:
         return search()
     path, config = Path(folder, "beginning.safetensors"), data.blank.config
-    settings = options._asdict() | {
-        "emission": config.emission,
-        "grown": grown and described(config),
-    }
+    settings = options._asdict()
+    settings |= {"emission": config.emission, "grown": grown and described(config)}
     settings["plan"] = plan and dataclasses.replace(plan, reasons={})
     arrays = (grown.params, data.episodes) if grown else (data.episodes, data.known)
     if not from_leader(path):
@@ -63,11 +61,8 @@ def remember_beginning(
         stored, record = storage.pack(begun.model)
         found = {"labels": begun.labels, **(begun.replay._asdict() if begun.replay else {})}
         record |= {"format_version": FORMAT_VERSION, "kind": "beginning"}
-        record |= {
-            "run": _digest(settings, arrays),
-            "certain": begun.certain,
-            "regressed": begun.regressed,
-        }
+        record |= {"certain": begun.certain, "regressed": begun.regressed}
+        record["run"] = _digest(settings, arrays)
         write_arrays(path, stored | {_FOUND + name: x for name, x in found.items()}, record)
         return chosen, begun
 
@@ -78,10 +73,8 @@ def remember_beginning(
     if "config" not in record:  # version 1 made this file before its search, too
         return search()
     found = {x.removeprefix(_FOUND): stored.pop(x) for x in list(stored) if x.startswith(_FOUND)}
-    own = (
-        *storage.own_parts(data.blank),
-        *(getattr(plan or options, x) for x in ("gate", "module_cell")),
-    )
+    asked = plan or options
+    own = *storage.own_parts(data.blank), asked.gate, asked.module_cell
     model = storage.unpack(stored, record, own)
     if older:
         begun = migration.resume_version_1(path.parent, model, found, data)

@@ -39,9 +39,8 @@ _LEAST_TEMPERING = 0.05
 def can_clone(config: Config) -> bool:
     """Whether a model of this architecture can be trained so."""
     parts = isinstance(config.module_cell, FeedForward) and isinstance(config.gate, Ending)
-    return (
-        parts and config.noise == "module_diagonal" and config.own_readouts and not config.feedback
-    )
+    plain = config.noise == "module_diagonal" and config.own_readouts and not config.feedback
+    return parts and plain
 
 
 class Lessons(NamedTuple):
@@ -64,7 +63,9 @@ class Lessons(NamedTuple):
     counts: Any
 
 
-def lessons(episodes: Episodes, path: np.ndarray, skills: np.ndarray, views: np.ndarray) -> Lessons:
+def collect_lessons(
+    episodes: Episodes, path: np.ndarray, skills: np.ndarray, views: np.ndarray
+) -> Lessons:
     """Returns the lessons of `skills` [M], for the modules `path` [S], in which -1 is none."""
     before, lasts = np.roll(path, 1), episodes.starts + episodes.lengths - 1
     before[episodes.starts] = -1
@@ -92,9 +93,8 @@ def lessons(episodes: Episodes, path: np.ndarray, skills: np.ndarray, views: np.
 def _mean_ends(data: Lessons) -> np.ndarray:
     """Returns [M, U] each module's mean state at its ends."""
     parts = zip(data.firsts[1], data.counts[1], strict=True)
-    return np.array(
-        [data.ended[data.rows[a : a + n]].sum(axis=0) / max(n, 1) for a, n in parts], np.float32
-    )
+    means = [data.ended[data.rows[a : a + n]].sum(axis=0) / max(n, 1) for a, n in parts]
+    return np.array(means, np.float32)
 
 
 def _inputs_used(small: float, *kernels: Array) -> Array:
@@ -106,7 +106,9 @@ def _squares(*kernels: Array) -> Array:
     return sum(jnp.sum(kernel**2) for kernel in kernels)  # type: ignore[return-value]
 
 
-def _acting(config: Config, own: Params, x: Array, y: Array, count: Array, ramp: Array) -> Array:
+def _action_loss(
+    config: Config, own: Params, x: Array, y: Array, count: Array, ramp: Array
+) -> Array:
     """Returns [] one module's loss on the rows `x` [R, U] and `y` [R, D], of `count` in all."""
     features = config.module_cell.apply({"params": own["cell"]}, (), x)[1]
     drives = read_out(own["readout"], features) + read_out(own["direct"], x)
@@ -118,7 +120,7 @@ def _acting(config: Config, own: Params, x: Array, y: Array, count: Array, ramp:
     return prior - cells.sum(axis=1).mean()
 
 
-def _ending(
+def _goal_loss(
     gate: Any,
     key: Array,
     goal: Params,
@@ -141,12 +143,10 @@ def _ending(
     spread = jnp.exp(jax.random.uniform(keys[1], (len(ends), 1), minval=-1.8, maxval=0.7))
     around = ends + spread * jax.random.normal(keys[2], ends.shape)
     parts = acts, lasts, ends + onward * (ends - lasts), around, others
-    early, near, over, inside, elsewhere = jnp.split(
-        odds(jnp.vstack(parts)), np.cumsum([len(x) for x in parts[:-1]])
-    )
-    misfit = steps * jax.nn.softplus(early).mean() + jnp.mean(
-        jax.nn.softplus(near) + jax.nn.softplus(-over)
-    )
+    edges = np.cumsum([len(x) for x in parts[:-1]])
+    early, near, over, inside, elsewhere = jnp.split(odds(jnp.vstack(parts)), edges)
+    misfit = steps * jax.nn.softplus(early).mean()
+    misfit += jnp.mean(jax.nn.softplus(near) + jax.nn.softplus(-over))
     gram = goal["straight"].T @ goal["straight"]
     oblong = (jnp.sum(gram**2) / (jnp.trace(gram) ** 2 + 1e-6)).clip(0.5)  # a disc has 0.5
     prior = (jax.nn.sigmoid(inside).mean() + oblong) / 2 + _squares(goal["first"], goal["second"])
@@ -180,11 +180,13 @@ class Cloning:
 
         def one(own: Params, acts: Array, ends: Array, counts: Array) -> Array:
             # Discrete steps do not carry on, and their goals are exact.
-            onward = _ONWARD * any(x.standardised for x in self.config.emissions)
+            onward = _ONWARD * bool(self.config.real.any())
             states = data.inputs[acts], data.inputs[ends - 1], data.ended[ends], data.other[acts]
             steps = counts[0] / jnp.maximum(counts[1], 1)
-            acting = _acting(self.config, own, states[0], data.ys[acts], counts[0], ramp)
-            ending = _ending(self.config.gate, goal_key, own["goal"], states, steps, ramp, onward)
+            acting = _action_loss(self.config, own, states[0], data.ys[acts], counts[0], ramp)
+            ending = _goal_loss(
+                self.config.gate, goal_key, own["goal"], states, steps, ramp, onward
+            )
             return jnp.stack([acting, ending]) @ (counts > 0)  # with no rows, it drew another's
 
         places = jax.random.uniform(row_key, (*data.counts.shape, _ROWS)) * data.counts[..., None]
@@ -213,7 +215,7 @@ def _see_through(maps: np.ndarray, skills: Params) -> Params:
 def _measure_tempering(model: FittedModel, episodes: Episodes, path: np.ndarray) -> float:
     """Returns what the errors along `path` [S] are worth, beside independent ones."""
     errors, variances = find_errors(model, episodes, path.clip(0))
-    real = [x.standardised for x in model.config.emissions] & (path >= 0)[:, None]
+    real = model.config.real & (path >= 0)[:, None]
     errors = np.tanh(np.nan_to_num(errors / np.sqrt(variances + 1e-9))) * real
     kept = np.sum(errors[1:] * errors[:-1]) / (np.sum(errors**2) or 1)
     return float(np.clip((1 - kept) / (1 + kept), _LEAST_TEMPERING, 1))
@@ -238,11 +240,8 @@ class CloneSkills(Stage):
         skills = np.arange(job.frozen // len(views), path.max() // len(views) + 1)
         modules = np.arange(job.frozen, (skills[-1] + 1) * len(views))
         episodes = select_frames(job.episodes, path, rows).episodes
-        episodes, path, known = (
-            episodes._replace(ys=job.episodes.ys[rows]),
-            path[rows],
-            job.known[rows],
-        )
+        episodes, path = episodes._replace(ys=job.episodes.ys[rows]), path[rows]
+        known = job.known[rows]
 
         def assemble(some: Params) -> FittedModel:
             params, some = jax.tree.map(np.array, begun), _see_through(views, some)
@@ -260,13 +259,11 @@ class CloneSkills(Stage):
                 found = Merging().path(config, model.params, episodes, model.tempering)
                 path = np.where(known < 0, found, known)
             key = jax.random.fold_in(jax.random.key(job.seed), number + 1)
-            data = lessons(episodes, path, skills, views)
+            data = collect_lessons(episodes, path, skills, views)
             if not np.any(first["goal"]["origin"]):
                 first["goal"]["origin"] = _mean_ends(data)
-            options: dict = {
-                "checkpoint_dir": job.folder and job.folder / str(number),
-                "label": job.label,
-            }
+            folder = job.folder and job.folder / str(number)
+            options: dict = {"checkpoint_dir": folder, "label": job.label}
             try:
                 first = train(key, objective, first, data, small=True, **options)[0]
             except TrainingDiverged as error:
@@ -274,7 +271,6 @@ class CloneSkills(Stage):
                 raise
             model = assemble(first)
             if self.tempers and not job.frozen:
-                model = dataclasses.replace(
-                    model, tempering=_measure_tempering(model, episodes, path)
-                )
+                tempering = _measure_tempering(model, episodes, path)
+                model = dataclasses.replace(model, tempering=tempering)
         return model

@@ -92,9 +92,8 @@ class TrainGate(Descent):
         width = len(gate.view(stretches.inputs[0, 0], past[0, 0]))
         params = jax.tree.map(np.float32, {"gate": gate.from_chain(job.seed, chain, width)})
         units = jax.tree.map(lambda _: 1, params)
-        trained, gain = self.descend(
-            job, nats, params, units, gate.list_undecayed(params), stretches
-        )
+        fitted = gate.list_undecayed(params)
+        trained, gain = self.descend(job, nats, params, units, fitted, stretches)
         gains = {name_of(gate, GATES): round(gain * length, 3)}
         model = dataclasses.replace(model, choices=model.choices | {"gate_gains": gains})
         if trained is None:

@@ -29,13 +29,13 @@ from compsmc.modular.model.cells import Elman
 from compsmc.modular.model.embedding import embed, rearrange_modules
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.network import draw_params
-from compsmc.modular.posterior.calibration import novelties
+from compsmc.modular.posterior.calibration import rate_novelty
 from compsmc.modular.posterior.novelty import NOVEL
 from compsmc.modular.posterior.sampling import draw
 from compsmc.modular.posterior.unexplained import find_stretches, survey_episodes
 from compsmc.modular.starts import FromChain, FromEffects, FromLikelihood, FromMotifs, FromTemplates
 from compsmc.modular.starts.base import Brief, Start
-from compsmc.modular.starts.effects import drop_discrete, skills, suits_effects
+from compsmc.modular.starts.effects import drop_discrete, group_segments, suits_effects
 from compsmc.modular.starts.frames import scatter_labels, select_frames
 from compsmc.modular.starts.motifs import spells_motifs
 from compsmc.modular.starts.surprises import segment_starts
@@ -58,7 +58,7 @@ def _sample_pieces(episodes: Episodes, seed: int, count: int) -> tuple[Any, Any,
 def _is_novel(model: FittedModel, episodes: Episodes, seed: int) -> bool:
     """Whether more pieces of `episodes` are novel than chance allows."""
     count = min(len(cut(episodes, _PIECE).lengths), _MOST_SCORED)
-    scores = novelties(model, *_sample_pieces(episodes, seed, count), seed)
+    scores = rate_novelty(model, *_sample_pieces(episodes, seed, count), seed)
     # Twice the nominal rate, because the reference is itself a small sample.
     by_chance = scipy.stats.binom.ppf(0.99, count, 2 * (1 - _LEVELS))
     return bool(np.any(np.sum(scores[:, None] > _LEVELS, axis=0) > by_chance))
@@ -72,9 +72,7 @@ def _draw_replay(model: FittedModel, episodes: Episodes, seed: int) -> tuple[Epi
     ys, paths = jax.device_get(draw(model.config, model.params, keys, inputs))
     real = np.arange(ys.shape[1]) < lengths[:, None]
     # A model that feeds its noise back may run away.
-    ys = np.where(
-        (np.abs(ys) > _FARTHEST) & [x.standardised for x in model.config.emissions], np.nan, ys
-    )
+    ys = np.where((np.abs(ys) > _FARTHEST) & model.config.real, np.nan, ys)
     replay = Episodes(ys[real], inputs[real], np.int32(lengths.cumsum() - lengths), lengths)
     return replay, paths[real]
 
@@ -104,9 +102,8 @@ def _add_modules(plan: Plan, data: Data, label: str | None) -> Beginning:
     # The start would fill an idle module, which could then not be trained.
     counts = np.bincount(paths, minlength=old.num_modules)
     used = np.flatnonzero(counts >= min(_FEWEST_STEPS, counts.max()))
-    both = join_replay(
-        data, replay, np.where(np.isin(paths, used), np.searchsorted(used, paths), -1)
-    )
+    anchors = np.where(np.isin(paths, used), np.searchsorted(used, paths), -1)
+    both = join_replay(data, replay, anchors)
     found = plan.search(both, label, len(used))
     numbers = np.append(used, old.num_modules + np.arange(found.number - len(used)))
     if old.context and found.number > len(used):  # it would vote against all new modules
@@ -129,9 +126,8 @@ def _add_modules(plan: Plan, data: Data, label: str | None) -> Beginning:
         sources[numbers] = np.arange(len(numbers))
         params = embed(plan.seed, wider.config, rearrange_modules(chain, sources))
         # The new modules must write the shared state as the old ones read it.
-        params["modules"]["cell"] = jax.tree.map(
-            lambda a, b: 0 * a + b, params["modules"]["cell"], cell
-        )
+        modules = params["modules"]
+        modules["cell"] = jax.tree.map(lambda a, b: 0 * a + b, modules["cell"], cell)
         params |= {x: jax.tree.map(_overlay, params[x], kept[x]) for x in ("modules", "noise")}
         wider = replace(wider, params=params)
     if "motifs" in (notes := found.notes or {}):
@@ -157,7 +153,7 @@ def _add_skills(plan: Plan, data: Data) -> Beginning:
         sizes = np.diff(starts, append=len(path))
         new = np.add.reduceat(novel, starts, dtype=int) > sizes / 2
         if (count := new.sum()) >= _FEWEST_SEGMENTS:
-            labels = skills(rng, real, starts, new, None).repeat(sizes)
+            labels = group_segments(rng, real, starts, new, None).repeat(sizes)
     elif (count := np.sum(np.diff(novel, prepend=False) & novel)) >= _FEWEST_SEGMENTS:
         frames = select_frames(episodes, data.known, rows := np.flatnonzero(novel))
         found = plan.search(data._replace(episodes=frames.episodes, known=frames.known))
@@ -199,15 +195,10 @@ def plan_growth(
     parts["noise"] = config.noise if config.module_noise else "diagonal"
     wide = config.output_size > RULES.components and isinstance(config.emission, Gaussian)
     parts["components"] = RULES.components if wide and not can_clone(config) else None
-    usual = Plan(
-        start=_choose_start(data),
-        segment_length=max(model.segment_length, 1),
-        seed=options.seed,
-        **parts,
-    )
-    chosen = plan or usual.choose(
-        "It suits the model's modules, which keep their weights.", start=usual.start
-    )
+    parts |= {"segment_length": max(model.segment_length, 1), "seed": options.seed}
+    usual = Plan(start=_choose_start(data), **parts)
+    reason = "It suits the model's modules, which keep their weights."
+    chosen = plan or usual.choose(reason, start=usual.start)
     if replace(chosen, start=usual.start, stages=(), held_out=0.0, seed=usual.seed) != usual:
         raise ValueError(
             "A plan to grow has the model's parts. Edit only its start and its stages."

@@ -59,9 +59,8 @@ class Train(Descent):
 
         for name, part in params["modules"].items() if frozen else ():
             own = {"cell": config.own_cells, "readout": config.own_readouts, "direct": True}
-            modules[name] = jax.tree.map(
-                functools.partial(hold, name in own and own[name]), modules[name], part
-            )
+            stacked = own.get(name, False)
+            modules[name] = jax.tree.map(functools.partial(hold, stacked), modules[name], part)
         return units
 
     def run(self, model: FittedModel, job: Job) -> FittedModel:

@@ -28,9 +28,8 @@ from compsmc.training.devices import leaders_arrays
 def settings_of_version_1(settings: dict[str, Any], data: Data) -> dict[str, Any]:
     """Returns `settings` with the defaults that version 1 filled in before it took their digest."""
     if settings["grown"]:
-        return {x: settings[x] for x in ("grown", "seed")} | {
-            "num_steps": settings["num_steps"] or 3000
-        }
+        steps = settings["num_steps"] or 3000
+        return {"grown": settings["grown"], "seed": settings["seed"], "num_steps": steps}
     usual: dict[str, Any] = {"segment_length": 10.0, "num_steps": 3000}
     usual["num_modules"] = int(data.known.max()) + 1 if data.known.min() >= 0 else None
     given = {name: x for name, x in settings.items() if x not in (None, Gaussian())}
@@ -81,11 +80,8 @@ def _add_change(folder: Path, model: FittedModel, features: np.ndarray, frozen: 
     gate, moved = jax.tree.map(
         lambda *x: np.float32(sum(x)), (params["gate"], own), (change["gate"], total)
     )
-    return {
-        "gate": gate,
-        "noise": params["noise"] | moved.pop("noise"),
-        "modules": params["modules"] | moved,
-    }
+    noise = params["noise"] | moved.pop("noise")
+    return {"gate": gate, "noise": noise, "modules": params["modules"] | moved}
 
 
 def resume_version_1(
@@ -107,21 +103,15 @@ def resume_version_1(
         params = _add_change(folder, model, found["features"], frozen)
     if regressed:
         certain = "known" in found and not frozen
-        labels = (
-            found["known"]
-            if certain
-            else Merging().path(config, params, data.episodes, model.tempering)
-        )
+        given = config, params, data.episodes, model.tempering
+        labels = found["known"] if certain else Merging().path(*given)
     if part := next((x for x in ("labelled", "replay") if f"{x}/ys" in found), None):
-        ys, inputs, known, lengths = (
-            found[f"{part}/{x}"] for x in ("ys", "inputs", "known", "lengths")
-        )
+        arrays = "ys", "inputs", "known", "lengths"
+        ys, inputs, known, lengths = (found[f"{part}/{x}"] for x in arrays)
         real = np.arange(known.shape[1]) < lengths[:, None]
         replay = Episodes(ys[real], inputs[real], np.int32(lengths.cumsum() - lengths), lengths)
         labels = np.append(labels, known[real])
-    kept = {
-        x: getattr(model, x)
-        for x in ("config", "tempering", "choices", "baselines", "segment_length")
-    }
+    names = "config", "tempering", "choices", "baselines", "segment_length"
+    kept = {x: getattr(model, x) for x in names}
     model = dataclasses.replace(data.blank, params=params, **kept)
     return Beginning(model, labels.astype(np.int32), certain, regressed, replay)

@@ -77,9 +77,8 @@ def check_options(options: Options) -> Options:
             checked[name] = whole_number(name, value, *limits)
     if options.tempering is not None:
         checked["tempering"] = checked_tempering(options.tempering)
-    return options._replace(
-        **checked, seed=checked_seed(options.seed), segment_length=length and float(length)
-    )
+    checked |= {"seed": checked_seed(options.seed), "segment_length": length and float(length)}
+    return options._replace(**checked)
 
 
 def to_part(argument: str, value: Any) -> Any:

@@ -46,9 +46,8 @@ def _select_design(labelled: Labelled, options: Options) -> Trial:
     found, emission, cell = labelled.found, labelled.emission, options.module_cell or Linear()
     feedback = found.feedback if options.feedback is None else options.feedback
     if not isinstance(emission, Gaussian):
-        trials = labelled.try_designs(
-            [Design(emission, feedback, cell, False)], RULES.discrete_priors
-        )
+        design = Design(emission, feedback, cell, False)
+        trials = labelled.try_designs([design], RULES.discrete_priors)
         return max(trials, key=_NATS)._replace(tempering=found.tempering)
 
     def pick(trials: list[Trial]) -> Trial:
@@ -134,9 +133,7 @@ def _choose_regressions(plan: Plan, data: Data, found: Found, options: Options) 
     reason = f"About {agreement:.1%} of those labels are then found again."
     plan = plan.choose(reason if agreement else "The start needed as much.", tempering=tempering)
     if labelled.voting and (options.tempering or tempering) < 1:
-        plan = plan.choose(
-            "A classifier of the last frames takes up the rest of the weight.", context=True
-        )
+        plan = plan.choose("A classifier of the last frames gets the other weight.", context=True)
     emissions, own = data.blank.config.emissions, bool(options.module_cell or plan.reset)
     discrete = not any(x.standardised for x in emissions)
     # The likelihood of real values would let one memory blur modules that no label holds.

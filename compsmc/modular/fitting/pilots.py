@@ -106,6 +106,5 @@ def measure_lead(plan: Plan, data: Data, windows: Found, pilot: Callable[[int], 
     if explained and not periodic:
         weight, tie = min(weight, 1), 0
     # Phases of the windows' states would switch at least twice as often as those.
-    return (
-        ours.nats - rival.nats + (weight - 1) * max(rival.path_nats - 2 * ours.path_nats, 0) + tie
-    )
+    further = max(rival.path_nats - 2 * ours.path_nats, 0)
+    return ours.nats - rival.nats + (weight - 1) * further + tie

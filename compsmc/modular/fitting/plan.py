@@ -215,10 +215,8 @@ def train_model(
     spared = np.random.default_rng(plan.seed).permutation(free)[:most]
     _, _, episodes, known, _ = join_replay(data, begun.replay, begun.labels)
     held_out = np.isin(range(len(episodes.lengths)), spared) & (len(spared) >= _FEWEST_HELD_OUT)
-    training, familiar = (
-        episodes._replace(starts=episodes.starts[x], lengths=episodes.lengths[x])
-        for x in (~held_out, held_out if held_out.any() else slice(count))
-    )
+    training = episodes.select(~held_out)
+    familiar = episodes.select(held_out if held_out.any() else slice(count))
     for number, stage in enumerate(plan.stages, start=1):
         place = folder and Path(folder, f"stage{number}")
         name = label and f"{label} (stage {number} of {len(plan.stages)})"

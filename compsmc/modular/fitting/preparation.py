@@ -62,11 +62,8 @@ def _suggest_emission(ys: np.ndarray, names: tuple[str, ...] | None, actions: bo
     else:
         text = f"Column {name} holds only small whole numbers"
         advice = "emission=" + "'poisson' or " * (not actions) + "'categorical'"
-    warnings.warn(
-        f"{text}, which a Gaussian describes badly. Pass {advice}, or 'gaussian' to keep it.",
-        RuntimeWarning,
-        stacklevel=4,
-    )
+    text += f", which a Gaussian describes badly. Pass {advice}, or 'gaussian' to keep it."
+    warnings.warn(text, RuntimeWarning, stacklevel=4)
 
 
 def _set_scene(blank: FittedModel, given: Episodes, options: Options) -> FittedModel:
@@ -79,7 +76,7 @@ def _set_scene(blank: FittedModel, given: Episodes, options: Options) -> FittedM
     scene = check_scene(options.objects, options.effector, given.inputs.shape[1], names)
     if (count := scene.count * (options.num_modules or 1)) > MAX_MODULES:
         raise ValueError(f"Skills times objects can be {MAX_MODULES}, not {count:,}.")
-    servo, real = None, [x.standardised for x in blank.config.emissions]
+    servo, real = None, blank.config.real
     if scene.effector:
         servo = fit_servo(scene.locate(given.inputs)[0], given.ys * real, given.first)
     if scene.effector and servo is None:

@@ -123,9 +123,8 @@ class Labelled:
             if self.size < self.episodes.ys.shape[1]:
                 past = np.roll(interpolate_gaps(self.episodes.ys[self.rows], self.first), 1, axis=0)
             inputs = np.hstack([base.frames.inputs, past * ~self.first[:, None]])
-            fields["extra"] = cell.run_along(
-                weights or cell.draw_weights(), inputs, base.frames.ages
-            )
+            weights = weights or cell.draw_weights()
+            fields["extra"] = cell.run_along(weights, inputs, base.frames.ages)
         return dataclasses.replace(base, **fields)
 
     @functools.cached_property
@@ -221,18 +220,14 @@ class Labelled:
             regression.frames = regression.frames._replace(known=0 * self.path - 1)
             family = Chains(regression, self.length)
             transitions[:-1] = family.run(self.weights, 10, modules).transitions[:-1]
-        return self.projection.lift(
-            regression.chain(modules, transitions), self.episodes, design.feedback, design.full
-        )
+        chain = regression.chain(modules, transitions)
+        return self.projection.lift(chain, self.episodes, design.feedback, design.full)
 
     def fit_baselines(self, design: Design) -> dict[str, Chain]:
         """Returns the single AR(1) and the AR-HMM that `score` shows beside a model."""
-        simple = design._replace(
-            feedback=min(self.found.feedback, design.feedback, 2), cell=Linear()
-        )
+        lags = min(self.found.feedback, design.feedback, 2)
+        simple = design._replace(feedback=lags, cell=Linear())
         single = self._pose(simple._replace(feedback=1))
         pooled = single.chain(single.settle(np.ones((len(self.path), 1)), 1.0), np.ones((2, 1)))
-        return {
-            "ar1": self.projection.lift(pooled, self.episodes, 1, design.full),
-            "ar_hmm": self.fit_chain(simple),
-        }
+        pooled = self.projection.lift(pooled, self.episodes, 1, design.full)
+        return {"ar1": pooled, "ar_hmm": self.fit_chain(simple)}

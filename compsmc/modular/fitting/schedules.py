@@ -59,7 +59,7 @@ def _train_further(
 ) -> tuple[list[Stage], str]:
     """For modules that were regressed. Each stage is undone unless it pays on held-out data."""
     model, frames, stages = begun.model, len(begun.labels), list[Stage]()
-    config, real = model.config, any(x.standardised for x in model.config.emissions)
+    config, real = model.config, bool(model.config.real.any())
     # With more data, a prior counts for less.
     halvings = min(max(round(2 * math.log2(frames / RULES.little_data)), 0), 4)
     decays: dict = dict.fromkeys(("weight_decay", "gate_decay"), Train.weight_decay / 2**halvings)

@@ -28,7 +28,13 @@ def xavier(gain: float) -> nn.initializers.Initializer:
     return nn.initializers.variance_scaling(gain**2, "fan_avg", "uniform")
 
 
-class Elman(nn.RNNCellBase):
+class FlatCell(nn.RNNCellBase):
+    """A cell whose input is a vector."""
+
+    num_feature_axes = property(lambda _: 1)
+
+
+class Elman(FlatCell):
     """h' = activation(x W + h V + b), initialised as in the paper's appendix A.1.
 
     Attributes:
@@ -67,13 +73,8 @@ class Elman(nn.RNNCellBase):
         """Returns zeros [..., features]."""
         return jnp.zeros((*input_shape[:-1], self.features))
 
-    @property
-    def num_feature_axes(self) -> int:
-        """One, as for every dense cell."""
-        return 1
 
-
-class Linear(nn.RNNCellBase):
+class Linear(FlatCell):
     """No memory and no units. A module is then only a linear map of what it sees."""
 
     @nn.compact
@@ -85,11 +86,6 @@ class Linear(nn.RNNCellBase):
     def initialize_carry(self, rng: Array, input_shape: tuple[int, ...]) -> Array:
         """Returns [..., 0]."""
         return jnp.zeros((*input_shape[:-1], 0))
-
-    @property
-    def num_feature_axes(self) -> int:
-        """One, as for every dense cell."""
-        return 1
 
 
 class FeedForward(Linear):
@@ -120,9 +116,8 @@ def networks(
     cell_key, readout_key = jax.random.split(key)
     x = jnp.zeros(max(width, 1))  # Flax cannot initialise weights for no input at all
     carry = cell.initialize_carry(cell_key, x.shape)
-    (_, features), variables = jax.vmap(lambda key: cell.init_with_output(key, carry, x))(
-        jax.random.split(cell_key, copies)
-    )
+    init = jax.vmap(lambda key: cell.init_with_output(key, carry, x))
+    (_, features), variables = init(jax.random.split(cell_key, copies))
     units = features.shape[-1]
     kernel = xavier(init_scale)(readout_key, (max(units, 1), outputs), x.dtype)[:units]
     readout = {"kernel": kernel, "bias": jnp.zeros(outputs)}

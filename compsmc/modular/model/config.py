@@ -103,6 +103,11 @@ class Config:
         one = isinstance(self.emission, Emission)
         return (self.emission,) * self.output_size if one else self.emission  # type: ignore[return-value]
 
+    @property
+    def real(self) -> np.ndarray:
+        """[D] whether a column holds real values, which are standardised."""
+        return np.array([x.standardised for x in self.emissions])
+
 
 def gate_of(config: Config) -> Gate:
     """Returns the gate."""
@@ -123,6 +128,5 @@ def outputs_of(config: Config) -> Outputs:
         return Columns(*shape)
     if config.noise.startswith("module_"):
         return Correlated(*shape, law, config.noise == "module_full")
-    return Shared(
-        *shape, law, config.noise == "diagonal", bool(config.feedback) or not config.reset
-    )
+    grows = bool(config.feedback) or not config.reset
+    return Shared(*shape, law, config.noise == "diagonal", grows)

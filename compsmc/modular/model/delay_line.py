@@ -5,10 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from compsmc.modular.model.cells import FlatCell
 from compsmc.modular.model.records import Params
 
 
-class DelayLine(nn.RNNCellBase):
+class DelayLine(FlatCell):
     """Random tanh units on the last few steps. Least squares can fit a readout of them.
 
     Attributes:
@@ -56,8 +57,3 @@ class DelayLine(nn.RNNCellBase):
     def initialize_carry(self, rng: Array, input_shape: tuple[int, ...]) -> Array:
         """Returns zeros [..., window * width]."""
         return jnp.zeros((*input_shape[:-1], self.window * self.width))
-
-    @property
-    def num_feature_axes(self) -> int:
-        """One, as for every dense cell."""
-        return 1

@@ -25,6 +25,11 @@ def log_emission(config: Config, setup: Setup, hidden: Hidden, cue: Cue) -> Arra
     return tempered + (1 - setup.tempering) * jnp.sum(hidden.choice * cue.votes)
 
 
+def sum_choices(hidden: Hidden, weights: Array) -> Array:
+    """Returns [N] each module's probability, for hypotheses [K, ...] with these `weights` [K]."""
+    return (weights[:, None] * hidden.choice).sum(axis=0)
+
+
 def draw_child(config: Config, key: Array, setup: Setup, hidden: Hidden, cue: Cue) -> Hidden:
     """Draws a module and runs it, or mixes them all if `setup` has a temperature."""
     if setup.temperature is None:

@@ -60,9 +60,8 @@ def log_joint(config: Config, setup: Setup, path: Array, cues: Cue) -> Array:
 def run_freely(config: Config, params: Params, path: Array, inputs: Array | None) -> Followed:
     """Follows `path` [T] with `inputs` [T, U] and no observation."""
     dtype = params["modules"]["readout"]["bias"].dtype
-    cues = make_cues(
-        config, jnp.full((len(path), config.output_size), jnp.nan, dtype), inputs, len(path)
-    )
+    nothing = jnp.full((len(path), config.output_size), jnp.nan, dtype)
+    cues = make_cues(config, nothing, inputs, len(path))
     setup, cues, _ = prepare_cues(config, params, cues)
     return follow(config, setup, path, cues)[1]
 

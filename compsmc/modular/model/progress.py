@@ -53,12 +53,8 @@ def advance_task(
     ended = survival < jnp.log(0.5)
     ended = ended if left is None else jnp.where(jnp.isnan(left), ended, left <= 0)
     over = (progress.position < 0) | (ended & (progress.module >= 0))
-    after = Progress(
-        progress.modules,
-        progress.position + over,
-        jnp.where(over, 1, progress.age + 1),
-        jnp.where(over, 0, survival),
-    )
+    age, survival = jnp.where(over, 1, progress.age + 1), jnp.where(over, 0, survival)
+    after = Progress(progress.modules, progress.position + over, age, survival)
     fresh = hidden._replace(choice=0 * hidden.choice, gate=gate_of(config).start(params["gate"]))
     again = over & ((after.module == progress.module) | (config.transitions == "durations"))
     return after, jax.tree.map(lambda a, b: jnp.where(again, a, b), fresh, hidden)

@@ -45,10 +45,8 @@ def _score_pieces(
     model: FittedModel, seed: int, ys: np.ndarray, inputs: np.ndarray, complete: bool = False
 ) -> np.ndarray:
     """`_increments`, in batches of one size, so that other data need no compilation."""
-    given, size = (
-        (model.config, complete, jax.random.key(seed), model.params),
-        _BATCH * jax.device_count(),
-    )
+    given = model.config, complete, jax.random.key(seed), model.params
+    size = _BATCH * jax.device_count()
     first, *rest = np.resize(range(len(ys)), (-(-len(ys) // size), size))
 
     def score(rows: np.ndarray) -> np.ndarray:
@@ -58,7 +56,7 @@ def _score_pieces(
     return np.vstack(found)[: len(ys)]
 
 
-def novelties(
+def rate_novelty(
     model: FittedModel, ys: np.ndarray, inputs: np.ndarray, lengths: np.ndarray, seed: int
 ) -> np.ndarray:
     """Returns [B] the novelty of `ys` [B, T, D] in the model's units, without seeking a path."""
@@ -90,8 +88,7 @@ def with_reference(model: FittedModel, episodes: Episodes, seed: int) -> FittedM
     rows = [row for row in rows if np.isfinite(row).all()]
     reference = np.array(rows) if rows else None
     if isinstance(config.gate, Ending):
-        some = rng.permutation(len(episodes.lengths))[:MOST_EPISODES]
-        few = episodes._replace(starts=episodes.starts[some], lengths=episodes.lengths[some])
+        few = episodes.select(rng.permutation(len(episodes.lengths))[:MOST_EPISODES])
         model = dataclasses.replace(model, tolerance=calibrate_tolerance(model, few))
     return dataclasses.replace(model, reference=reference, stillness=find_stillest(episodes))
 

@@ -80,11 +80,8 @@ class Batch(NamedTuple):
 def batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
     """Yields batches of few shapes, because each compiles."""
     complete, state = episodes.complete, outputs_of(config).size * max(config.feedback, 1)
-    values = (
-        config.num_modules**2 * gate_of(config).histories
-        + 8 * state
-        + (config.num_modules + 2) * state**2 * (not complete.all())
-    )
+    values = config.num_modules**2 * gate_of(config).histories + 8 * state
+    values += (config.num_modules + 2) * state**2 * (not complete.all())
     allowed = np.array([x for x in _LENGTHS if x * values <= 2 * _VALUES_AT_ONCE] or _LENGTHS[:1])
     # Powers of 8 up to a chunk, and of 2 from there.
     rounded = allowed[np.searchsorted(allowed, episodes.lengths.clip(max=allowed[-1]))]
@@ -180,10 +177,7 @@ def prepare_row(
 @compiled("kind", brief=True)
 def _begin(kind: Filter, params: Params, keys: Array, chunk: Chunk) -> Memory:
     config, method, number, complete = kind
-    options: dict[str, Any] = {
-        "method": method,
-        "summary": _children if method == "merge" else None,
-    }
+    options: dict = {"method": method, "summary": _children if method == "merge" else None}
 
     def one(key: Array, chunk: Chunk) -> Memory:
         given = jax.random.fold_in(key, 0), config, Setup(params), make_cues(config, *chunk)
@@ -224,9 +218,8 @@ def forward_only(
     """Returns the untempered filter after `batch`, and each episode's increments [T]."""
     memory, increments = None, []
     for number in range(batch.count):
-        memory, report = advance(
-            kind, params, np.float32(1), keys, memory, chunk := batch.chunk(number)
-        )
+        chunk = batch.chunk(number)
+        memory, report = advance(kind, params, np.float32(1), keys, memory, chunk)
         increments.append(np.asarray(report.increment))
         tick(int(chunk.lengths.sum()))
     return memory, batch.by_episode(increments)  # type: ignore[return-value]

@@ -60,7 +60,7 @@ def _backward(config: Config, params: Params, later: PyTree, found: PyTree) -> P
     return spread(jax.vmap(lambda a, b: smoothing.backward(linear, *b, a)))(later, found)
 
 
-def along(
+def predict_along(
     config: Config, params: Params, batch: Batch, paths: Any, filling: bool
 ) -> dict[int, Any]:
     """Follows each episode's path [T] in `paths`.
@@ -106,7 +106,7 @@ def fill_gaps(
     """
     ys, inputs = (np.split(x, episodes.starts[1:]) for x in episodes[:2])
     gappy = {index: found[index] for index, y in enumerate(ys) if np.isnan(y).any()}
-    real = np.array([x.standardised for x in config.emissions])
+    real = config.real
     wild = {
         i: _flag_glitches(ys[i], x) & (np.abs(ys[i]) > FARTHEST) & real for i, x in gappy.items()
     }
@@ -125,11 +125,11 @@ def fill_gaps(
         wanted = [index for index, each in variants.items() if turn < len(each)]
         outputs, paths = zip(*(variants[index][turn] for index in wanted), strict=True)
         for batch in batches(config, joined(outputs, [inputs[index] for index in wanted])):
-            for place, (mean, variance) in along(config, params, batch, paths, True).items():
+            for place, (mean, variance) in predict_along(
+                config, params, batch, paths, True
+            ).items():
                 index = wanted[place]
                 first, total = results.get(index, (mean, 0))
-                results[index] = (
-                    first,
-                    total + (variance + (mean - first) ** 2) / len(variants[index]),
-                )
+                total += (variance + (mean - first) ** 2) / len(variants[index])
+                results[index] = first, total
     return results

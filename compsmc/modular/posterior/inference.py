@@ -117,12 +117,8 @@ def infer(
             place = f"step {failures[0]} of {episode_name(ys, index)}"
             raise ValueError(f"The model finds {place} impossible: {OVERFLOW}")
 
-    results, fills = (
-        [],
-        filling.fill_gaps(
-            config, model.params, episodes, found, functools.partial(decode, label=None)
-        ),
-    )
+    again, results = functools.partial(decode, label=None), []
+    fills = filling.fill_gaps(config, model.params, episodes, found, again)
     each = list(zip(found, np.split(given.ys, given.starts[1:]), scalings, strict=True))
     for index, (one, y, scaling) in enumerate(each):
         missing, (means, variances) = np.isnan(y), fills.get(index, (y, np.float32(0)))
@@ -131,10 +127,8 @@ def infer(
         if (chances := doubts[index]) is not None:
             rest = np.float32(chances * (chances < chances.max()))
             share = float(rest.sum())
-            one = one._replace(
-                filtered=(1 - share) * one.filtered + rest,
-                smoothed=(1 - share) * one.smoothed + rest,
-            )
+            filtered, smoothed = ((1 - share) * x + rest for x in (one.filtered, one.smoothed))
+            one = one._replace(filtered=filtered, smoothed=smoothed)
             rank = max(rank, min(_NOVELTY_OF_DOUBT * share, 1))
         results.append(
             Inference(

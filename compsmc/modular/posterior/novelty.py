@@ -36,13 +36,9 @@ class Yardstick(NamedTuple):
 
     def summarise_fit(self, increments: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Returns [3]: the log of the steps, the log of the share observed, and the nats a cell."""
-        cells, total = (
-            np.sum(~np.isnan(y[self.skipped :])),
-            increments[self.skipped :].sum(dtype=float),
-        )
-        return np.array(
-            [math.log(len(y)), math.log(max(cells, 1) / y.size), total / cells if cells else np.nan]
-        )
+        cells = np.sum(~np.isnan(y[self.skipped :]))
+        nats = increments[self.skipped :].sum(dtype=float) / cells if cells else np.nan
+        return np.array([math.log(len(y)), math.log(max(cells, 1) / y.size), nats])
 
     def novelty(self, reference: np.ndarray | None, increments: np.ndarray, y: np.ndarray) -> float:
         """Ranks `y` [T, D], with its `increments` [T], among its peers in `reference` [R, 3]."""

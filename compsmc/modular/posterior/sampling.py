@@ -25,7 +25,7 @@ from compsmc.modular.model.progress import Progress, advance_task
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup
 from compsmc.modular.posterior.chunks import batches, forward_only
 from compsmc.modular.posterior.decoders.merging import Merging
-from compsmc.modular.posterior.task import begun, several, usual_limit
+from compsmc.modular.posterior.task import begin_tasks, holds_several, usual_limit
 from compsmc.modular.scaling import group_names
 from compsmc.training.compiling import compiled
 
@@ -64,9 +64,8 @@ def draw(
         (choice_key, noise_key), (hidden, _, progress) = jax.random.split(key), state
         if progress is not None:
             progress, hidden = advance_task(config, params, progress, hidden, cue.x)
-            last = progress.modules[
-                jnp.minimum(progress.position, (progress.modules >= 0).sum() - 1)
-            ]
+            count = (progress.modules >= 0).sum()
+            last = progress.modules[jnp.minimum(progress.position, count - 1)]
             cue = cue._replace(known=last)
         if cue.known is None:
             hidden = draw_child(config, choice_key, Setup(params), hidden, cue)
@@ -146,8 +145,8 @@ def _take_guides(
     if task is not None and path is not None:
         raise ValueError("Pass `task` or `path`, not both.")
     given, name = (path, "path") if task is None else (task, "task")
-    tasks = list(given) if several(given) else [given]
-    progress = begun(model, tasks)
+    tasks = list(given) if holds_several(given) else [given]
+    progress = begin_tasks(model, tasks)
     sizes = (progress.modules >= 0).sum(axis=1)
     if inputs is None and lengths is None:
         lengths = sizes if task is None else sizes * usual_limit(model) + 1
@@ -229,9 +228,8 @@ def sample(
     for length, members in by_padded_length(np.array([len(drive) for drive in drives])):
         rows = [np.pad(drives[i], ((0, length - len(drives[i])), (0, 0))) for i in members]
         begins = jax.tree.map(_stack, *map(pasts.get, members))
-        own = guides and [
-            guides[i] if path is None else np.resize(guides[i], length) for i in members
-        ]
+        own: Any = guides and [guides[i] for i in members]
+        own = own if path is None else [np.resize(x, length) for x in own]
         given = input_scaling.apply(np.stack(rows)), begins, own and jax.tree.map(_stack, *own)
         drawn = draw(model.config, model.params, keys[members], *given)
         for index, ys, modules in zip(members, *jax.device_get(drawn), strict=True):

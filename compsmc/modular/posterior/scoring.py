@@ -63,10 +63,10 @@ def _sum_nats(
         passes = smooth(*pose_chain(params, episodes), score_modules(config, params, episodes))
         return np.full(len(keys), passes.increments.sum(dtype=float))
     count, found = len(episodes.lengths), np.zeros(len(keys))
-    starts, lengths = (np.tile(x, len(keys)) for x in (episodes.starts, episodes.lengths))
-    with tqdm(total=int(lengths.sum()), desc=label, unit=" frames", disable=not label) as bar:
+    copies = episodes.select(np.tile(np.arange(count), len(keys)))
+    with tqdm(total=copies.lengths.sum(), desc=label, unit=" frames", disable=not label) as bar:
         tick = lambda frames: bar.update(min(frames, bar.total - bar.n))  # noqa: E731
-        for batch in batches(config, episodes._replace(starts=starts, lengths=lengths)):
+        for batch in batches(config, copies):
             given = decoder.kind(config, batch), params, keys[batch.members // count], batch, tick
             for index, increments in forward_only(*given)[1].items():
                 found[index // count] += increments.sum(dtype=float)
@@ -101,17 +101,14 @@ def score(
     if not (frames := int(np.sum(~np.isnan(episodes.ys).all(axis=1)))):
         raise ValueError("`ys` is empty of observations: every value is NaN.")
     stretch = sum(map(Scaling.stretch, scalings, np.split(given.ys, given.starts[1:])))
-    repeats = int(
-        np.clip(_FRAMES_IN_ALL // (len(episodes.ys) * gate_of(config).histories ** 3), *_REPEATS)
-    )
+    cost = len(episodes.ys) * gate_of(config).histories ** 3
+    repeats = int(np.clip(_FRAMES_IN_ALL // cost, *_REPEATS))
     keys = jax.random.split(jax.random.key(checked_seed(seed)), repeats)
-    if (
-        labels := ys.labels if labels is None and isinstance(ys, Recordings) else labels
-    ) is not None:
+    labels = ys.labels if labels is None and isinstance(ys, Recordings) else labels
+    if labels is not None:
         truth = numbered("labels", labels, episodes.lengths)[0]
-        accuracy = matched_accuracy(
-            decoder.path(config, model.params, episodes, model.tempering), truth
-        )
+        path = decoder.path(config, model.params, episodes, model.tempering)
+        accuracy = matched_accuracy(path, truth)
     runs = _sum_nats(decoder, config, model.params, episodes, keys, "score" if progress else None)
     if not np.isfinite(runs).all():
         raise ValueError(f"The model finds some of `ys` impossible: {OVERFLOW}")

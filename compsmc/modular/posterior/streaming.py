@@ -53,9 +53,8 @@ class Stream:
         if inputs is not None and isinstance(y, list) != isinstance(inputs, list):
             y, inputs = (pd.DataFrame(x) for x in (y, inputs))
         frame = take(self._model, [y], None if inputs is None else [inputs]).episodes
-        memory, report = self._advance(
-            self._memory, Chunk(frame.ys[None], frame.inputs[None], frame.lengths)
-        )
+        chunk = Chunk(frame.ys[None], frame.inputs[None], frame.lengths)
+        memory, report = self._advance(self._memory, chunk)
         if not np.isfinite(report.increment).all():
             raise ValueError(f"The model finds this frame impossible: {OVERFLOW}")
         probabilities = np.asarray(report.children)[0, 0].sum(axis=0)
@@ -79,9 +78,6 @@ def stream(
     groups_for(model, None, group)
     tempering = checked_tempering(model.tempering if tempering is None else tempering)
     kind, key = Merging(num_particles).kind(model.config, None), jax.random.key(checked_seed(seed))
-    step = functools.partial(
-        advance, kind, jax.device_put(model.params), np.float32(tempering), key
-    )
-    return Stream(
-        None, tempering, dataclasses.replace(model, output_scaling=scaling, groups={}), step, None
-    )
+    given = kind, jax.device_put(model.params), np.float32(tempering), key
+    model = dataclasses.replace(model, output_scaling=scaling, groups={})
+    return Stream(None, tempering, model, functools.partial(advance, *given), None)

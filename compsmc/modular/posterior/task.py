@@ -14,7 +14,7 @@ from compsmc.modular.fitted import FittedModel, scalings
 from compsmc.modular.model.config import MAX_MODULES
 from compsmc.modular.model.progress import Progress
 
-_SEGMENTS_A_LIMIT, _USUAL_SEGMENT = 10, 10
+_SEGMENTS_A_LIMIT = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,16 +143,15 @@ class Task:
 def digests(model: FittedModel) -> tuple[str, ...]:
     """Returns one for each module. `grow` changes none of them."""
     modules = model.params["modules"]
-    own = [
-        np.asarray(x, np.float32) for x in jax.tree.leaves([modules["cell"], modules.get("direct")])
-    ]
+    leaves = jax.tree.leaves([modules["cell"], modules.get("direct")])
+    own = [np.asarray(x, np.float32) for x in leaves]
     return tuple(
         hashlib.sha256(b"".join((x[module] + 0).tobytes() for x in own)).hexdigest()[:12]
         for module in range(model.config.num_modules)
     )
 
 
-def begun(model: FittedModel, tasks: Sequence[Any]) -> Progress:
+def begin_tasks(model: FittedModel, tasks: Sequence[Any]) -> Progress:
     """Returns [B, ...] the progress before the first step, if `tasks` [B] are for this `model`."""
     scalings(model)
     ours, tasks = digests(model), [x if isinstance(x, Task) else Task(x) for x in tasks]
@@ -172,7 +171,7 @@ def begun(model: FittedModel, tasks: Sequence[Any]) -> Progress:
     return Progress(modules, zeros - 1, zeros, np.float32(zeros))  # type: ignore[arg-type]
 
 
-def several(task: Any) -> bool:
+def holds_several(task: Any) -> bool:
     """Whether the argument `task` is a list of tasks, and not one."""
     return not isinstance(task, Task) and np.iterable(task) and any(map(np.iterable, task))
 

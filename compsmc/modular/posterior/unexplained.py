@@ -38,13 +38,12 @@ def rate_surprise(config: Config, errors: np.ndarray, variances: np.ndarray) -> 
     `variances` [T, D], so that no single step counts for much.
     """
     errors, variances = errors.astype(float), variances.astype(float) + 1e-12
-    other, own = (
-        scipy.stats.t.logpdf(errors, _FREEDOM, scale=np.sqrt(variances + x)) for x in (1, 0)
-    )
+    other = scipy.stats.t.logpdf(errors, _FREEDOM, scale=np.sqrt(variances + 1))
+    own = scipy.stats.t.logpdf(errors, _FREEDOM, scale=np.sqrt(variances))
     # For a whole number, the variance bounds the chance of a miss. The other would miss half.
     misses = variances.clip(_FEWEST_MISSES, 0.5)
     discrete = -np.log(2 * np.where(np.abs(errors) > 0.5, misses, 1 - misses))
-    gains = np.where([x.standardised for x in config.emissions], other - own, discrete)
+    gains = np.where(config.real, other - own, discrete)
     return np.where(np.isnan(errors), 0, gains).sum(axis=1).clip(-_MOST_A_STEP, _MOST_A_STEP)
 
 
@@ -77,6 +76,5 @@ def calibrate_tolerance(model: FittedModel, episodes: Episodes) -> float:
     """Returns the tolerance that few demonstrations like these familiar `episodes` would pass."""
     stretches = (find_stretches(x, 0) for x in survey_episodes(model, episodes)[1])
     peaks = [max((x[2] for x in own), default=0) for own in stretches]
-    return max(
-        float(np.quantile(peaks, 1 - _FALSE_ALARMS, method="weibull")), FittedModel.tolerance
-    )
+    usual = np.quantile(peaks, 1 - _FALSE_ALARMS, method="weibull")
+    return max(float(usual), FittedModel.tolerance)

@@ -135,9 +135,8 @@ class FromChain(Start):
     def _bend(self, regression: Regression) -> np.ndarray:
         """Returns [S, units] random curves of the last frame."""
         line = DelayLine(regression.filled.shape[1], 1, self.units)
-        return line.run_along(
-            line.draw_weights(), np.roll(regression.filled, 1, 0), regression.frames.ages
-        )
+        past = np.roll(regression.filled, 1, axis=0)
+        return line.run_along(line.draw_weights(), past, regression.frames.ages)
 
     def _temper(self, family: Chains, best: Solution, length: float | None) -> Chains:
         """Sets the noise's law, the tempering and the charge, by the frames' redundancy."""

@@ -37,7 +37,7 @@ def _entropies(strings: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     return np.bincount(pairs // width, -shares * np.log(shares))
 
 
-def candidates(symbols: np.ndarray) -> np.ndarray:
+def _list_candidates(symbols: np.ndarray) -> np.ndarray:
     """Returns [_CANDIDATES, LONGEST] strings of `symbols` [B, T], with and without its repeats."""
     flat = np.pad(symbols, ((0, 0), (1, 1)), constant_values=PADDING).ravel()
     merits: dict[tuple[int, ...], float] = {}
@@ -83,15 +83,14 @@ def parse_symbols(motifs: Array, symbols: Array) -> Array:
     return jax.grad(_cost, 2)(motifs, symbols, tolls).argmax(axis=1).T
 
 
-def commonest_strings(symbols: np.ndarray, labels: np.ndarray, number: int) -> np.ndarray:
+def find_commonest_strings(symbols: np.ndarray, labels: np.ndarray, number: int) -> np.ndarray:
     """Returns [number, LONGEST] the commonest string of `symbols` [S] under each label."""
     edges = np.flatnonzero(np.diff(labels, prepend=-2))
     strings = np.split(symbols, edges[1:])
     found = np.full((number, LONGEST), -1, np.int32)
     for label, row in enumerate(found):
-        counts = Counter(
-            tuple(strings[i][:LONGEST]) for i in np.flatnonzero(labels[edges] == label)
-        )
+        own = np.flatnonzero(labels[edges] == label)
+        counts = Counter(tuple(strings[i][:LONGEST]) for i in own)
         string = counts.most_common(1)[0][0]
         row[: len(string)] = string
     return found
@@ -102,7 +101,7 @@ def find_motifs(symbols: np.ndarray, most: int, given: np.ndarray = _NONE) -> np
 
     -1 pads a motif.
     """
-    pool = np.vstack([candidates(symbols), np.full(LONGEST, -1)])
+    pool = np.vstack([_list_candidates(symbols), np.full(LONGEST, -1)])
     count = np.sum(symbols != PADDING)
 
     @functools.cache

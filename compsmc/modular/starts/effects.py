@@ -15,7 +15,8 @@ from compsmc.data.episodes import Episodes
 from compsmc.modular.model.emissions import Emission
 from compsmc.modular.model.scene import Scene
 from compsmc.modular.starts.base import MOST_MODULES, Brief, Found, Start
-from compsmc.modular.starts.goals import Clump, proposals
+from compsmc.modular.starts.frames import rank_by_use
+from compsmc.modular.starts.goals import Clump, propose_groups
 from compsmc.modular.starts.policies import Policies
 from compsmc.modular.starts.search import Rng
 from compsmc.modular.starts.surprises import segment_starts
@@ -46,21 +47,21 @@ class _Search:
             total += _BONUS * max(contrast - _BY_CHANCE, 0) * len(members) * overlap
         return float(total - _A_SKILL * len(scores)) / len(labels)
 
-    def fitted(self, groups: list[np.ndarray]) -> np.ndarray:
+    def fit_policies(self, groups: list[np.ndarray]) -> np.ndarray:
         """Returns the scores of a policy for each of `groups`, but for tiny ones."""
         least = min(_FEWEST_MEMBERS, max(map(len, groups)))
         return np.stack([self.policies.scores(x) for x in groups if len(x) >= least])
 
-    def settled(self, scores: np.ndarray, kept: Sequence[np.ndarray] = ()) -> np.ndarray:
+    def reassign_segments(self, scores: np.ndarray, kept: Sequence[np.ndarray] = ()) -> np.ndarray:
         """Twice gives each segment to its best policy, unless one has `kept` it, and refits."""
         for _ in range(2):
             labels = scores.argmax(axis=0)
             for label, members in enumerate(kept if len(kept) == len(scores) else ()):
                 labels[members] = label
-            scores = self.fitted([np.flatnonzero(labels == x) for x in range(len(scores))])
+            scores = self.fit_policies([np.flatnonzero(labels == x) for x in range(len(scores))])
         return scores
 
-    def swapped(self, scores: np.ndarray, pool: np.ndarray, most: int) -> np.ndarray:
+    def swap_policies(self, scores: np.ndarray, pool: np.ndarray, most: int) -> np.ndarray:
         """Adds rows of `pool` [P, S], up to `most`, or swaps them in, while that pays."""
         while True:
             rests = [np.delete(scores, x, axis=0) for x in range(len(scores))]
@@ -70,7 +71,7 @@ class _Search:
                 return scores
             scores = best
 
-    def merged(self, scores: np.ndarray) -> np.ndarray:
+    def merge_groups(self, scores: np.ndarray) -> np.ndarray:
         """Gives two groups one policy, while that pays."""
         while len(scores) > 1:
             labels, options = scores.argmax(axis=0), []
@@ -83,10 +84,10 @@ class _Search:
         return scores
 
 
-def _proposed(
+def _propose_for_segments(
     rng: Rng, episodes: Episodes, segments: np.ndarray, count: int, guess: int
 ) -> tuple[list[Clump], list[list[np.ndarray]]]:
-    """`proposals` for the first `count` of `segments` [S, 2]. The others are only a background."""
+    """`propose_groups` for the first `count` of `segments` [S, 2], against all the others."""
     starts, stops = segments.T
     # The state after an episode's last step is not recorded. The one before it is second best.
     last = np.isin(stops, episodes.starts + episodes.lengths)
@@ -96,7 +97,7 @@ def _proposed(
         return [], []
     first, end = starts[usable], (stops - last)[usable]
     given = episodes.inputs[first], episodes.ys[first], episodes.inputs[end]
-    clumps, mixtures = proposals(rng, *given, guess)
+    clumps, mixtures = propose_groups(rng, *given, guess)
 
     def own(members: np.ndarray) -> np.ndarray:
         return usable[members][usable[members] < count]
@@ -105,7 +106,7 @@ def _proposed(
     return clumps, [list(map(own, groups)) for groups in mixtures]
 
 
-def skills(
+def group_segments(
     rng: Rng, episodes: Episodes, starts: np.ndarray, wanted: np.ndarray, number: int | None
 ) -> np.ndarray:
     """Returns [S] the skill of each segment: at most `number`, and the commonest first.
@@ -115,17 +116,21 @@ def skills(
     segments = np.column_stack([starts, np.append(starts[1:], len(episodes.ys))])
     some, others = (rng.permutation(np.flatnonzero(x))[:_MOST_SEARCHED] for x in (wanted, ~wanted))
     guess = number or (round(1 / wanted.mean()) + 1 if others.size else _GUESSED_NUMBER)
-    clumps, mixtures = _proposed(rng, episodes, segments[np.append(some, others)], len(some), guess)
+    clumps, mixtures = _propose_for_segments(
+        rng, episodes, segments[np.append(some, others)], len(some), guess
+    )
     clumps = clumps[:number] if number else [x for x in clumps if x.contrast > _BY_CHANCE]
     search = _Search(Policies(rng, episodes, *segments[some].T), clumps)
-    found, labels = [search.fitted([np.arange(len(some))])], np.full(len(starts), -1)
+    found, labels = [search.fit_policies([np.arange(len(some))])], np.full(len(starts), -1)
     if goals := [clump.members for clump in clumps]:
-        found.append(search.settled(search.fitted(goals), goals))
-    found += [search.settled(search.fitted(groups)) for groups in mixtures]
-    best = search.swapped(max(found, key=search.merit), np.vstack(found), number or MOST_MODULES)
-    best = search.merged(best)
-    best = max(best, search.settled(best), key=search.merit).argmax(axis=0)
-    labels[some] = np.argsort(np.argsort(-np.bincount(best), kind="stable"))[best]
+        found.append(search.reassign_segments(search.fit_policies(goals), goals))
+    found += [search.reassign_segments(search.fit_policies(groups)) for groups in mixtures]
+    best = search.swap_policies(
+        max(found, key=search.merit), np.vstack(found), number or MOST_MODULES
+    )
+    best = search.merge_groups(best)
+    best = max(best, search.reassign_segments(best), key=search.merit).argmax(axis=0)
+    labels[some] = rank_by_use(np.bincount(best))[best]
     return labels
 
 
@@ -154,7 +159,7 @@ class FromEffects(Start):
         if not (episodes.inputs.size and episodes.ys.size):
             raise ValueError("start='effects' needs real actions, and the states as `inputs`.")
         starts = segment_starts(rng, episodes, brief.segment_length or self.segment_length)
-        labels = skills(rng, episodes, starts, starts >= 0, brief.num_modules)
+        labels = group_segments(rng, episodes, starts, starts >= 0, brief.num_modules)
         path = labels.repeat(np.diff(starts, append=len(known)))
         number, both = int(max(path.max(), known.max())) + 1, (path >= 0) & (known >= 0)
         if both.any():

@@ -71,6 +71,11 @@ def scatter_labels(labels: np.ndarray, rows: np.ndarray, count: int) -> np.ndarr
     return path
 
 
+def rank_by_use(uses: np.ndarray) -> np.ndarray:
+    """Returns [N] new numbers for modules with these `uses` [N], from 0 for the commonest."""
+    return np.argsort(-uses, kind="stable").argsort().astype(np.int32)
+
+
 def interpolate_gaps(values: np.ndarray, first: np.ndarray) -> np.ndarray:
     """Returns `values` [S, F] with each gap bridged. A stretch without a column has 0 there."""
     filled, seen = np.nan_to_num(values), ~np.isnan(values)

@@ -25,7 +25,7 @@ class Clump(NamedTuple):
     members: np.ndarray
 
 
-def _narrowest(column: np.ndarray, size: int) -> Iterator[tuple[float, np.ndarray]]:
+def _find_narrow_ranges(column: np.ndarray, size: int) -> Iterator[tuple[float, np.ndarray]]:
     """Yields the width and the members [size] of narrow, disjoint ranges of `column` [S]."""
     order = np.argsort(column)
     widths = column[order[size - 1 :]] - column[order[: len(order) - size + 1]]
@@ -34,7 +34,7 @@ def _narrowest(column: np.ndarray, size: int) -> Iterator[tuple[float, np.ndarra
         widths[max(first - size, 0) : first + size] = np.inf
 
 
-def _isolated(ends: np.ndarray, members: np.ndarray, sizes: np.ndarray, turned: bool) -> Clump:
+def _isolate_clump(ends: np.ndarray, members: np.ndarray, sizes: np.ndarray, turned: bool) -> Clump:
     """Moves `members` to a clump of `ends` [S, U], of one of the `sizes`, along two axes.
 
     These are columns, or if `turned` any directions. It takes the C-steps of Rousseeuw's robust
@@ -60,7 +60,7 @@ def _isolated(ends: np.ndarray, members: np.ndarray, sizes: np.ndarray, turned: 
     return Clump(float(contrast.max()), members)
 
 
-def _apart(clumps: list[Clump]) -> list[Clump]:
+def _drop_overlaps(clumps: list[Clump]) -> list[Clump]:
     """Returns those of `clumps` that barely overlap with better ones, best first."""
     chosen, taken = [], np.zeros(0, int)
     for clump in sorted(clumps, key=lambda clump: -clump.contrast):
@@ -70,17 +70,19 @@ def _apart(clumps: list[Clump]) -> list[Clump]:
     return chosen
 
 
-def _principal(values: np.ndarray, most: int) -> np.ndarray:
+def _whiten_components(values: np.ndarray, most: int) -> np.ndarray:
     """Returns [S, most or fewer] the whitened principal components of `values` [S, U]."""
     values = values - values.mean(axis=0)
     variances, axes = np.linalg.eigh(values.T @ values / len(values))
     return (values @ axes / np.sqrt(variances + _FLOOR)).astype(np.float32)[:, -most:]
 
 
-def _mixture(rng: Rng, firsts: np.ndarray, targets: np.ndarray, number: int) -> list[np.ndarray]:
+def _fit_mixture(
+    rng: Rng, firsts: np.ndarray, targets: np.ndarray, number: int
+) -> list[np.ndarray]:
     """Returns the groups of the best mixture of linear maps from `firsts` to `targets` [S, ...]."""
-    x = np.column_stack([np.ones(len(firsts), np.float32), _principal(firsts, _MOST_AXES)])
-    y = _principal(targets - x @ np.linalg.lstsq(x, targets)[0], _MOST_AXES)
+    x = np.column_stack([np.ones(len(firsts), np.float32), _whiten_components(firsts, _MOST_AXES)])
+    y = _whiten_components(targets - x @ np.linalg.lstsq(x, targets)[0], _MOST_AXES)
     (count, width), size = x.shape, y.shape[1]
     products = (x[:, :, None] * np.hstack([x, y])[:, None]).reshape(count, -1)
     starts = int(np.clip(_SEGMENTS_IN_ALL_MIXTURES // count, 4, 64))
@@ -99,7 +101,7 @@ def _mixture(rng: Rng, firsts: np.ndarray, targets: np.ndarray, number: int) -> 
     return [np.flatnonzero(labels == label) for label in np.unique(labels)]
 
 
-def proposals(
+def propose_groups(
     rng: Rng, firsts: np.ndarray, actions: np.ndarray, ends: np.ndarray, number: int
 ) -> tuple[list[Clump], list[list[np.ndarray]]]:
     """Returns clumps among the ends of S segments, and other ways to split those into groups.
@@ -113,15 +115,14 @@ def proposals(
     least, most = (max(int(x * len(ends)), 2) for x in (0.4 / number, min(2 / number, 0.7)))
     moves, ends = ends - firsts, ends - ends.mean(axis=0)
     # Where no input is measured from the goal, only the map from a start to its end gives it away.
-    targets = _principal(moves, _AXES), _principal(moves, 2 * _AXES), actions
-    mixtures = [_mixture(rng, firsts, target, number) for target in targets]
-    ranges = [x for column in ends.T if np.ptp(column) for x in _narrowest(column, least)]
-    seeds = [
-        members for _, members in sorted(ranges, key=lambda x: x[0])[: _SEEDS_A_SKILL * number]
-    ]
+    targets = _whiten_components(moves, _AXES), _whiten_components(moves, 2 * _AXES), actions
+    mixtures = [_fit_mixture(rng, firsts, target, number) for target in targets]
+    ranges = [x for column in ends.T if np.ptp(column) for x in _find_narrow_ranges(column, least)]
+    ranges.sort(key=lambda x: x[0])
+    seeds = [members for _, members in ranges[: _SEEDS_A_SKILL * number]]
     seeds += [members for groups in mixtures for members in groups]
     sizes = np.arange(least, most + 1)
-    clumps = [_isolated(ends, seed, sizes, False) for seed in seeds]
+    clumps = [_isolate_clump(ends, seed, sizes, False) for seed in seeds]
     if (sizes := sizes[sizes >= 2 * ends.shape[1]]).size:  # any fewer are tight in some direction
-        clumps += [_isolated(ends, seed, sizes, True) for seed in seeds]
-    return _apart(clumps), mixtures
+        clumps += [_isolate_clump(ends, seed, sizes, True) for seed in seeds]
+    return _drop_overlaps(clumps), mixtures

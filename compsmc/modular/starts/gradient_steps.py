@@ -106,16 +106,11 @@ class GradientSteps(Regression):
             table = np.full((-(-max(map(len, values)) // 16) * 16, size), np.nan, np.float32)
             for column, some in zip(table.T, values, strict=True):
                 column[: len(some)] = some
-            entries = (
-                np.tile(np.arange(count), size),
-                np.ravel(size * np.array(places).T + range(size), "F"),
-            )
-            self.cells = scipy.sparse.csr_array(
-                (np.ones(ys.size, np.float32), entries), (count, table.size)
-            )
-            self.data = whole._replace(
-                features=np.full_like(table[:, :1], features.max()), ys=table
-            )
+            cells = np.ravel(size * np.array(places).T + range(size), "F")
+            entries = np.ones(ys.size, np.float32), (np.tile(np.arange(count), size), cells)
+            self.cells = scipy.sparse.csr_array(entries, (count, table.size))
+            constant = np.full_like(table[:, :1], features.max())
+            self.data = whole._replace(features=constant, ys=table)
         change = self._step(self.fitted[:, None], 0.1, None, _STEPS_POOLED)[0][0]
         signs = np.float32(np.random.default_rng(0).choice([-1, 1], self.filled.shape))
         pooled, scores, bends = jax.device_get(_differentiate(outputs, whole, change[0], signs))
@@ -132,12 +127,8 @@ class GradientSteps(Regression):
             zeros = np.zeros((len(weights), size), np.float32)
             state = zeros, jax.device_get(_RPROP.init(zeros))
         weights = weights if self.cells is None else weights @ self.cells
-        given = (
-            self.data,
-            np.float32(prior),
-            state,
-            weights.reshape(len(weights), len(self.data.ys), -1),
-        )
+        weights = weights.reshape(len(weights), len(self.data.ys), -1)
+        given = self.data, np.float32(prior), state, weights
         state, scores = jax.device_get(_climb(self.outputs, *given, np.int32(steps)))
         scores = scores.reshape(len(scores), -1).T
         return state, scores if self.cells is None else self.cells @ scores

@@ -21,6 +21,7 @@ from compsmc.modular.model.config import MAX_MODULES
 from compsmc.modular.model.outputs.columns import Columns
 from compsmc.modular.model.records import Params
 from compsmc.modular.starts.base import Brief, Found, Start
+from compsmc.modular.starts.frames import rank_by_use
 from compsmc.training.compiling import compiled
 from compsmc.training.loop import train
 
@@ -135,9 +136,7 @@ class FromLikelihood(Start):
         if not episodes.inputs.size:
             raise ValueError("start='likelihood' needs the demonstrations' states, as `inputs`.")
         order = rng.permutation(len(episodes.lengths))
-        rows = episode_rows(
-            episodes._replace(starts=episodes.starts[order], lengths=episodes.lengths[order])
-        )
+        rows = episode_rows(episodes.select(order))
         steps = _Steps(*(x[rows] for x in (*episodes[:2], episodes.first, brief.known)))
         count = len(rows) - min(len(rows) // _HELD_OUT_ONE_IN, _MOST_HELD_OUT)
         objective = _Likelihood(Columns(brief.emissions, 0), self.num_steps, self.least_scale)
@@ -165,6 +164,6 @@ class FromLikelihood(Start):
         path = descend(params, len(rows), 2)[2][np.argsort(rows)]
         skills, objects = np.divmod(path, len(views))
         if brief.known.max() < 0:  # the commonest first, and none that is unused
-            skills = np.argsort(np.argsort(-np.bincount(skills), kind="stable"))[skills]
+            skills = rank_by_use(np.bincount(skills))[skills]
         path = np.where(brief.known < 0, skills * len(views) + objects, brief.known)
         return Found((int(skills.max()) + 1) * len(views), feedback=0, path=path.astype(np.int32))

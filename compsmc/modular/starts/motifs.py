@@ -11,6 +11,7 @@ from compsmc.data.episodes import Episodes, by_padded_length, cut, padded
 from compsmc.modular.model.emissions.categorical import Categorical
 from compsmc.modular.starts import dictionary
 from compsmc.modular.starts.base import MOST_MODULES, Brief, Found, Start
+from compsmc.modular.starts.frames import rank_by_use
 from compsmc.modular.starts.search import Rng
 
 _PIECES, _PIECE = 32, 96
@@ -68,7 +69,7 @@ class FromMotifs(Start):
         episodes = _number_symbols(emission, brief.episodes)
         pieces = cut(episodes, _PIECE)
         sample = _pad_rows(pieces, np.resize(rng.permutation(len(pieces.lengths)), _PIECES), _PIECE)
-        given = dictionary.commonest_strings(episodes.ys[:, 0], brief.known, frozen)
+        given = dictionary.find_commonest_strings(episodes.ys[:, 0], brief.known, frozen)
         motifs = dictionary.find_motifs(sample, brief.num_modules or MOST_MODULES, given)
 
         known, pieces = np.zeros(len(episodes.ys), np.int32), cut(episodes, _LONGEST_PARSED)
@@ -81,7 +82,7 @@ class FromMotifs(Start):
         uses = np.bincount(known)
         uses[:frozen] = len(known)  # so they keep their numbers
         order = np.argsort(-uses, kind="stable")[: np.count_nonzero(uses)]
-        known = np.argsort(-uses, kind="stable").argsort().astype(np.int32)[known]
+        known = rank_by_use(uses)[known]
 
         names = [[emission.categories[x] for x in motif if x >= 0] for motif in motifs[order]]
         notes = {"motifs": [" ".join(map(str, name)) for name in names]}

@@ -49,9 +49,8 @@ class Policies:
             kernel = self._kernel(self._moments(features := self._features(lens, members), members))
             slopes = (1 - 16 * features[:, ::2, :_UNITS].reshape(-1, _UNITS) ** 2) / 4
             gradients = (slopes * kernel[:_UNITS].T[:, None]) @ self.weights.T
-            gradients = (gradients + 3 * kernel[_UNITS:-1].T[:, None]).reshape(
-                -1, len(lens)
-            ) @ lens.T
+            gradients = gradients + 3 * kernel[_UNITS:-1].T[:, None]
+            gradients = gradients.reshape(-1, len(lens)) @ lens.T
             values, axes = np.linalg.eigh(gradients.T @ gradients + 1e-6 * self.unfocused)
             values = np.sqrt(values.clip(0))
             lens = (axes * values / np.linalg.norm(values)) @ axes.T

@@ -15,7 +15,7 @@ _ROUNDS = 6
 _FREEDOM = 3
 
 
-def features(rng: np.random.Generator, values: np.ndarray) -> np.ndarray:
+def _draw_features(rng: np.random.Generator, values: np.ndarray) -> np.ndarray:
     """Returns [S, F] a 1, `values` [S, U], and random curves of a few of their columns each."""
     width = values.shape[1]
     kept = rng.random((width, _UNITS)).argsort(axis=0) < _FAN_IN
@@ -24,7 +24,7 @@ def features(rng: np.random.Generator, values: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(values), np.float32), values, curves])
 
 
-def surprises(rng: np.random.Generator, episodes: Episodes) -> np.ndarray:
+def _measure_surprises(rng: np.random.Generator, episodes: Episodes) -> np.ndarray:
     """Returns [rows] the log of 1 + each step's squared error in deviations; 0 if it is unknown."""
     ys, inputs = episodes.ys, episodes.inputs
     usable = ~np.isnan(ys + np.roll(ys, 1, axis=0)).any(axis=1)
@@ -34,7 +34,7 @@ def surprises(rng: np.random.Generator, episodes: Episodes) -> np.ndarray:
         return found
     moves = inputs[rows] - inputs[rows - 1]
     moves /= moves.std(axis=0) + 1e-6
-    seen = features(rng, np.column_stack([inputs[rows], moves, ys[rows - 1]]))
+    seen = _draw_features(rng, np.column_stack([inputs[rows], moves, ys[rows - 1]]))
     some = rng.permutation(len(rows))[:_MOST_ROWS]
     x, y, weights = seen[some].astype(float), ys[rows[some]], np.ones(len(some))
     for _ in range(_ROUNDS):  # Student-t regression, so that it never learns the switches
@@ -47,7 +47,7 @@ def surprises(rng: np.random.Generator, episodes: Episodes) -> np.ndarray:
     return found
 
 
-def _threshold(values: np.ndarray) -> float:
+def _find_threshold(values: np.ndarray) -> float:
     """Returns Otsu's threshold: the split of `values` [S] with the least spread on each side."""
     ordered, below = np.sort(values), np.arange(1, len(values))
     gain = np.cumsum(ordered - ordered.mean())[:-1] ** 2 / (below * below[::-1])
@@ -58,9 +58,9 @@ def segment_starts(
     rng: np.random.Generator, episodes: Episodes, segment_length: float
 ) -> np.ndarray:
     """Returns [segments] the first row of each, in order."""
-    surprise = surprises(rng, episodes)
+    surprise = _measure_surprises(rng, episodes)
     radius = max(round(segment_length / 3), 1)
     marked = surprise.copy()
     marked[episodes.starts] = np.inf
     peaks = marked == scipy.ndimage.maximum_filter1d(marked, 2 * radius + 1)
-    return np.flatnonzero(peaks & (marked > _threshold(surprise[surprise > 0])))
+    return np.flatnonzero(peaks & (marked > _find_threshold(surprise[surprise > 0])))

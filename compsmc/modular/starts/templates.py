@@ -177,9 +177,8 @@ class Templates(Family[Solution]):
         own = (labels == module) & self._steps.real
         segments = np.cumsum((ages == 0)[own])
         errors = np.zeros((segments.max(initial=0) + 1, *shapes.means.shape[1:]))
-        errors[segments, ages[own]] = np.nan_to_num(
-            self._steps.ys[own] - shapes.means[module, ages[own]]
-        )
+        misses = self._steps.ys[own] - shapes.means[module, ages[own]]
+        errors[segments, ages[own]] = np.nan_to_num(misses)
         _, values, axes = np.linalg.svd(errors.reshape(len(errors), -1), full_matrices=False)
         shift = (values[0] * axes[0] / math.sqrt(len(errors))).reshape(errors.shape[1:])
         half = jax.tree.map(lambda x: x[[module]], shapes)

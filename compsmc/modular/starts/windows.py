@@ -17,6 +17,7 @@ from compsmc.modular.starts.base import Brief, Found, Start
 from compsmc.modular.starts.frames import (
     Frames,
     interpolate_gaps,
+    rank_by_use,
     sample_rows,
     scatter_labels,
     select_frames,
@@ -171,7 +172,7 @@ class FromWindows(Start):
             views = [(y, x, y is ys) for x in widths for y in (levels, ys)]
             links, chance = np.sum([self._link(frames, *x) for x in views], axis=0)
             labels, kept = self._partition(links, chance, brief.num_modules)
-        order = np.argsort(-np.bincount(labels), kind="stable").argsort()
+        order = rank_by_use(np.bincount(labels))
         path = order[labels[np.arange(len(rows)) * len(labels) // len(rows)]]
         notes = {"recurrence": round(kept, 3)}
         return Found(len(order), path=scatter_labels(path, rows, len(brief.known)), notes=notes)

@@ -128,7 +128,7 @@ def list_steps(model: FittedModel, scaling: Scaling, shown: Parse) -> tuple[Any,
     hand, objects = model.scene.locate(inputs * scalings(model)[1].scale)
     means, stays = seen.means[: len(path)], seen.log_gate[range(len(path)), path]
     actions, errors = scaling.undo(np.where(np.isnan(ys), means, ys)), np.nan_to_num(ys - means)
-    errors *= [x.standardised for x in model.config.emissions]
+    errors *= model.config.real
     strange = np.zeros(len(path) + 1, bool)
     for first, stop, _ in find_stretches(surprise, FittedModel.tolerance):
         strange[first:stop] = True

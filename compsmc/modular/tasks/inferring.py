@@ -70,9 +70,8 @@ def _paths(
     ys, inputs, length = episode
     plain, cues, _ = prepare_cues(config, setup.params, make_cues(config, ys, inputs, length))
     options: Any = {"method": "expand", "ess_threshold": 1, "mean": False, "history": _module}
-    out = smc.run(
-        key, _model(config), (setup, power), cues.y, num_particles, inputs=cues, **options
-    )
+    given = key, _model(config), (setup, power), cues.y, num_particles
+    out = smc.run(*given, inputs=cues, **options)
     lines = smc.genealogy(out)
     # A demonstration ends when its last module does. The last input stands in for the next.
     ending = jax.vmap(lambda x: log_chances(config, setup.params, x, inputs[length - 1])[1])
@@ -140,9 +139,8 @@ def infer_task(
     # A sequence that a demonstration's paths lack is no likelier than the least that they have.
     candidates = list({modules: None for belief in beliefs for modules in belief})
     floors = [min(*belief.values(), -_AT_ODDS) for belief in beliefs]
-    each = np.array(
-        [[x.get(c, floor) for c in candidates] for x, floor in zip(beliefs, floors, strict=True)]
-    )
+    pairs = zip(beliefs, floors, strict=True)
+    each = np.array([[x.get(c, floor) for c in candidates] for x, floor in pairs])
     probabilities, own = softmax(each.sum(axis=0)), dict[str, Any](digests=digests(model))
     own["num_objects"] = len(model.scene.objects)
     order = np.argsort(-probabilities, kind="stable")[: 1 + _ALTERNATIVES]
@@ -163,11 +161,7 @@ def infer_task(
         )
     elif each[:, order[0]].min() <= -_AT_ODDS:
         names = ", ".join(dict.fromkeys(str(max(x, key=x.__getitem__)) for x in beliefs))
-        warnings.warn(
-            f"The demonstrations seem to show different tasks: {names}.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    return dataclasses.replace(
-        best, alternatives=tuple(others), unexplained=tuple(sorted(stretches))
-    )
+        text = f"The demonstrations seem to show different tasks: {names}."
+        warnings.warn(text, RuntimeWarning, stacklevel=2)
+    unexplained = tuple(sorted(stretches))
+    return dataclasses.replace(best, alternatives=tuple(others), unexplained=unexplained)

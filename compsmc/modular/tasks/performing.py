@@ -21,7 +21,7 @@ from compsmc.modular.model.progress import Progress, advance_task
 from compsmc.modular.model.records import Hidden
 from compsmc.modular.model.scene import Scene
 from compsmc.modular.model.servo import Tracking, steer
-from compsmc.modular.posterior.task import Task, begun, several, usual_limit
+from compsmc.modular.posterior.task import Task, begin_tasks, holds_several, usual_limit
 
 _STATIC = {"static": True}
 
@@ -51,11 +51,8 @@ def _step(config: Config, scene: Scene, fixed: tuple[Any, ...], state: tuple, x:
         cues = make_cues(config, nothing[None], x[None], 1, Elapsed(1, 0))
         setup, cues, _ = prepare_cues(config, params, cues)
         hidden, followed = follow(config, setup, after.module.clip(0)[None], cues, hidden)
-        return (
-            (after, hidden, stalled, now),
-            followed.means[0],
-            jnp.where(tracked, steered, nothing),
-        )
+        steered = jnp.where(tracked, steered, nothing)
+        return (after, hidden, stalled, now), followed.means[0], steered
 
     return (jax.vmap(one) if x.ndim == 2 else one)(state, x)
 
@@ -154,7 +151,7 @@ class Run:
                 stacklevel=2,
             )
         y = xp.where(xp.isnan(steered), scaling_of(model, self._group).undo(y), steered)
-        real = np.array([x.standardised for x in model.config.emissions])
+        real = model.config.real
         output = xp.where(done[..., None], 0, xp.where(real, y, y.round()))
         shown = output, xp.where(done, -1, module)[()], done, stalled[()], progress.position[()]
         return Run(*shown, progress, hidden, tracking, self.limit, model, self._group)
@@ -169,7 +166,7 @@ def perform(model: FittedModel, task: Any, *, limit: int | None = None, group: A
         limit: the most steps that one module may take. By default ten times the model's segments.
         group: as for `stream`.
     """
-    progress = begun(model, tasks := list(task) if several(task) else [task])
+    progress = begin_tasks(model, tasks := list(task) if holds_several(task) else [task])
     tracking = _lay_tracks(model, tasks, progress.modules.shape[1])
     scaling_of(model, group)
     groups_for(model, None, group)
@@ -178,4 +175,4 @@ def perform(model: FittedModel, task: Any, *, limit: int | None = None, group: A
     hidden = jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), hidden)
     none, output = progress.position, np.zeros((count, model.config.output_size))
     run = Run(output, none, none > 0, none, none, progress, hidden, tracking, limit, model, group)
-    return run if several(task) else jax.tree.map(lambda x: x[0], run)
+    return run if holds_several(task) else jax.tree.map(lambda x: x[0], run)

@@ -43,7 +43,9 @@ def test_one_anchored_step_numbers_a_whole_skill():
 
 def test_a_skill_ends_at_a_switch_and_not_at_an_episodes_edge():
     path = np.tile([0, 0, 1, 1, -1, 2], 5)
-    data = cloning.lessons(gather(*np.zeros((2, 5, 6, 1))), path, np.arange(3), np.ones((1, 1, 1)))
+    data = cloning.collect_lessons(
+        gather(*np.zeros((2, 5, 6, 1))), path, np.arange(3), np.ones((1, 1, 1))
+    )
     ends = [
         set(data.rows[a : a + n] % 6) for a, n in zip(data.firsts[1], data.counts[1], strict=True)
     ]

@@ -65,9 +65,8 @@ class Categorical(Emission):
 
     def adapted(self, values: np.ndarray, symbols: tuple[str, ...]) -> "Categorical":
         whole = values[(values == np.round(values)) & (np.abs(values) <= 2**24)]
-        return Categorical(
-            self.categories or symbols or tuple(np.unique(whole).astype(int)) or (0,)
-        )
+        found = tuple(np.unique(whole).astype(int))
+        return Categorical(self.categories or symbols or found or (0,))
 
     def allows(self, values: np.ndarray) -> np.ndarray:
         return np.isin(values, self.values)

@@ -38,9 +38,8 @@ class StudentT(Gaussian):
         return (self.degrees + count) / (self.degrees + squares)
 
     def stretch(self, key: Array) -> Array:
-        return jnp.sqrt(
-            self.degrees / jax.random.chisquare(jax.random.fold_in(key, 1), self.degrees)
-        )
+        squares = jax.random.chisquare(jax.random.fold_in(key, 1), self.degrees)
+        return jnp.sqrt(self.degrees / squares)
 
     @property
     def inflation(self) -> float:

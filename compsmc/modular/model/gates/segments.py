@@ -91,7 +91,7 @@ class BySegment(Gate):
         zeros = jnp.zeros_like(params["segment"]["bias"])
         return _State(jnp.zeros_like(params["chain"][0]), zeros[0], self.blank(zeros), zeros)
 
-    def _begun(self, params: Params, choice: Array, before: Array, x: Array) -> Array:
+    def _begin_segment(self, params: Params, choice: Array, before: Array, x: Array) -> Array:
         """Returns [..., units] a segment of the module `choice`, after one of `before` steps."""
         return read_out(params["segment"], jnp.concatenate([choice, _ramps(before), x], axis=-1))
 
@@ -103,7 +103,7 @@ class BySegment(Gate):
 
     def step(self, params: Params, state: _State, x: Array, choice: Array) -> tuple[_State, Array]:
         new = choice.sum() - choice @ state.module  # from 0 to 1, for a relaxed choice too
-        segment = self._begun(params, choice, state.age, x)
+        segment = self._begin_segment(params, choice, state.age, x)
         memory, summary = jax.tree.map(
             lambda after, before: new * after + (1 - new) * before,
             self.remember(params["memory"], state.memory, segment),
@@ -118,7 +118,7 @@ class BySegment(Gate):
         new = (choices != jnp.roll(choices, 1, axis=0)).any(axis=1) & (steps > 0)
         ages = ((steps + 1 - lax.cummax(steps * new)) * (steps > 0)).astype(xs.dtype)
         firsts = jnp.flatnonzero(new, size=segments)
-        begun = self._begun(params, choices[firsts], ages[firsts - 1], xs[firsts])
+        begun = self._begin_segment(params, choices[firsts], ages[firsts - 1], xs[firsts])
         _, summaries = lax.scan(lambda *now: self.remember(params["memory"], *now), begin[2], begun)
         summaries = jnp.vstack([begin.summary, summaries])[new.cumsum().clip(max=segments)]
         return self._logits(params, summaries, choices, ages, xs)

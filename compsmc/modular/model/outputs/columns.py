@@ -65,16 +65,11 @@ class Columns(Outputs):
         expected, values = self._each("expected", True, params=own, drive=drive), self.fed_back(y)
         values = jnp.where(jnp.isnan(values), expected.clip(-FARTHEST, FARTHEST), values)
         error = (values - expected)[: len(past)].astype(drive.dtype)
-        return Seen(
-            self.push_past(values, past).astype(drive.dtype),
-            error,
-            self.score_cells(own, drive, y).sum(),
-        )
+        past = self.push_past(values, past).astype(drive.dtype)
+        return Seen(past, error, self.score_cells(own, drive, y).sum())
 
     def _active(self, params: Params, hidden: Hidden) -> Params:
-        return jax.tree.map(
-            lambda stack: jnp.asarray(stack)[hidden.choice.argmax()], params["noise"]
-        )
+        return jax.tree.map(lambda x: jnp.asarray(x)[hidden.choice.argmax()], params["noise"])
 
     def observe(self, params: Params, spread: PyTree, drives: Array, past: Array, y: Array) -> Seen:
         return jax.vmap(self._seen, (0, 0, None, None))(params["noise"], drives, past, y)

@@ -56,9 +56,8 @@ class Correlated(Outputs):
 
     def observe(self, params: Params, spread: PyTree, drives: Array, past: Array, y: Array) -> Seen:
         def one(spread: kalman.Spread, drive: Array) -> Seen:
-            values, error, squares = kalman.observe(
-                spread, jnp.append(drive, past[: -self.size]), y
-            )
+            mean = jnp.append(drive, past[: -self.size])
+            values, error, squares = kalman.observe(spread, mean, y)
             count = jnp.sum(~jnp.isnan(y), dtype=drive.dtype)
             log_density = self.law.radial(squares, count) - spread.log_determinant / 2
             return Seen(values[: len(past)], error[: min(self.size, len(past))], log_density)

@@ -75,10 +75,8 @@ def sweep(covariance: Array, seen: Array) -> Spread:
         row = now.matrix[k] * (1 - unit[k]) - unit[k]
         others = 1 - unit[k]
         swept = now.matrix * (others[:, None] * others) - row[:, None] * (row / pivot)
-        return Spread(
-            jnp.where(seen[k] > 0, swept, now.matrix),
-            now.log_determinant + seen[k] * jnp.log(pivot),
-        )
+        log_determinant = now.log_determinant + seen[k] * jnp.log(pivot)
+        return Spread(jnp.where(seen[k] > 0, swept, now.matrix), log_determinant)
 
     return lax.fori_loop(0, len(seen), one, Spread(covariance, unit[0, 0] * 0))
 
@@ -107,9 +105,8 @@ def advance(carry: Array, noise: Array, doubt: Array, seen: Array) -> tuple[Arra
     with jax.default_matmul_precision("highest"):
         if noise.ndim == 1:
             variance = doubt @ carry**2 + noise
-            return jnp.minimum(variance, _WIDEST) * (1 - seen), Spread(
-                variance, seen @ jnp.log(variance)
-            )
+            spread = Spread(variance, seen @ jnp.log(variance))
+            return jnp.minimum(variance, _WIDEST) * (1 - seen), spread
         spread = sweep(add_jitter(carry.T @ doubt @ carry + noise), seen)
     kept = (1 - seen) * lax.rsqrt(jnp.maximum(jnp.diag(spread.matrix) / _WIDEST, 1))
     return spread.matrix * kept * kept[:, None], spread

@@ -75,12 +75,8 @@ class Exact(Decoder):
         others = functools.partial(Merging().decode, key, label=label)
         for chosen, decode in ((exact, _decode), (~exact, others)):
             if chosen.any():
-                some = episodes._replace(
-                    starts=episodes.starts[chosen], lengths=episodes.lengths[chosen]
-                )
-                found |= zip(
-                    np.flatnonzero(chosen), decode(config, params, some, tempering), strict=True
-                )
+                results = decode(config, params, episodes.select(chosen), tempering)
+                found |= zip(np.flatnonzero(chosen), results, strict=True)
         return [found[index] for index in range(len(found))]
 
 

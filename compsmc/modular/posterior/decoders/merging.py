@@ -25,7 +25,7 @@ from compsmc.modular.posterior.chunks import (
     there_and_back,
 )
 from compsmc.modular.posterior.decoders.base import ALTERNATIVES, Decoded, Decoder
-from compsmc.modular.posterior.filling import along
+from compsmc.modular.posterior.filling import predict_along
 from compsmc.training.compiling import compiled
 from compsmc.training.devices import in_threads
 
@@ -44,9 +44,8 @@ def _parents(report: Report) -> Array:
     (count, number), slots = report.children.shape, jnp.arange(len(report.ancestors))
     siblings, weights = jnp.tile(report.children, count // number), jnp.exp(report.log_weights)
     own = jnp.where((slots[:, None] == report.ancestors) & (weights > 0), siblings, 0)
-    dropped = jnp.tile(
-        report.children - own.reshape(count, -1, number).sum(axis=1), count // number
-    )
+    dropped = report.children - own.reshape(count, -1, number).sum(axis=1)
+    dropped = jnp.tile(dropped, count // number)
     given = (weights - own.sum(axis=0)).clip(0)
     both = own + dropped * (given / jnp.maximum(dropped.sum(axis=0), 1e-30))
     return both / jnp.maximum(both.sum(axis=0), 1e-30)
@@ -60,10 +59,8 @@ def _smooth(later: PyTree, uniforms: Array, reports: Report) -> PyTree:
         parents, number = _parents(now[0]), now[0].children.shape[1]
         totals = parents[:, later[1]].cumsum(axis=0)
         drawn = jnp.argmax(totals > now[1] * totals[-1], axis=0).astype(jnp.int32)
-        earlier, modules = (
-            (parents * later[0]).sum(axis=1),
-            later[0].reshape(-1, number).sum(axis=0),
-        )
+        earlier = (parents * later[0]).sum(axis=1)
+        modules = later[0].reshape(-1, number).sum(axis=0)
         return (earlier / earlier.sum(), drawn), (modules, (later[1] % number).astype(jnp.uint8))
 
     def one(later: PyTree, report: Report) -> PyTree:
@@ -115,12 +112,8 @@ class Merging(Decoder):
     def _paths(
         self, config: Config, params: Params, batch: Batch, tempering: float
     ) -> dict[int, Any]:
-        given = (
-            self.kind(config, batch, "viterbi"),
-            params,
-            np.float32(tempering),
-            jax.random.key(0),
-        )
+        kind = self.kind(config, batch, "viterbi")
+        given = kind, params, np.float32(tempering), jax.random.key(0)
 
         def forward(memory: PyTree, number: int) -> PyTree:
             memory, report = advance(*given, memory, batch.chunk(number))
@@ -175,12 +168,10 @@ class Merging(Decoder):
         """Returns [S] a draw of each episode's path from its posterior, end to end."""
         found: dict[int, Any] = {}
         for number, batch in enumerate(batches(config, episodes)):
-            found |= self._smooth_chunks(
-                jax.random.fold_in(key, number), config, params, batch, tempering
-            )
-        return np.concatenate(
-            [found[i][2][:, i % ALTERNATIVES] for i in range(len(found))], dtype=np.int32
-        )
+            own = jax.random.fold_in(key, number)
+            found |= self._smooth_chunks(own, config, params, batch, tempering)
+        drawn = [found[i][2][:, i % ALTERNATIVES] for i in range(len(found))]
+        return np.concatenate(drawn, dtype=np.int32)
 
     def _batch(
         self,
@@ -201,16 +192,15 @@ class Merging(Decoder):
 
         def best() -> Any:
             paths = self._paths(config, params, batch, tempering)
-            return paths, along(config, params, batch, paths, False)
+            return paths, predict_along(config, params, batch, paths, False)
 
         both = in_threads([probabilities, best], spanning=True)
         (found, increments), (paths, followed), results = *both, {}
         for index, (filtered, smoothed, drawn, _) in found.items():
             drawn = drawn[:, : _ALTERNATIVES_IF_LONG if len(drawn) > _LONG else None]
             means, _, log_emissions = followed[index]
-            results[index] = Decoded(
-                paths[index], filtered, smoothed, means, log_emissions, drawn, increments[index]
-            )
+            parts = paths[index], filtered, smoothed, means, log_emissions, drawn
+            results[index] = Decoded(*parts, increments[index])
         return results
 
     def decode(

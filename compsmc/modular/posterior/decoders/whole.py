@@ -15,7 +15,7 @@ from compsmc.data.arguments import whole_number
 from compsmc.data.episodes import Episodes, by_padded_length, padded
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import make_cues, prepare_cues
-from compsmc.modular.model.likelihood import run_filter
+from compsmc.modular.model.likelihood import run_filter, sum_choices
 from compsmc.modular.model.paths import follow, log_joint
 from compsmc.modular.model.records import Cue, Hidden, Params
 from compsmc.modular.posterior.decoders.base import ALTERNATIVES, Decoded, Decoder
@@ -34,10 +34,6 @@ _CHILD_STEPS_AT_ONCE, _PARTICLE_STEPS_IN_A_THREAD = 2**18, 2**20
 
 def _module(hidden: Hidden) -> Array:
     return jnp.argmax(hidden.choice).astype(jnp.int32)
-
-
-def _module_probabilities(hidden: Hidden, weights: Array) -> Array:
-    return (weights[:, None] * hidden.choice).sum(axis=0)
 
 
 def _tie_breakers(key: Array, cues: Cue, shape: tuple[int, ...]) -> Array:
@@ -63,10 +59,9 @@ def _decode_batch(
     def one(ys: Array, inputs: Array, length: Array) -> Decoded:
         plain, cues, _ = prepare_cues(config, params, make_cues(config, ys, inputs, length))
         setup = plain._replace(tempering=tempering)
-        run = functools.partial(
-            run_filter, key, config, setup, cues, num_particles, history=_module
-        )
-        out = run(method, summary=_module_probabilities)
+        given = key, config, setup, cues, num_particles
+        run = functools.partial(run_filter, *given, history=_module)
+        out = run(method, summary=sum_choices)
         lagged, drawn = smc.fixed_lag(out, _LAG), smc.genealogy(out)
         count = functools.partial(jnp.bincount, length=config.num_modules)
         # Unbiased selection changes the weights, so they rank whole paths only in a beam.
