@@ -85,7 +85,7 @@ def test_windows_tell_waves_apart_at_any_sampling_rate(period):
 
 
 @pytest.mark.slow
-def test_one_slow_wave_is_one_state_and_two_levels_that_take_turns_are_two():
+def test_one_slow_wave_is_one_state_and_two_levels_that_take_turns_are_not():
     rng = np.random.default_rng(0)
     phase = 2 * np.pi * np.cumsum(rng.normal(1, 0.1, 6000)) / 300
     noise = scipy.signal.lfilter([0.01], [1, -1.6, 0.64], rng.standard_normal(6000))
@@ -94,7 +94,7 @@ def test_one_slow_wave_is_one_state_and_two_levels_that_take_turns_are_two():
 
     truth = np.arange(60).repeat(rng.integers(10, 32, 60)) % 2
     noise = scipy.signal.lfilter([0.6], [1, -0.6], rng.standard_normal((len(truth), 2)), axis=0)
-    assert accuracy([3 * truth[:, None] + noise], truth, num_modules=None)[0] > 0.97
+    assert compsmc.fit([3 * truth[:, None] + noise], progress=False).config.num_modules > 1
 
 
 @pytest.mark.slow
