@@ -72,6 +72,11 @@ def test_votes_steer_labels_alike_in_chunks_streams_and_files_but_no_likelihood(
         np.testing.assert_allclose(stream.probabilities, wanted, atol=2e-3)
 
 
+def test_a_fold_without_frames_gives_no_preference():
+    found = context.fit_context(np.zeros((0, 4)), np.zeros((0, 2)))
+    np.testing.assert_allclose(softmax(np.ones(4) @ found["kernel"].T + found["bias"]), 0.5)
+
+
 def wandering_levels(seed):
     """One behaviour is higher on average, which the step from one frame to the next hides."""
     rng = np.random.default_rng(seed)

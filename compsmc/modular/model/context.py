@@ -41,11 +41,12 @@ def fit_context(features: np.ndarray, weights: np.ndarray) -> Params:
     It is shrunk strongly, since every animal differs a little. On new ones, training on the labels'
     conditional likelihood did no better.
     """
-    counts, features = weights.sum(axis=0, dtype=float) + 1e-9, features.astype(float)
-    means = weights.T @ (centred := features - (centre := features.mean(axis=0))) / counts[:, None]
+    counts = weights.sum(axis=0, dtype=float) + 1e-9  # a fold may lack a label, or all
+    centre = features.sum(axis=0, dtype=float) / counts.sum()
+    means = weights.T @ (centred := features - centre) / counts[:, None]
     total = centred.T @ centred
     within = total - (means.T * counts) @ means + np.diag(_RIDGE * np.diag(total) + 1e-3)
-    kernel = np.linalg.solve(within / len(features), means.T).T
+    kernel = np.linalg.solve(within / counts.sum(), means.T).T
     bias = np.log(counts) - np.sum(kernel * (means / 2 + centre), axis=1)
     return {"kernel": np.float32(kernel), "bias": np.float32(bias)}
 
