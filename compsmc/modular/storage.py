@@ -140,15 +140,12 @@ def unpack(
     scene = check_scene(objects, effector, config.input_size)
     size, width = config.output_size, 2 * len(scene.effector)
     servo = Servo(*map(np.zeros, ((width, size), (size,), (), ())))
+    rows, sentinels = np.size(arrays.get("reference", ())) // 3, Sentinels(*np.zeros((3, size)))
     blank = FittedModel(
         config,
         jax.eval_shape(lambda: init(jax.random.key(0), config)),
-        reference=np.zeros((max(arrays["reference"].size // 3, 1), 3))
-        if "reference" in arrays
-        else None,
-        sentinels=Sentinels(*np.zeros((3, config.output_size)))
-        if "sentinels/low" in arrays
-        else None,
+        reference=np.zeros((max(rows, 1), 3)) if "reference" in arrays else None,
+        sentinels=sentinels if "sentinels/low" in arrays else None,
         stillness=np.zeros(arrays["stillness"].size) if "stillness" in arrays else None,
         servo=servo if "servo/gains" in arrays else None,
         baselines=_blank_baselines(config, arrays),

@@ -163,12 +163,9 @@ def _add_skills(plan: Plan, data: Data) -> Beginning:
         model = _widen(model, number + int(added), plan.seed)
         path = np.where(labels < 0, path, number + labels)
     elif novel.any():
-        warnings.warn(
-            f"No skill was added: {max(count, 1)} segments are unexplained, and a new skill takes "
-            f"{_FEWEST_SEGMENTS}. Give more demonstrations of it.",
-            RuntimeWarning,
-            stacklevel=5,
-        )
+        text = f"No skill was added: {max(count, 1)} segments are unexplained, and a new skill "
+        text += f"takes {_FEWEST_SEGMENTS}. Give more demonstrations of it."
+        warnings.warn(text, RuntimeWarning, stacklevel=5)
     return Beginning(model, path.astype(np.int32), True, False)
 
 

@@ -55,9 +55,7 @@ def _freeze(value: Any) -> Any:
 def check_options(options: Options) -> Options:
     """Returns `options` with parts for names. The paper's gate is then None, with `transitions`."""
     length, feedback = options.segment_length, options.feedback
-    if length is not None and not (
-        isinstance(length, numbers.Real) and 1 <= float(length) < math.inf
-    ):
+    if not (length is None or (isinstance(length, numbers.Real) and 1 <= float(length) < math.inf)):
         raise ValueError(f"`segment_length` must be at least 1 step, not {length!r}.")
     one_of("noise", options.noise, ("module_full", "module_diagonal", "diagonal", None))
     one_of("reset", options.reset, (True, False, None))

@@ -48,9 +48,8 @@ def _suggest_emission(ys: np.ndarray, names: tuple[str, ...] | None, actions: bo
     """Warns if a column of `ys` [S, D] holds only choices or counts."""
     seen = np.ma.masked_invalid(ys)
     low, high, whole = seen.min(axis=0), seen.max(axis=0), np.all(seen % 1 == 0, axis=0)
-    if not (
-        coded := np.ma.filled(whole & (low >= 0) & (low < high) & (high <= _LARGEST_COUNT), False)
-    ).any():
+    coded = np.ma.filled(whole & (low >= 0) & (low < high) & (high <= _LARGEST_COUNT), False)
+    if not coded.any():
         return
     flags, place = coded & np.ma.filled(high == 1, False), int(coded.argmax())
     name = repr(names[place]) if names else place

@@ -64,9 +64,8 @@ def _train_further(
     halvings = min(max(round(2 * math.log2(frames / RULES.little_data)), 0), 4)
     decays: dict = dict.fromkeys(("weight_decay", "gate_decay"), Train.weight_decay / 2**halvings)
     method = "guided" if options.method == "guided" else "merge"
-    loss = MarginalLikelihood(
-        method=method, num_particles=config.num_modules, tempering=model.tempering
-    )
+    loss = MarginalLikelihood(method=method, num_particles=config.num_modules)
+    loss = replace(loss, tempering=model.tempering)
     budget = int(np.clip(frames / RULES.frames_a_step, steps // 5, steps // 2)) or 1
     train = Train(loss=loss, num_steps=budget, learning_rate=4e-3 if real else 1e-2, **decays)
     fixed = type(config.module_cell) in (Linear, DelayLine)
@@ -83,20 +82,16 @@ def _train_further(
     if config.gate != Markov():
         stages.append(replace(gate, least_gain=None))
     elif options.gate is None and config.num_modules > 1 and segments >= fewest:
-        stages.append(
-            replace(gate, gate=Segment(), least_gain=RULES.gates_worth / model.segment_length)
-        )
+        least = RULES.gates_worth / model.segment_length
+        stages.append(replace(gate, gate=Segment(), least_gain=least))
         reason += f" A gate with a memory is tried, since there are {segments:,.0f} segments."
     elif options.gate is None:
         reason += f" The gate stays a Markov chain, since there are only {segments:,.0f} segments."
     if not fixed and not real and begun.certain and data.known.max() < 0 and config.num_modules > 1:
         # A parse is one of several that spell an episode, and learning just it costs nats.
-        free: dict = {
-            "loss": MarginalLikelihood(num_particles=3),
-            "patience": None,
-            "fitted": ("noise",),
-        }
-        stages.append(replace(train, **free, num_steps=max(steps // 20, 1), learning_rate=5e-3))
+        free = replace(train, loss=MarginalLikelihood(num_particles=3), fitted=("noise",))
+        brief = replace(free, num_steps=max(steps // 20, 1), learning_rate=5e-3, patience=None)
+        stages.append(brief)
     return stages, reason
 
 

@@ -95,10 +95,8 @@ class LeastSquares(Regression):
             self.root = np.linalg.cholesky(spread + floor).T
             residuals = residuals @ (inverse := np.linalg.inv(self.root))
             self.trust = law.trust(np.sum(residuals**2, axis=1, keepdims=True), size)
-            if (
-                self.trust is None
-                or abs(before - (now := np.log(np.diag(self.root)).mean())) < 0.01
-            ):
+            now = np.log(np.diag(self.root)).mean()
+            if self.trust is None or abs(before - now) < 0.01:
                 break
             trust, before = self.fitted * self.trust[:, 0], now
         self.columns = np.hstack([self.features, residuals], dtype=np.float32)
