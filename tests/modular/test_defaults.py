@@ -98,6 +98,15 @@ def test_one_slow_wave_is_one_state_and_two_levels_that_take_turns_are_not():
 
 
 @pytest.mark.slow
+def test_dynamics_that_take_strict_turns_are_not_one_wave():
+    rng, truth, ys = np.random.default_rng(0), np.arange(1500) // 50 % 3, np.zeros((1500, 2))
+    maps = np.array([0.9 * np.eye(2), -0.5 * np.eye(2), [[0.6, 0.6], [-0.6, 0.6]]])
+    for t, module in enumerate(truth):
+        ys[t] = ys[t - 1] @ maps[module] + 0.5 * np.eye(3, 2)[module] + rng.normal(0, 0.3, 2)
+    assert accuracy([ys], truth, num_modules=None)[0] > 0.95
+
+
+@pytest.mark.slow
 def test_levels_are_found_under_noise_that_the_last_frame_predicts():
     truth, rng = states(2000, 1, length=50)[1], np.random.default_rng(0)
     noise = scipy.signal.lfilter([0.3, 0.3, 0.2], [1, -0.6], rng.standard_t(5, len(truth)))

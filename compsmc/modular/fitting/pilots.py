@@ -99,12 +99,13 @@ def measure_lead(plan: Plan, data: Data, windows: Found, pilot: Callable[[int], 
     ours = _rate_labels(plan, data, Found(0, path=shared) if shared.max() >= 0 else windows, True)
     explained = pilot(1).found.tempering == 1  # so its likelihood can be believed
     periodic = periodicity > RULES.periodicity * (1 + (explained and not ours.waves))
+    periodic &= not rival.jumps  # levels that take turns are no wave
     if windows.number == 1 and not periodic:
         return -np.inf
     kept = 1 if periodic else (windows.notes or {})["recurrence"]
     weight, tie = RULES.switch_weight * kept**2, RULES.tie * kept
-    if explained and not periodic:
-        weight, tie = min(weight, 1), 0
+    if explained and not (periodic and pilot(1).waves):
+        weight, tie = min(weight, 1), tie * periodic
     # Phases of the windows' states would switch at least twice as often as those.
     further = max(rival.path_nats - 2 * ours.path_nats, 0)
     return ours.nats - rival.nats + (weight - 1) * further + tie

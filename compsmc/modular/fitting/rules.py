@@ -12,11 +12,12 @@ class Rules:
         fewest_idle: fewer columns of noise do no harm, and one may tell something given the module.
         switch_weight: how many times the cost of an AR-HMM's further switches counts against it, if
             the windows' states are periodic, or keep all their links. Else it falls as that share
-            squared, and is at most 1 if the AR-HMM needs no tempering, and so explains the data.
+            squared. It is at most 1 if the AR-HMM needs no tempering, and so explains the data;
+            unless those are periodic, and a long memory improves on it.
         periodicity: states count as periodic if their autocorrelation comes back to this. Against
             an AR-HMM that explains the data it takes twice that, unless a long memory pays.
-        tie: the nats a frame that the windows get, times that share or 1, on an AR-HMM that does
-            not explain the data.
+        tie: the nats a frame that periodic states get. Others get that share of it, or nothing
+            against an AR-HMM that explains the data.
         shortest_wave, longest_template: segment lengths, beyond which that start is not tried.
         shortest_level: briefer modules without feedback are likely a mere codebook of values.
         template_lead, fewest_for_templates: the nats a cell, and the frames, that templates need.
