@@ -123,12 +123,12 @@ def observe(spread: Spread, mean: Array, y: Array) -> tuple[Array, Array, Array]
 
     Returns the state [Z] given y, its error [Z], and [] the sum of the squared whitened errors.
     """
-    y = jnp.pad(y, (0, len(mean) - len(y)), constant_values=jnp.nan)
-    seen = ~jnp.isnan(y)
-    error = jnp.where(seen, y - mean, 0)
+    size, seen = len(y), ~jnp.isnan(y)
+    error = jnp.where(seen, y - mean[:size], 0)
     if spread.matrix.ndim == 1:
         pull = -error / spread.matrix
     else:
-        pull = jnp.matmul(error, spread.matrix, precision="highest")
-    values = jnp.where(seen, y, jnp.clip(mean + pull, -FARTHEST, FARTHEST))
-    return values, jnp.where(seen, error, pull), -jnp.sum(error * pull)
+        pull = jnp.matmul(error, spread.matrix[:size], precision="highest")
+    guess = jnp.clip(mean + pull, -FARTHEST, FARTHEST)
+    values = jnp.append(jnp.where(seen, y, guess[:size]), guess[size:])
+    return values, jnp.where(seen, error, pull[:size]), -jnp.sum(error * pull[:size])
