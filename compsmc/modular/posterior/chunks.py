@@ -65,6 +65,11 @@ class Batch(NamedTuple):
         arrays = padded(rest, np.arange(len(starts)), self.length)
         return Chunk(*arrays, np.minimum(rest.lengths, self.length).astype(np.int32))
 
+    def count_frames(self, number: int) -> int:
+        """Returns the real steps of a chunk, without those of repeats."""
+        left = self.episodes.lengths[np.unique(self.members)] - number * self.length
+        return int(left.clip(0, self.length).sum())
+
     def by_episode(self, chunks: list[PyTree]) -> dict[int, PyTree]:
         """Joins the results [B, T, ...] of all chunks, and parts them by episode."""
 
@@ -218,8 +223,7 @@ def forward_only(
     """Returns the untempered filter after `batch`, and each episode's increments [T]."""
     memory, increments = None, []
     for number in range(batch.count):
-        chunk = batch.chunk(number)
-        memory, report = advance(kind, params, np.float32(1), keys, memory, chunk)
+        memory, report = advance(kind, params, np.float32(1), keys, memory, batch.chunk(number))
         increments.append(np.asarray(report.increment))
-        tick(int(chunk.lengths.sum()))
+        tick(batch.count_frames(number))
     return memory, batch.by_episode(increments)  # type: ignore[return-value]

@@ -59,16 +59,16 @@ def _sum_nats(
     label: str | None = None,
 ) -> np.ndarray:
     """Returns [keys] estimates of the log-likelihood of all `episodes`, in the model's units."""
-    if are_markov(config, episodes).all():
-        passes = smooth(*pose_chain(params, episodes), score_modules(config, params, episodes))
-        return np.full(len(keys), passes.increments.sum(dtype=float))
     count, found = len(episodes.lengths), np.zeros(len(keys))
-    copies = episodes.select(np.tile(np.arange(count), len(keys)))
+    exact = decoder.num_particles is None and are_markov(config, episodes).all()
+    copies = episodes.select(np.tile(np.arange(count), 1 if exact else len(keys)))
     with tqdm(total=copies.lengths.sum(), desc=label, unit=" frames", disable=not label) as bar:
-        tick = lambda frames: bar.update(min(frames, bar.total - bar.n))  # noqa: E731
+        if exact:
+            densities = score_modules(config, params, episodes, bar.update)
+            return found + smooth(*pose_chain(params, episodes), densities)[0].sum(dtype=float)
         for batch in batches(config, copies):
-            given = decoder.kind(config, batch), params, keys[batch.members // count], batch, tick
-            for index, increments in forward_only(*given)[1].items():
+            given = decoder.kind(config, batch), params, keys[batch.members // count], batch
+            for index, increments in forward_only(*given, bar.update)[1].items():
                 found[index // count] += increments.sum(dtype=float)
     return found
 
@@ -92,8 +92,8 @@ def score(
         ys, inputs, lengths, groups: as for `infer`.
         labels: the true labels, laid out as `fit`'s anchors. `Recordings` bring their own.
         seed: for the runs of the filter.
-        num_particles: as for `infer` under the method "merge". More lessen the error, and with it
-            the downward bias of an estimate's logarithm.
+        num_particles: as for `infer` under the method "merge", which then scores an HMM too. More
+            lessen the error, and with it the downward bias of an estimate's logarithm.
         progress: whether to show progress bars.
     """
     given, episodes, scalings, *_ = take(model, ys, inputs, lengths, groups)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -80,24 +81,30 @@ class Exact(Decoder):
         return [found[index] for index in range(len(found))]
 
 
-def score_modules(
-    config: Config, params: Params, episodes: Episodes, path: np.ndarray | None = None
-) -> np.ndarray:
-    """Returns each module's log-densities [S, N]; or with a `path` [S], the means [S, D] along it.
-
-    All modules' means would take N times the memory of the data.
-    """
+def _map_blocks(config: Config, params: Params, episodes: Episodes, keep: Callable) -> np.ndarray:
+    """Joins `keep(steps, log_densities, means)` over blocks of the episodes, laid end to end."""
     rows, lags, params = episode_rows(episodes), int(config.feedback), jax.device_put(params)
     ages = (rows - episodes.starts.repeat(episodes.lengths)).astype(np.int32)
 
     def score(first: int) -> np.ndarray:
         places = np.arange(first - lags, first + _ROWS).clip(0, len(rows) - 1)
         given = episodes.ys[rows[places]], episodes.inputs[rows[places[lags:]]], ages[places[lags:]]
-        densities, means = map(np.asarray, _score(config, params, *given))
-        return densities if path is None else means[np.arange(_ROWS), path[places[lags:]]]
+        steps = np.arange(first, min(first + _ROWS, len(rows)))
+        return keep(steps, *(np.asarray(x)[: len(steps)] for x in _score(config, params, *given)))
 
-    jobs = [functools.partial(score, first) for first in range(0, len(rows), _ROWS)]
-    return np.vstack(in_threads(jobs))[: len(rows)]
+    return np.vstack(in_threads([functools.partial(score, x) for x in range(0, len(rows), _ROWS)]))
+
+
+def score_modules(
+    config: Config, params: Params, episodes: Episodes, tick: Callable[[int], Any] = int
+) -> np.ndarray:
+    """Returns each module's log-densities [S, N], and tells `tick` how many frames are done."""
+
+    def keep(steps: np.ndarray, log_densities: np.ndarray, _: np.ndarray) -> np.ndarray:
+        tick(len(steps))
+        return log_densities
+
+    return _map_blocks(config, params, episodes, keep)
 
 
 def pose_chain(params: Params, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +120,8 @@ def _decode(config: Config, params: Params, episodes: Episodes, tempering: float
     both: Any = in_threads([functools.partial(x, *chain, tempering * densities) for x in jobs])
     (increments, filtered, smoothed, _), path = both
     increments = increments if tempering == 1 else markov.smooth(*chain, densities).increments
-    means = score_modules(config, params, episodes, path)
+    # Computed again, since all modules' means would take N times the memory of the data.
+    means = _map_blocks(config, params, episodes, lambda t, _, each: each[range(len(t)), path[t]])
     own = densities[np.arange(len(path)), path]
     parts = path, filtered, smoothed, means, own, path[:, None], increments
     return list(map(Decoded, *(np.split(x, episodes.lengths.cumsum()[:-1]) for x in parts)))

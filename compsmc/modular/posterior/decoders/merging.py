@@ -150,7 +150,7 @@ class Merging(Decoder):
         def forward(memory: PyTree, number: int) -> PyTree:
             chunk = batch.chunk(number)
             memory, report = advance(kind, params, np.float32(tempering), key, memory, chunk)
-            tick(int(chunk.lengths.sum()))
+            tick(batch.count_frames(number))
             return memory, (np.int64(number), report)
 
         def backward(later: PyTree, found: tuple[np.int64, Report]) -> PyTree:
@@ -214,10 +214,6 @@ class Merging(Decoder):
     ) -> list[Decoded]:
         found: dict[int, Decoded] = {}
         with tqdm(total=len(episodes.ys), desc=label, unit=" frames", disable=not label) as bar:
-
-            def tick(frames: int) -> None:
-                bar.update(min(frames, bar.total - bar.n))
-
             for batch in batches(config, episodes):
-                found |= self._batch(key, config, params, batch, tempering, tick)
+                found |= self._batch(key, config, params, batch, tempering, bar.update)
         return [found[index] for index in range(len(found))]
