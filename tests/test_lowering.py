@@ -177,7 +177,7 @@ def markov_chains():
     chain = jnp.ones((3, 2)), jnp.arange(4) == 0, jnp.asarray(YS)
     return (
         descend(joint_training._Nats(loss, FULL), params, STRETCHES),
-        [markov.run_passes(parallel, *chain) for parallel in (False, True)],
+        markov._smooth(*chain),
         markov._viterbi(*chain),
         exact._score(linear, random_params(linear), chain[2], INPUTS[1:], jnp.arange(3)),
         outputs._feed_back(outputs_of(OTHERS), YS),

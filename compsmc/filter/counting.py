@@ -1,7 +1,7 @@
-"""The two integer operations under every resampler, each with a CPU path and a plain one.
+"""The two integer operations under every resampler.
 
-XLA's cumulative sum and binary search are parallel algorithms that suit accelerators. A CPU does
-better with one sequential pass. The arithmetic is exact, so both paths give the same numbers.
+XLA's cumulative sum is a parallel algorithm that suits accelerators. A CPU does better with one
+sequential pass. The arithmetic is exact, so both give the same numbers.
 """
 
 import jax
@@ -40,17 +40,6 @@ def running_total(values: Array) -> Array:
     return lax.platform_dependent(values, cpu=sequential_running_total, default=lax.cumsum)
 
 
-def owners_by_counting(ends: Array) -> Array:
-    """The CPU path of `owners`."""
-    return sequential_running_total(jnp.zeros_like(ends).at[ends].add(1, mode="drop"))
-
-
-def owners_by_search(ends: Array) -> Array:
-    """The plain path of `owners`."""
-    slots = jnp.arange(ends.size, dtype=ends.dtype)
-    return jnp.searchsorted(ends, slots, side="right", method="sort").astype(ends.dtype)
-
-
 def owners(ends: Array) -> Array:
     """Returns [K], the owner of each slot, if i owns the slots from `ends[i - 1]` to `ends[i]`."""
-    return lax.platform_dependent(ends, cpu=owners_by_counting, default=owners_by_search)
+    return running_total(jnp.zeros_like(ends).at[ends].add(1, mode="drop"))

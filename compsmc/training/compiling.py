@@ -6,6 +6,8 @@ from typing import Any
 
 import jax
 
+from compsmc.training.devices import on_accelerator
+
 _OLDER_EMITTERS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
 # Each holds memory maps, and past Linux's 65,530 of those the compiler crashes the process.
 _MOST_KEPT = 128
@@ -25,7 +27,7 @@ def _options(level: int) -> dict[str, Any] | None:
 
     Small operations run as fast, and batches of dense layers up to 40% slower.
     """
-    if jax.default_backend() != "cpu":
+    if on_accelerator():
         return None
     settled = jax.config.values.get("jax_disable_most_optimizations")
     options: dict[str, Any] = {} if settled else {"xla_backend_optimization_level": level}
@@ -52,7 +54,7 @@ class Compiled:
         if any(isinstance(x, jax.core.Tracer) for x in leaves):
             return self.plain(*args, **named)
         key = tuple(getattr(x, "shape", None if isinstance(x, int | float) else x) for x in leaves)
-        return _jit_apart(self, key)(*args, **named)
+        return _jit_apart(self, (on_accelerator(), *key))(*args, **named)
 
 
 def compiled(*static: str, brief: bool = False, **options: Any) -> Callable[..., Compiled]:

@@ -19,16 +19,34 @@ Result = TypeVar("Result")
 
 AXIS = "episodes"
 _MOST_THREADS = 8
+_CONFIG: Any = jax.config
+
+
+def _list_devices() -> list[Any]:
+    """Returns all devices of all processes, unless `jax.default_device` has chosen one."""
+    if isinstance(chosen := _CONFIG.jax_default_device, str):
+        return jax.local_devices(backend=chosen)[:1]
+    return [chosen] if chosen else jax.devices()
 
 
 def mesh() -> Mesh:
-    """Returns all devices of all processes, along the one axis `AXIS`."""
-    return Mesh(np.array(jax.devices()), (AXIS,))
+    """Returns the devices along the one axis `AXIS`."""
+    return Mesh(np.array(_list_devices()), (AXIS,))
 
 
 def on_accelerator() -> bool:
     """Whether batches should be large."""
-    return jax.default_backend() != "cpu"
+    return _list_devices()[0].platform != "cpu"
+
+
+@contextlib.contextmanager
+def on_host() -> Iterator[None]:
+    """Runs JAX on the CPU, for long chains of tiny steps. An accelerator takes longer to launch
+    each than a CPU to do it, and longer to compile them."""
+    with contextlib.ExitStack() as stack:
+        if on_accelerator() and "cpu" in (_CONFIG.jax_platforms or "cpu"):
+            stack.enter_context(jax.default_device(jax.local_devices(backend="cpu")[0]))
+        yield
 
 
 def cores() -> list[int]:
@@ -43,7 +61,7 @@ def spread(function: Callable[..., Result]) -> Callable[..., Result]:
 
     Call it under `jit`. Rows must not depend on each other. Every process gets the whole result.
     """
-    if (devices := jax.device_count()) == 1:
+    if (devices := mesh().size) == 1:
         return function
 
     def whole(*batch: Any) -> Result:
@@ -69,11 +87,16 @@ def in_threads(jobs: Sequence[Callable[[], Result]], spanning: bool = False) -> 
     XLA's threads and waits for them, so two such calls at once can hang. Use `lax.map`.
     """
     number = min(len(jobs), len(cores()), _MOST_THREADS)
-    if number < 2 or (spanning and jax.device_count() > 1):
+    if number < 2 or (spanning and mesh().size > 1):
         return [job() for job in jobs]
-    pool = ThreadPoolExecutor(number)
+    pool, device = ThreadPoolExecutor(number), _CONFIG.jax_default_device
+
+    def run(job: Callable[[], Result]) -> Result:
+        with jax.default_device(device):  # which is a thread's own
+            return job()
+
     try:
-        return list(pool.map(lambda job: job(), jobs))
+        return list(pool.map(run, jobs))
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -13,15 +13,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
 import compsmc
 from compsmc import filter as smc
 from compsmc import modular, recomp
 from compsmc.data import motor, rules, switching
 from compsmc.data.annotations import matched_accuracy, numbered
-from compsmc.filter.counting import owners_by_search
-from compsmc.modular.model.markov import run_passes
+from compsmc.filter.counting import owners
 from compsmc.training.devices import on_accelerator
 from compsmc.training.steps import ACCELERATOR_EPISODES_AT_ONCE, advance, begin
 
@@ -102,17 +101,19 @@ def _shapes(setting: Setting) -> dict[str, tuple[int, int]]:
     return {f"{series:,} x {number:,}": (series, number) for series, number in shapes}
 
 
+def _search_owners(method: str, ends: Array) -> Array:
+    return jnp.searchsorted(ends, jnp.arange(ends.size), side="right", method=method)
+
+
 _OWNERS: dict[str, Callable[[Array], Array]] = {
-    "sorting": owners_by_search,
-    "counting": lambda ends: lax.cumsum(jnp.zeros_like(ends).at[ends].add(1, mode="drop")),
-    "binary search": lambda ends: jnp.searchsorted(
-        ends, jnp.arange(ends.size), side="right", method="scan_unrolled"
-    ),
+    "counting": owners,
+    "sorting": partial(_search_owners, "sort"),
+    "binary search": partial(_search_owners, "scan_unrolled"),
 }
 
 
 def race_ancestors(setting: Setting) -> Iterator[Record]:
-    """Three ways from counts of offspring to ancestors. An accelerator's filter takes the first."""
+    """Three ways from counts of offspring to ancestors. The filter takes the first."""
     rng = np.random.default_rng(setting.seed)
     for shape, (series, number) in _shapes(setting).items():
         counts = rng.multinomial(number, rng.dirichlet(np.ones(number)), series)
@@ -124,7 +125,7 @@ def race_ancestors(setting: Setting) -> Iterator[Record]:
             rows.append(_row(f"ancestors by {name}, {shape}", times, wrong, 0))
         if on_accelerator():
             over = rows[0]["seconds"] / min(row["seconds"] for row in rows)
-            rows[0]["claims"].append(claim(f"{shape}: sorting over the quickest", over, "<=", 1.1))
+            rows[0]["claims"].append(claim(f"{shape}: counting over the quickest", over, "<=", 1.1))
         yield from rows
 
 
@@ -151,26 +152,6 @@ def race_filters(setting: Setting) -> Iterator[Record]:
             error, own = measure(peer, *sizes)
             lead = claim(f"{shape}: speed over {peer}", own["seconds"] / times["seconds"], ">=", 1)
             yield row | own | {"error": float(error), "claims": [lead]}
-
-
-def exact_posterior(moves: np.ndarray, log_densities: np.ndarray) -> np.ndarray:
-    """Returns [T, N] for a Markov chain with a uniform start, by the two passes in float64."""
-    forward, backward = log_densities.copy(), np.zeros_like(log_densities)
-    for t in range(1, len(forward)):
-        forward[t] += np.log(softmax(forward[t - 1]) @ moves)
-        backward[-1 - t] = np.log(moves @ softmax(backward[-t] + log_densities[-t]))
-    return softmax(forward + backward, axis=1)
-
-
-def check_parallel_scan(setting: Setting) -> Iterator[Record]:
-    """The E step that an accelerator gets, on as many frames and modules as mocap6 has."""
-    rng, frames = np.random.default_rng(setting.seed), 2000
-    moves = 0.98 * np.eye(_MODULES) + 0.02 * rng.dirichlet(np.ones(_MODULES), _MODULES)
-    log_densities = rng.standard_normal((frames, _MODULES))
-    given = np.vstack([moves, [1 / _MODULES] * _MODULES]), np.arange(frames) == 0, log_densities
-    found, times = time_repeats(partial(run_passes, True, *map(jnp.asarray, given)))
-    error = np.abs(found.posterior - exact_posterior(moves, log_densities)).max()
-    yield _row("EM's parallel scan", times, error, 2e-5)
 
 
 def check_recomp(setting: Setting) -> Iterator[Record]:
@@ -280,7 +261,6 @@ def train_as_the_paper(setting: Setting) -> Iterator[Record]:
 JOBS: tuple[Callable[[Setting], Iterator[Record]], ...] = (
     check_nile,
     check_resamplers,
-    check_parallel_scan,
     check_recomp,
     race_ancestors,
     race_filters,

@@ -69,15 +69,6 @@ def as_tf32(x):
     return jax.lax.reduce_precision(jnp.asarray(x), 8, 10)
 
 
-def test_the_scans_check_passes_and_sees_reduced_precision(tmp_path, monkeypatch):
-    (row,) = device_jobs.check_parallel_scan(setting(tmp_path))
-    assert missed(row["claims"]) == []
-    scan = device_jobs.run_passes
-    monkeypatch.setattr(device_jobs, "run_passes", lambda a, x, *b: scan(a, as_tf32(x), *b))
-    (row,) = device_jobs.check_parallel_scan(setting(tmp_path))
-    assert missed(row["claims"]) == ["EM's parallel scan: error"]
-
-
 @pytest.mark.slow
 @pytest.mark.long
 def test_a_second_process_gives_the_cpus_answers_which_show_reduced_precision(run, monkeypatch):

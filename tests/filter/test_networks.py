@@ -57,6 +57,7 @@ def test_an_equinox_network_can_be_fitted():
 
 
 @pytest.mark.parametrize("closes", [False, True])
+@jax.default_matmul_precision("highest")
 def test_padding_with_nan_inputs_leaves_the_gradient_alone(closes):
     def total(weights, ys, us):
         model = driven(lambda own, x: jnp.tanh((weights if closes else own) @ x))

@@ -21,7 +21,7 @@ MEANS, VARIANCES = EXACT.predicted_state[0, :-1], EXACT.predicted_state_cov[0, 0
 
 @pytest.fixture(scope="module")
 def result():
-    return smc.run(KEY, MODEL, NILE_PARAMS, YS, 30_000, history=True, summary=smc.Quantiles(LEVELS))
+    return smc.run(KEY, MODEL, NILE_PARAMS, YS, 60_000, history=True, summary=smc.Quantiles(LEVELS))
 
 
 def assert_gaussian(quantiles, means, variances):

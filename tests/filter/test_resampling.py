@@ -77,7 +77,7 @@ def test_the_cpu_paths_equal_the_plain_ones(shape):
     values = rng.integers(2**30, size=shape, dtype=np.int32)
     ends = np.sort(rng.integers(shape[-1] + 1, size=shape, dtype=np.int32))
     functions = [counting.sequential_running_total, jax.lax.cumsum]
-    functions += [counting.owners_by_counting, counting.owners_by_search]
+    functions += [counting.owners, lambda x: jnp.searchsorted(x, jnp.arange(x.size), "right")]
     for _ in shape[1:]:
         functions = [jax.vmap(function) for function in functions]
     fast_total, plain_total, fast_owners, plain_owners = map(jax.jit, functions)

@@ -24,6 +24,7 @@ def choices(path):
 
 
 @pytest.mark.parametrize("gate", [SEGMENT, ATTENTION], ids=["segment", "attention"])
+@jax.default_matmul_precision("highest")  # as the model asks of its gate
 def test_a_gate_begins_as_the_chain_and_its_quick_way_equals_its_steps(gate):
     rng = np.random.default_rng(0)
     path, xs = np.repeat([2, 0, 1, 0, 2, 1], [1, 14, 1, 2, 3, 2]), np.float32(rng.random((23, 2)))

@@ -146,7 +146,7 @@ def test_a_users_cell_trains_in_a_users_loop(cell):
 
 def test_the_initial_weights_are_the_papers():
     params = modular.init(KEY, modular.Config(num_modules=6, output_size=6, input_size=6))
-    cell = params["modules"]["cell"]
+    cell = jax.device_get(params["modules"]["cell"])
     np.testing.assert_allclose(
         cell["recurrent"][0] @ cell["recurrent"][0].T, 1e-4 * np.eye(32), atol=1e-9
     )

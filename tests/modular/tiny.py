@@ -32,6 +32,7 @@ def random_model(config=CONFIG):
     return compsmc.FittedModel(config, random_params(config))
 
 
+@jax.default_matmul_precision("highest")
 def _one_path(params, path, ys):
     gate, modules = params["gate"], params["modules"]
     g, m, choice = gate["start"], modules["start"], jnp.zeros(3)

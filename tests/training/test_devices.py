@@ -116,3 +116,25 @@ def test_seeds_side_by_side_end_as_each_does_alone():
 def test_a_wrong_launch_is_refused_before_any_wait(arguments, message, capsys):
     assert main(["launch", *arguments]) == 1
     assert message in capsys.readouterr().err
+
+
+HOSTED = """
+import jax
+from compsmc.training import devices
+
+where = lambda: (devices.mesh().size, jax.jit(lambda: 1)().device.id)
+assert where() == (3, 0)
+with devices.on_host():
+    assert where() == (3, 0)
+jax.local_devices = lambda backend: jax.devices()[2:]
+devices.on_accelerator = lambda: True
+with devices.on_host():
+    assert devices.in_threads([where, where]) == [(1, 2)] * 2
+assert where() == (3, 0)
+"""
+
+
+@pytest.mark.slow
+def test_beside_an_accelerator_work_on_the_host_and_its_threads_keep_to_one_device():
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=3"}
+    subprocess.run([sys.executable, "-c", HOSTED], env=os.environ | ENVIRONMENT | flags, check=True)

@@ -18,9 +18,10 @@ from compsmc.modular.fitting.preparation import Data, prepare_data
 from compsmc.modular.fitting.schedules import choose_stages
 from compsmc.modular.model.gates import Gate
 from compsmc.modular.starts import Start
-from compsmc.training.devices import hold_blas_to_one_thread
+from compsmc.training.devices import hold_blas_to_one_thread, on_host
 
 
+@on_host()
 @hold_blas_to_one_thread()
 def _make_plan(
     data: Data, options: Options, label: str | None, plan: Plan | None = None

@@ -39,7 +39,7 @@ from compsmc.modular.starts.effects import drop_discrete, group_segments, suits_
 from compsmc.modular.starts.frames import scatter_labels, select_frames
 from compsmc.modular.starts.motifs import spells_motifs
 from compsmc.modular.starts.surprises import segment_starts
-from compsmc.training.devices import hold_blas_to_one_thread
+from compsmc.training.devices import hold_blas_to_one_thread, on_host
 
 _LEVELS = np.array([NOVEL, 0.999])
 _MOST_SCORED, _FEWEST_REPLAYED, _PIECE = 512, 64, 64
@@ -182,6 +182,7 @@ def _choose_start(data: Data) -> Start:
     return FromChain(feedback=lags, tempering=model.tempering, charge=0.0)
 
 
+@on_host()
 @hold_blas_to_one_thread()
 def plan_growth(
     data: Data, options: Options, label: str | None, plan: Plan | None = None

@@ -36,7 +36,7 @@ class Rules:
         fewest_segments, segments_a_pair: a gate with a memory is tried from so many segments on,
             and so many for each pair of modules.
         fewest_if_certain: the same where labels are certain, or the gate has inputs.
-        gates_worth: the held-out nats a segment that it must gain.
+        gates_worth, gate_units: the held-out nats a segment that it must gain, and its size.
     """
 
     components: int = 32
@@ -67,6 +67,7 @@ class Rules:
     segments_a_pair: int = 2
     fewest_if_certain: int = 50
     gates_worth: float = 0.02
+    gate_units: int = 24
 
 
 RULES = Rules()

@@ -83,7 +83,7 @@ def _train_further(
         stages.append(replace(gate, least_gain=None))
     elif options.gate is None and config.num_modules > 1 and segments >= fewest:
         least = RULES.gates_worth / model.segment_length
-        stages.append(replace(gate, gate=Segment(), least_gain=least))
+        stages.append(replace(gate, gate=Segment(RULES.gate_units), least_gain=least))
         reason += f" A gate with a memory is tried, since there are {segments:,.0f} segments."
     elif options.gate is None:
         reason += f" The gate stays a Markov chain, since there are only {segments:,.0f} segments."

@@ -9,10 +9,9 @@ import numpy as np
 from jax import Array, lax
 
 from compsmc.training.compiling import compiled
-from compsmc.training.devices import on_accelerator
+from compsmc.training.devices import on_host
 
 RULED_OUT = -1e9
-_MOST_AT_ONCE = 2**27  # entries of the parallel scan's matrices
 
 
 class Passes(NamedTuple):
@@ -59,44 +58,9 @@ def forward_backward(
     return Passes(jnp.log(totals) + peaks.ravel(), filtered, filtered * messages, ahead)
 
 
-def _running_products(matrices: Array) -> Array:
-    """Returns [T, N, N] the products of `matrices` up to each step, each scaled to a peak of 1."""
-    steps = jnp.arange(len(matrices))[:, None, None]
-
-    def double(level: Array, products: Array) -> Array:
-        longer = jnp.roll(products, 2**level, axis=0) @ products
-        longer = jnp.where(steps >= 2**level, longer, products)
-        return longer / longer.max(axis=(1, 2), keepdims=True)
-
-    return lax.fori_loop(0, len(matrices).bit_length(), double, matrices)
-
-
-def parallel_passes(moves: Array, initial: Array, first: Array, log_densities: Array) -> Passes:
-    """`forward_backward` for the transitions `moves` [N, N], in 2 log2(T) sequential steps.
-
-    It is a parallel scan (Hillis and Steele 1986), and does N log2(T) times the work. No move may
-    be impossible: the rows of a product then differ little in size, and one scale serves them all.
-    """
-    peaks = log_densities.max(axis=1, keepdims=True)
-    densities = jnp.exp(log_densities - peaks)
-    matrices = jnp.where(first[:, None, None], initial, moves) * densities[:, None]
-    filtered = _running_products(matrices)[:, 0]
-    filtered /= filtered.sum(axis=1, keepdims=True)
-    totals = jnp.einsum("ti,tij->t", jnp.roll(filtered, 1, axis=0), matrices)[:, None]
-    later = _running_products(matrices[::-1].mT)[::-1].sum(axis=1)
-    messages = jnp.vstack([later[1:], jnp.ones_like(initial)])
-    messages /= (filtered * messages).sum(axis=1, keepdims=True)
-    ahead = messages * densities / totals * ~first[:, None]
-    return Passes((jnp.log(totals) + peaks)[:, 0], filtered, filtered * messages, ahead)
-
-
-@compiled("parallel")
-@jax.default_matmul_precision("highest")
-def run_passes(parallel: bool, transitions: Array, first: Array, log_densities: Array) -> Passes:
-    """`smooth`, for arrays of any shape. The `parallel` form suits an accelerator."""
+@compiled()
+def _smooth(transitions: Array, first: Array, log_densities: Array) -> Passes:
     moves, initial = transitions[:-1], transitions[-1]
-    if parallel:
-        return parallel_passes(moves, initial, first, log_densities)
     # Not `p @ moves`: XLA's CPU back end would not make one kernel of the loop around that.
     return forward_backward(lambda p: (p[:, None] * moves).sum(0), initial, first, log_densities)
 
@@ -127,17 +91,18 @@ def _pad(transitions: np.ndarray, first: np.ndarray, log_densities: np.ndarray) 
     return moves.clip(1e-30), np.append(first, np.ones(steps - count, bool)), densities
 
 
+@on_host()
 def smooth(transitions: np.ndarray, first: np.ndarray, log_densities: np.ndarray) -> Passes:
     """Runs both passes over `log_densities` [T, N], with episodes beginning at `first` [T].
 
     The last row of `transitions` [N + 1, N] is for an episode's first step.
     """
-    (count, number), given = log_densities.shape, _pad(transitions, first, log_densities)
-    found = run_passes(on_accelerator() and count * number**2 <= _MOST_AT_ONCE, *given)
+    (count, number), found = log_densities.shape, _smooth(*_pad(transitions, first, log_densities))
     increments, *rest = (np.asarray(x)[:count] for x in found)
     return Passes(increments, *(x[:, :number] for x in rest))
 
 
+@on_host()
 def viterbi(transitions: np.ndarray, first: np.ndarray, log_densities: np.ndarray) -> np.ndarray:
     """Returns [T] the most probable path. The arguments are as for `smooth`."""
     return np.asarray(_viterbi(*_pad(transitions, first, log_densities)))[: len(first)]

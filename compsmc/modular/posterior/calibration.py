@@ -19,7 +19,7 @@ from compsmc.modular.model.records import Params
 from compsmc.modular.posterior.novelty import find_stillest, yardstick
 from compsmc.modular.posterior.unexplained import calibrate_tolerance
 from compsmc.training.compiling import compiled
-from compsmc.training.devices import in_threads, spread
+from compsmc.training.devices import in_threads, mesh, on_host, spread
 
 MOST_EPISODES = 256
 _LONGEST_PIECE = 64
@@ -46,7 +46,7 @@ def _score_pieces(
 ) -> np.ndarray:
     """`_increments`, in batches of one size, so that other data need no compilation."""
     given = model.config, complete, jax.random.key(seed), model.params
-    size = _BATCH * jax.device_count()
+    size = _BATCH * mesh().size
     first, *rest = np.resize(range(len(ys)), (-(-len(ys) // size), size))
 
     def score(rows: np.ndarray) -> np.ndarray:
@@ -65,6 +65,7 @@ def rate_novelty(
     return np.array([novelty(x[:n], y[:n]) for x, y, n in each])
 
 
+@on_host()
 def with_reference(model: FittedModel, episodes: Episodes, seed: int) -> FittedModel:
     """`calibrate`, for `episodes` in the model's units."""
     rng, config, pieces = np.random.default_rng(seed), model.config, cut(episodes, _LONGEST_PIECE)

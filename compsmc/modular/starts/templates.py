@@ -9,7 +9,7 @@ import numpy as np
 from compsmc.data.episodes import cut, padded
 from compsmc.modular.starts.base import Brief, Found, Start
 from compsmc.modular.starts.frames import scatter_labels
-from compsmc.modular.starts.search import Family, prune, resize, restart
+from compsmc.modular.starts.search import Family, Rng, prune, resize, restart
 from compsmc.modular.starts.semi_markov import Shapes, Solution, Steps, drop_tails, improve
 
 _A_MODULES_WORTH = 0.02  # nats a step
@@ -18,25 +18,6 @@ _SPARE_SEEDS = 3
 _SEED_STEPS = 2
 _SEED_VARIANCE = 0.05
 _CANDIDATES = 2000
-_NEIGHBOURS = 6
-
-
-def _find_openings(rng: np.random.Generator, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
-    """Returns places [C, 2], and two sets of weights [2, C] for whether a template begins there.
-
-    One favours the starts of episodes. Within a template the last steps settle the next one, so the
-    other favours places where steps like the last two are followed by many different things.
-    """
-    seen = ~np.isnan(steps.ys).all(axis=-1)
-    places = rng.permutation(np.argwhere(seen | ~seen.any()))[:_CANDIDATES]
-    values, (episode, step) = np.nan_to_num(steps.ys), places.T
-    earlier = episode[:, None], np.maximum(step[:, None] - [1, 2], 0)
-    before = values[earlier].reshape(len(places), -1)
-    follows = (step > 1) & seen[earlier].all(axis=1)
-    distances = (before**2).sum(axis=1) - 2 * before @ before.T + np.where(follows, 0, np.inf)
-    neighbours = np.argsort(distances, axis=1)[:, :_NEIGHBOURS]
-    spread = values[episode, step][neighbours].var(axis=1).mean(axis=1)
-    return places, np.array([step == 0, follows * np.minimum(3 * spread, 1) ** 2]) + 1e-6
 
 
 class Templates(Family[Solution]):
@@ -44,13 +25,16 @@ class Templates(Family[Solution]):
 
     attempts, worthwhile = 2, 2e-3
 
-    def __init__(self, rng: np.random.Generator, steps: Steps, segment_length: float) -> None:
+    def __init__(self, rng: Rng, steps: Steps, segment_length: float) -> None:
         self._steps, self._leave = steps, np.asarray(1 / max(segment_length, 2), steps.ys.dtype)
         self._ages = int(np.clip(math.ceil(2.5 * segment_length), 8, 64))
-        self._places, self._signs = _find_openings(rng, steps)
+        seen = ~np.isnan(steps.ys).all(axis=-1)
+        self._places = rng.permutation(np.argwhere(seen | ~seen.any()))[:_CANDIDATES]
         episode, step = self._places.T[..., None]
         self._windows = episode, np.minimum(step + np.arange(_SEED_STEPS), steps.ys.shape[1] - 1)
-        self.num_steps = int((~np.isnan(steps.ys).all(axis=-1)).sum())
+        # Seeds come from episodes' starts, where a template likely begins, or from anywhere.
+        self._signs = np.array([step[:, 0] == 0, step[:, 0] >= 0]) + 1e-6
+        self.num_steps = int(seen.sum())
 
     @property
     def kept(self) -> int:
@@ -72,7 +56,7 @@ class Templates(Family[Solution]):
     def pays(self, larger: Solution, smaller: Solution) -> bool:
         return self.score(larger) - self.score(smaller) > _A_MODULES_WORTH
 
-    def _draw_opening(self, rng: np.random.Generator, weights: np.ndarray) -> np.ndarray:
+    def _draw_opening(self, rng: Rng, weights: np.ndarray) -> np.ndarray:
         """Returns the first steps [2, D] from one of the places, drawn by `weights`."""
         weights = weights.astype(np.float64) + 1e-12
         return self._steps.ys[self._windows][rng.choice(len(weights), p=weights / weights.sum())]
@@ -132,7 +116,7 @@ class Templates(Family[Solution]):
                 solution = tried
         return solution
 
-    def fresh(self, rng: np.random.Generator, number: int) -> Solution:
+    def fresh(self, rng: Rng, number: int) -> Solution:
         """Seeds too many, far apart as k-means++ does, and drops the least useful in turn."""
         openings, parts = self._steps.ys[self._windows], []
         distances, signs = np.full(len(openings), 1e6), rng.choice(self._signs)
@@ -154,23 +138,17 @@ class Templates(Family[Solution]):
         shapes = self._append_templates(solution, pairs[pairs[:, 1] == module])
         return self._run(jax.tree.map(lambda x: np.delete(x, module, 0), shapes))
 
-    def renew(
-        self, rng: np.random.Generator, solution: Solution, module: int, attempt: int
-    ) -> Solution:
-        """Seeds by turns where the fit is worst, and where no template begins yet."""
-        shapes, _, ages, fits = solution[3:]
-        shapes = jax.device_get(drop_tails(shapes, self._leave))
-        if attempt % 2:
-            weights = 1.0 * (ages[tuple(self._places.T)] > 0)
-        else:
-            misfits = -fits[self._windows].sum(axis=1)
-            weights = (misfits - misfits.min()).astype(np.float64) ** 4
+    def renew(self, rng: Rng, solution: Solution, module: int) -> Solution:
+        """Seeds it where the fit is worst."""
+        shapes = jax.device_get(drop_tails(solution.shapes, self._leave))
+        misfits = -solution.fits[self._windows].sum(axis=1)
+        weights = (misfits - misfits.min()).astype(np.float64) ** 4
         before = jax.tree.map(lambda x: x[:module], shapes)
         after = jax.tree.map(lambda x: x[module + 1 :], shapes)
         opening = self._draw_opening(rng, weights * rng.choice(self._signs))
         return self._run(before, self._seed_template(opening), after)
 
-    def split(self, rng: np.random.Generator, solution: Solution, module: int) -> Solution:
+    def split(self, rng: Rng, solution: Solution, module: int) -> Solution:
         """The halves lie to either side along the main axis of the module's segments."""
         shapes, labels, ages, _ = solution[3:]
         shapes = jax.tree.map(np.array, drop_tails(shapes, self._leave))
@@ -200,7 +178,7 @@ class FromTemplates(Start):
     segment_length: float = 5
     steps: int = 750
 
-    def find(self, rng: np.random.Generator, brief: Brief) -> Found:
+    def find(self, rng: Rng, brief: Brief) -> Found:
         length, number = brief.segment_length or self.segment_length, brief.num_modules
         pieces = cut(brief.episodes, int(np.clip(4 * length, 64, 512)))
         longest, order = int(pieces.lengths.max()), rng.permutation(len(pieces.lengths))

@@ -1,6 +1,5 @@
 """The forms of EM that exist for speed give what the plain ones do."""
 
-import jax
 import numpy as np
 import pytest
 from scipy import stats
@@ -13,39 +12,25 @@ from tests.modular.chains import TRANSITIONS, forward_backward, random_chain, si
 
 
 @pytest.mark.parametrize("lengths", [[1], [64], [300, 1, 700]])
-def test_the_parallel_scan_equals_forward_backward_on_each_episode(lengths):
+def test_the_padded_passes_equal_forward_backward_on_each_episode(lengths):
     rng = np.random.default_rng(0)
     episodes = [rng.normal(0, 8, (length, 3)) for length in lengths]
     first = np.concatenate([np.arange(length) == 0 for length in lengths])
-    moves, initial = np.float32(TRANSITIONS[:-1]), np.float32(TRANSITIONS[-1])
-    found = jax.jit(markov.parallel_passes)(moves, initial, first, np.float32(np.vstack(episodes)))
-    totals, filtered, smoothed, _ = zip(*map(forward_backward, episodes), strict=True)
+    given = TRANSITIONS, first, np.vstack(episodes)
+    found = markov.smooth(*given)
+    totals, filtered, smoothed, paths = zip(*map(forward_backward, episodes), strict=True)
     assert found.increments.sum() == pytest.approx(sum(totals), rel=1e-5)
     np.testing.assert_allclose(found.filtered, np.vstack(filtered), atol=1e-4)
     np.testing.assert_allclose(found.posterior, np.vstack(smoothed), atol=1e-4)
-    arrivals = (found.filtered[:-1] @ moves) * found.ahead[1:]
+    arrivals = (found.filtered[:-1] @ TRANSITIONS[:-1]) * found.ahead[1:]
     np.testing.assert_allclose(arrivals, np.vstack(smoothed)[1:] * ~first[1:, None], atol=1e-4)
+    np.testing.assert_array_equal(markov.viterbi(*given), np.concatenate(paths))
 
 
 def frames_of(ys):
     steps = np.arange(len(ys))
     given = np.float32(ys), np.zeros((len(ys), 0), np.float32)
     return Frames(*given, steps % 250 == 0, steps // 250, 0 * steps - 1)
-
-
-@pytest.mark.parametrize("parallel", [False, True])
-def test_padding_and_the_accelerators_form_change_no_result(monkeypatch, parallel):
-    monkeypatch.setattr(markov, "on_accelerator", lambda: parallel)
-    densities = np.random.default_rng(0).normal(0, 3, (400, 3))
-    given = TRANSITIONS, np.arange(400) % 250 == 0, densities
-    totals, filtered, smoothed, paths = zip(
-        *map(forward_backward, np.split(densities, [250])), strict=True
-    )
-    found = markov.smooth(*given)
-    assert found.increments.sum() == pytest.approx(sum(totals), rel=1e-5)
-    np.testing.assert_allclose(found.filtered, np.vstack(filtered), atol=1e-4)
-    np.testing.assert_allclose(found.posterior, np.vstack(smoothed), atol=1e-4)
-    np.testing.assert_array_equal(markov.viterbi(*given), np.concatenate(paths))
 
 
 def test_least_squares_gives_each_modules_own_regression_and_its_density():
