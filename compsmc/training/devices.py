@@ -40,11 +40,11 @@ def on_accelerator() -> bool:
 
 
 @contextlib.contextmanager
-def on_host() -> Iterator[None]:
+def on_host(wanted: bool = True) -> Iterator[None]:
     """Runs JAX on the CPU, for long chains of tiny steps. An accelerator takes longer to launch
     each than a CPU to do it, and longer to compile them."""
     with contextlib.ExitStack() as stack:
-        if on_accelerator() and "cpu" in (_CONFIG.jax_platforms or "cpu"):
+        if wanted and on_accelerator() and "cpu" in (_CONFIG.jax_platforms or "cpu"):
             stack.enter_context(jax.default_device(jax.local_devices(backend="cpu")[0]))
         yield
 

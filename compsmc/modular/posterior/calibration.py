@@ -45,14 +45,15 @@ def _score_pieces(
     model: FittedModel, seed: int, ys: np.ndarray, inputs: np.ndarray, complete: bool = False
 ) -> np.ndarray:
     """`_increments`, in batches of one size, so that other data need no compilation."""
-    given = model.config, complete, jax.random.key(seed), model.params
-    size = _BATCH * mesh().size
-    first, *rest = np.resize(range(len(ys)), (-(-len(ys) // size), size))
 
     def score(rows: np.ndarray) -> np.ndarray:
+        given = model.config, complete, jax.random.key(seed), model.params
         return np.asarray(_increments(*given, ys[rows], inputs[rows]))
 
-    found = score(first), *in_threads([functools.partial(score, x) for x in rest], spanning=True)
+    with on_host(model.config.module_noise):  # which has only a hypothesis for each module
+        size = _BATCH * mesh().size
+        first, *rest = np.resize(range(len(ys)), (-(-len(ys) // size), size))
+        found = score(first), *in_threads([functools.partial(score, x) for x in rest], True)
     return np.vstack(found)[: len(ys)]
 
 
@@ -65,7 +66,6 @@ def rate_novelty(
     return np.array([novelty(x[:n], y[:n]) for x, y, n in each])
 
 
-@on_host()
 def with_reference(model: FittedModel, episodes: Episodes, seed: int) -> FittedModel:
     """`calibrate`, for `episodes` in the model's units."""
     rng, config, pieces = np.random.default_rng(seed), model.config, cut(episodes, _LONGEST_PIECE)
