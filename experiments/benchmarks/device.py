@@ -127,8 +127,9 @@ def run(config: Config, out: Path) -> tuple[Record, Record]:
     setting = Setting(config.seeds[0], on_accelerator(), out, time.time() + 60 * config.minutes)
     for path in paths:
         write_json(path, [])
-    # The rule experiment has its own bars, and both processes would write its files.
-    shared = [job for job in jobs if job is not device_jobs.run_rule_experiment]
+    # Both would write the rule experiment's files, and a CPU compiles the race for minutes.
+    alone = device_jobs.run_rule_experiment, device_jobs.race_ancestors
+    shared = [job for job in jobs if job not in alone]
     with _on_cpu(shared, setting, paths[1]) if setting.full else contextlib.nullcontext():
         rows = run_jobs(jobs, setting, paths[0])
     on_cpu = {row["job"]: row for row in json.loads(paths[1].read_text(encoding="utf-8"))}

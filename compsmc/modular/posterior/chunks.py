@@ -7,6 +7,7 @@ cut. Episodes of like length run side by side.
 import functools
 import itertools
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import jax
@@ -21,10 +22,11 @@ from compsmc.modular.model.cues import Elapsed, at_first, make_cues, prepare_cue
 from compsmc.modular.model.likelihood import start_filter
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup
 from compsmc.training.compiling import compiled
-from compsmc.training.devices import spread
+from compsmc.training.devices import on_host, spread
 
 _LENGTHS = (16, 64, 512)
 _VALUES_AT_ONCE = 2**24
+_LIGHT_STEP = 2**21  # products, for which a CPU takes about as long as a GPU for any step
 _BYTES_KEPT = 600 * 2**20
 _FEW, _LONG, _MOST_CHUNKS = 16, 512, 128
 
@@ -64,6 +66,11 @@ class Batch(NamedTuple):
         rest = self.episodes._replace(starts=starts + done, lengths=lengths - done)
         arrays = padded(rest, np.arange(len(starts)), self.length)
         return Chunk(*arrays, np.minimum(rest.lengths, self.length).astype(np.int32))
+
+    def place(self, params: Params, particles: int) -> AbstractContextManager:
+        """Keeps a lone episode on the host, unless its steps are heavy."""
+        products = particles * sum(map(np.size, jax.tree.leaves(params)))
+        return on_host(len(self.members) == 1 and products < _LIGHT_STEP)
 
     def count_frames(self, number: int) -> int:
         """Returns the real steps of a chunk, without those of repeats."""
@@ -223,7 +230,8 @@ def forward_only(
     """Returns the untempered filter after `batch`, and each episode's increments [T]."""
     memory, increments = None, []
     for number in range(batch.count):
-        memory, report = advance(kind, params, np.float32(1), keys, memory, batch.chunk(number))
+        with batch.place(params, kind.num_particles):
+            memory, report = advance(kind, params, np.float32(1), keys, memory, batch.chunk(number))
         increments.append(np.asarray(report.increment))
         tick(batch.count_frames(number))
     return memory, batch.by_episode(increments)  # type: ignore[return-value]

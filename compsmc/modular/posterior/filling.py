@@ -76,14 +76,14 @@ def predict_along(
     for row, index in zip(rows, batch.members.tolist(), strict=True):
         row[: len(paths[index])] = paths[index]
     parts, kind = np.split(rows, batch.count, axis=1), (config, batch.complete, filling, params)
-    first = _begin(config, batch.complete, len(rows), params)
-    return batch.by_episode(
-        there_and_back(
+    with batch.place(params, 1):
+        first = _begin(config, batch.complete, len(rows), params)
+        found = there_and_back(
             batch.count,
             lambda memory, n: _forward(*kind, memory or first, batch.chunk(n), parts[n]),
             functools.partial(_backward, config, params) if filling else lambda *both: both,
         )
-    )
+    return batch.by_episode(found)
 
 
 def _flag_glitches(y: np.ndarray, found: Decoded) -> np.ndarray:

@@ -123,7 +123,8 @@ class Merging(Decoder):
             heaviest = np.asarray(found[0]).argmax(axis=1).astype(np.int32)
             return _trace(heaviest if later is None else later, found[1])
 
-        slots = there_and_back(batch.count, forward, backward)
+        with batch.place(params, kind.num_particles):
+            slots = there_and_back(batch.count, forward, backward)
         return batch.by_episode([x % config.num_modules for x in slots])
 
     def path(
@@ -160,7 +161,8 @@ class Merging(Decoder):
             uniforms = np.random.Generator(bits).uniform(0, 1 - 1e-6, (batch.length, ALTERNATIVES))
             return _smooth(later or _at_last(seed, report), np.float32(uniforms), report)
 
-        return batch.by_episode(there_and_back(batch.count, forward, backward))
+        with batch.place(params, kind.num_particles):
+            return batch.by_episode(there_and_back(batch.count, forward, backward))
 
     def draw_paths(
         self, key: Array, config: Config, params: Params, episodes: Episodes, tempering: float
