@@ -262,3 +262,11 @@ def test_episodes_that_differ_in_level_are_segmented_and_not_just_sorted():
     moves = rng.standard_normal((12, 300, 2)) * np.array([0.02, 0.07, 0.25])[phase, None]
     ys = 8 * rng.standard_normal((3, 1, 2)).repeat(4, axis=0) + moves.cumsum(axis=1)
     assert accuracy(list(ys), phase.ravel())[0] > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("draw", "carry"), [(0, 0), (1, 0.8), (2, 0.95)])
+def test_noise_that_drifts_has_no_states(draw, carry):
+    noise = np.random.default_rng(draw).standard_normal((1500, 3))
+    model = compsmc.fit([scipy.signal.lfilter([1], [1, -carry], noise, axis=0)], progress=False)
+    assert model.config.num_modules == 1

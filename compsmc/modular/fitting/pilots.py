@@ -3,7 +3,7 @@
 All labels get the same memories to choose from, so no start wins by its own model.
 """
 
-from collections.abc import Callable
+import functools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -43,41 +43,6 @@ class Rating(NamedTuple):
     jumps: bool
 
 
-def _rate_labels(plan: Plan, data: Data, found: Found, long: bool) -> Rating:
-    only = Found(found.path.max() + 1, path=found.path)
-    labelled = Labelled(data.episodes, only, StudentT(), plan.project(data))
-    memories, cost = labelled.list_memories(), labelled.path_nats
-    linear = [x for x in memories if x[1] == Linear()]
-    memories = list(dict.fromkeys([linear[1], linear[-1], *memories[-1:] * long]))
-    trials = labelled.try_designs([Design(StudentT(), *x) for x in memories], RULES.priors[1:])
-    # A level may also jump under noise that carries on, as in Hamilton (1989).
-    ys, rows = data.episodes.ys.copy(), labelled.rows
-    levels = labelled.weights.T @ np.nan_to_num(ys[rows])
-    ys[rows] -= (levels / (labelled.weights.T @ ~np.isnan(ys[rows])).clip(1))[labelled.path]
-    level = replace(labelled, episodes=data.episodes._replace(ys=ys))
-    trials += level.try_designs([Design(StudentT(), *linear[-1])], RULES.priors[-1:])
-    best = max(trials, key=lambda x: x.labelled_nats)
-    waves = best.design.cell != Linear()
-    return Rating(found, best.labelled_nats - cost, cost, waves, best is trials[-1])
-
-
-def run_pilot(plan: Plan, data: Data, feedback: int, long: bool) -> Rating:
-    """Rates the labels of a quick AR-HMM. A `long` memory is tried on them only if asked for."""
-    quick = FromChain(feedback=feedback, restarts=1, searched=4000, finished=4000)
-    found = replace(plan, start=quick, num_modules=plan.num_modules or 4).search(data)
-    return _rate_labels(plan, data, found, long)
-
-
-def show_levels(data: Data, pilot: Callable[[int], Rating]) -> bool:
-    """Whether the `pilot` for a feedback of 0 finds better labels than for 1, whose levels jump.
-
-    In a single episode it is enough that they last. Among several, they may only tell those apart.
-    """
-    plain, first = pilot(0), data.episodes.first
-    lasting = mean_segment(plain.found.path, first) >= RULES.shortest_level
-    return (plain.jumps or (lasting and first.sum() == 1)) and plain.nats > pilot(1).nats
-
-
 def _measure_periodicity(episodes: Episodes, path: np.ndarray) -> float:
     """Returns how far the autocorrelation comes back after its first zero, in a usual segment."""
     frames = select_frames(episodes, path, np.flatnonzero(path >= 0))
@@ -89,23 +54,68 @@ def _measure_periodicity(episodes: Episodes, path: np.ndarray) -> float:
     return total / len(ys)
 
 
-def measure_lead(plan: Plan, data: Data, windows: Found, pilot: Callable[[int], Rating]) -> float:
-    """Returns the nats a frame by which `windows` beat the `pilot` for a feedback of 0 or 1."""
-    periodicity = _measure_periodicity(plan.project(data).apply(data.episodes), windows.path)
-    if windows.number == 1 and periodicity <= RULES.periodicity:
-        return -np.inf
-    rival = max(pilot(0), pilot(1), key=lambda x: x.nats)
-    shared = np.where(rival.found.path >= 0, windows.path, -1)  # the same frames, if there are any
-    ours = _rate_labels(plan, data, Found(0, path=shared) if shared.max() >= 0 else windows, True)
-    explained = pilot(1).found.tempering == 1  # so its likelihood can be believed
-    periodic = periodicity > RULES.periodicity * (1 + (explained and not ours.waves))
-    periodic &= not rival.jumps  # levels that take turns are no wave
-    if windows.number == 1 and not periodic:
-        return -np.inf
-    kept = 1 if periodic else (windows.notes or {})["recurrence"]
-    weight, tie = RULES.switch_weight * kept**2, RULES.tie * kept
-    if explained and not (periodic and pilot(1).waves):
-        weight, tie = min(weight, 1), tie * periodic
-    # Phases of the windows' states would switch at least twice as often as those.
-    further = max(rival.path_nats - 2 * ours.path_nats, 0)
-    return ours.nats - rival.nats + (weight - 1) * further + tie
+class Pilots:
+    """Rates labels of the `data` under a `plan`. A `long` memory is tried only if asked for."""
+
+    def __init__(self, plan: Plan, data: Data, long: bool) -> None:
+        self.plan, self.data, self.long, self.projection = plan, data, long, plan.project(data)
+        self.run = functools.cache(self._run)
+
+    def _rate(self, found: Found) -> Rating:
+        episodes, only = self.data.episodes, Found(found.path.max() + 1, path=found.path)
+        labelled = Labelled(episodes, only, StudentT(), self.projection)
+        memories, cost = labelled.list_memories(), labelled.path_nats
+        linear = [x for x in memories if x[1] == Linear()]
+        memories = list(dict.fromkeys([linear[1], linear[-1], *memories[-1:] * self.long]))
+        trials = labelled.try_designs([Design(StudentT(), *x) for x in memories], RULES.priors[1:])
+        # A level may also jump under noise that carries on, as in Hamilton (1989).
+        ys, rows = episodes.ys.copy(), labelled.rows
+        levels = labelled.weights.T @ np.nan_to_num(ys[rows])
+        ys[rows] -= (levels / (labelled.weights.T @ ~np.isnan(ys[rows])).clip(1))[labelled.path]
+        level = replace(labelled, episodes=episodes._replace(ys=ys))
+        trials += level.try_designs([Design(StudentT(), *linear[-1])], RULES.priors[-1:])
+        best = max(trials, key=lambda x: x.labelled_nats)
+        waves = best.design.cell != Linear()
+        return Rating(found, best.labelled_nats - cost, cost, waves, best is trials[-1])
+
+    def _run(self, feedback: int) -> Rating:
+        """Rates the labels of a quick AR-HMM."""
+        quick = FromChain(feedback=feedback, restarts=1, searched=4000, finished=4000)
+        plan = replace(self.plan, start=quick, num_modules=self.plan.num_modules or 4)
+        return self._rate(plan.search(self.data))
+
+    def _beats_one(self, rating: Rating) -> bool:
+        """Whether labels beat none, by Schwarz's criterion. Noise that drifts has levels too."""
+        path = rating.found.path
+        one, used = self._rate(Found(1, path=np.minimum(path, 0))), path[path >= 0]
+        levels = (len(np.unique(used)) - 1) * len(self.projection.scales)
+        return bool(rating.nats - one.nats > levels * np.log(len(used)) / 2 / len(used))
+
+    def show_levels(self) -> bool:
+        """Whether a feedback of 0 finds better labels than one of 1, with levels that jump.
+
+        In a single episode it is enough that they last. Among several, they may tell those apart.
+        """
+        plain, first = self.run(0), self.data.episodes.first
+        lasting = mean_segment(plain.found.path, first) >= RULES.shortest_level
+        levels = plain.jumps or (lasting and first.sum() == 1)
+        return levels and plain.nats > self.run(1).nats and self._beats_one(plain)
+
+    def measure_lead(self, windows: Found) -> float:
+        """Returns the nats a frame by which `windows` beat the AR-HMM of either feedback."""
+        periodicity = _measure_periodicity(self.projection.apply(self.data.episodes), windows.path)
+        rival = max(self.run(0), self.run(1), key=lambda x: x.nats)
+        shared = np.where(rival.found.path >= 0, windows.path, -1)  # the same frames, if any
+        ours = self._rate(Found(0, path=shared) if shared.max() >= 0 else windows)
+        explained = self.run(1).found.tempering == 1  # so its likelihood can be believed
+        periodic = periodicity > RULES.periodicity * (1 + (explained and not ours.waves))
+        periodic &= not rival.jumps  # levels that take turns are no wave
+        if not (periodic or self._beats_one(ours)):
+            return -np.inf
+        kept = 1 if periodic else (windows.notes or {})["recurrence"]
+        weight, tie = RULES.switch_weight * kept**2, RULES.tie * kept
+        if explained and not (periodic and self.run(1).waves):
+            weight, tie = min(weight, 1), tie * periodic
+        # Phases of the windows' states would switch at least twice as often as those.
+        further = max(rival.path_nats - 2 * ours.path_nats, 0)
+        return ours.nats - rival.nats + (weight - 1) * further + tie

@@ -1,13 +1,12 @@
 """Runs the starts that suit the data, and keeps the best."""
 
-import functools
 from dataclasses import replace
 
 import numpy as np
 
 from compsmc.modular import starts
 from compsmc.modular.fitting.options import Options
-from compsmc.modular.fitting.pilots import measure_lead, run_pilot, show_levels
+from compsmc.modular.fitting.pilots import Pilots
 from compsmc.modular.fitting.plan import GIVEN, Plan
 from compsmc.modular.fitting.preparation import Data
 from compsmc.modular.fitting.projection import find_idle_columns
@@ -70,7 +69,7 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
     longest = min(length or np.inf, int(data.episodes.lengths.max()))
     rivals = contested and free and options.feedback is None and longest >= RULES.shortest_level
     long = longest >= RULES.shortest_wave
-    pilot = functools.cache(functools.partial(run_pilot, plan, data, long=long))
+    pilots = Pilots(plan, data, long)
     if rivals and long and not options.restarts:
         chosen, found = run(starts.FromWindows(), "")
         ratio = mean_segment(found.path, first) / length if length else 1
@@ -78,13 +77,13 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
         # States that seldom change within an episode merely tell the episodes apart.
         switches = np.sum((np.diff(found.path) != 0) & ~first[1:])
         suits &= switches >= (first.sum() - 1) / 2
-        lead = measure_lead(plan, data, found, pilot) if suits else -np.inf
+        lead = pilots.measure_lead(found) if suits else -np.inf
         if lead > 0:
             reason = f"Held out, its labels lead an AR-HMM's by {lead:.2f} nats a frame."
             return chosen.choose(reason, start=chosen.start), found
         reason = "Held out, its labels do better than those from recurring windows."
     # The likelihood nearly always prefers feedback, even where that hides the modules' levels.
-    levels = rivals and show_levels(data, pilot)
+    levels = rivals and pilots.show_levels()
     reason += " Its labels are better without feedback." if levels else ""
     chosen, found = run(starts.FromChain(feedback=0 if levels else None), reason)
     length = length or mean_segment(found.path, first)

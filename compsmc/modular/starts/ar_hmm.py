@@ -138,9 +138,9 @@ class FromChain(Start):
         past = np.roll(regression.filled, 1, axis=0)
         return line.run_along(line.draw_weights(), past, regression.frames.ages)
 
-    def _temper(self, family: Chains, best: Solution, length: float | None) -> Chains:
+    def _temper(self, family: Chains, best: Solution) -> Chains:
         """Sets the noise's law, the tempering and the charge, by the frames' redundancy."""
-        frames, laws = family.frames, (Trimmed(), StudentT())
+        laws = Trimmed(), StudentT()
         usual, family = family.pseudo_frames, replace(family, pseudo_frames=self.pseudo_frames[0])
         best = family.run(best.posterior)
         others = [replace(family, regression=replace(family.regression, emission=x)) for x in laws]
@@ -149,9 +149,8 @@ class FromChain(Start):
         redundancy, least = (
             x.regression.redundancy(y.modules, x.path(y)) for x, y in (pilots[0], likeliest)
         )
-        # It must be two standard errors above 1, or one if segments are too short as well.
-        errors = 2 - (2 * mean_segment(family.path(best), frames.first) < (length or 0))
-        if min(redundancy, least) < 1 + errors * 6.5 / math.sqrt(len(frames.first)):
+        # It must be two standard errors above 1.
+        if min(redundancy, least) < 1 + 2 * 6.5 / math.sqrt(len(family.frames.first)):
             return likeliest[0]
         priors: Any = {"pseudo_switches": self.pseudo_switches, "pseudo_frames": usual}
         family = replace(others[0], charge=self.charge * (redundancy - 1), **priors)
@@ -200,13 +199,13 @@ class FromChain(Start):
                 family, best = curved, found
         plain = family
         if real and plain.regression.extra is None:  # curves' own errors persist in any data
-            family = self._temper(plain, best, brief.segment_length)
+            family = self._temper(plain, best)
         if family.charge and brief.segment_length and not self.tempering:
             family = self._keep_pace(rng, family, best, brief.segment_length)
         if family.charge and number is None and len(frames.first) >= self.searched / 2:
             # Errors also persist where too few modules lump several together.
             more = repair(rng, replace(plain, moves=1), plain.fresh(rng, self.pilots[1] + guess))
-            if not (wider := self._temper(plain, more, None)).charge:
+            if not (wider := self._temper(plain, more)).charge:
                 family, best = wider, more
         best = family.run(best.posterior)
         usual_length = mean_segment(family.path(best), frames.first)
