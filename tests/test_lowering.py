@@ -152,7 +152,7 @@ def short_episodes():
             for method in ("beam", "expand", "bootstrap")
         ],
         adaptation_of_groups._misfit(CONFIG, False, params, jnp.zeros((2, 2)), COUNT, *BATCH[:2]),
-        calibration._increments(CONFIG, False, KEY, params, *BATCH[:2]),
+        calibration._score_steps(CONFIG, False, KEY, params, *BATCH[:2]),
     )
 
 
@@ -193,7 +193,7 @@ def demonstrations():
     objective, params = cloning.Cloning(rail.CONFIG, 2), cloning.stack_skills(model.params)
     return lambda: (
         trained(objective, params, jax.tree.map(jnp.asarray, lessons)),
-        inferring._paths(rail.CONFIG, 4, *given),
+        inferring._trace_paths(rail.CONFIG, 4, *given),
         run.update(jnp.ones(1)).output,
         unexplained._predict(rail.CONFIG, model.params, moves, places, np.zeros(len(moves), int)),
     )

@@ -22,7 +22,7 @@ _LEAST_SPREAD, _FRAMES_WORTH, _TOO_FAR = 0.25, 10, 0.01
 
 
 @compiled("config", "complete")
-def _misfit(
+def _measure_misfit(
     config: Config, complete: bool, params: Params, change: Array, only: Array, *windows: Array
 ) -> tuple[tuple[Array, Array], Array]:
     """Returns the negative log-posterior of shifts and log-scales [2, D], and its gradient.
@@ -66,7 +66,7 @@ def infer_scaling(
 
     def measure(flat: np.ndarray, only: int = -1) -> tuple[float, np.ndarray, np.ndarray]:
         given = params, np.float32(flat).reshape(2, -1), np.int32(only), ys, inputs
-        (value, usage), gradient = jax.device_get(_misfit(config, bool(complete), *given))
+        (value, usage), gradient = jax.device_get(_measure_misfit(config, bool(complete), *given))
         gradient = np.nan_to_num(gradient * free).ravel().astype(float)
         return np.nan_to_num(float(value), nan=1e30) / cells, gradient / cells, usage
 

@@ -17,7 +17,7 @@ from compsmc.modular.model.emissions import Emission
 from compsmc.modular.model.records import Chain, Params
 from compsmc.modular.model.scene import Scene
 from compsmc.modular.model.servo import Servo
-from compsmc.modular.scaling import Scaling, group_names, of_group, rows_by_group
+from compsmc.modular.scaling import Scaling, fit_group_scaling, group_rows, name_groups
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -137,15 +137,21 @@ def hide_sentinels(sentinels: Sentinels | None, given: Episodes, ys: Any) -> Epi
 
 def scale_episodes(model: FittedModel, given: Episodes, groups: Any) -> Taken:
     """Takes `given` to the model's units. A group that the model does not know gets its own."""
-    (usual, of_inputs), known, count = scalings(model), dict(model.groups), len(given.lengths)
+    (usual, fit_input_scaling), known, count = (
+        scalings(model),
+        dict(model.groups),
+        len(given.lengths),
+    )
     check_width("ys", given.ys, model.config.output_size)
     check_width("inputs", given.inputs, model.config.input_size)
-    episodes = given._replace(ys=usual.apply(given.ys), inputs=of_inputs.apply(given.inputs))
+    episodes = given._replace(
+        ys=usual.apply(given.ys), inputs=fit_input_scaling.apply(given.inputs)
+    )
     if groups is None:
         return Taken(given, episodes, [usual] * count, known, [None] * count)
-    names, doubts = group_names(groups, count), {}
-    for name, rows in rows_by_group(given, names).items():
-        known[name] = known.get(name) or of_group(given.ys[rows], usual, model.config.real)
+    names, doubts = name_groups(groups, count), {}
+    for name, rows in group_rows(given, names).items():
+        known[name] = known.get(name) or fit_group_scaling(given.ys[rows], usual, model.config.real)
         episodes.ys[rows] = known[name].apply(given.ys[rows])
         if model.params and name not in model.groups:
             fixed = model.config, model.params, episodes.select(np.array(names) == name)
@@ -167,7 +173,7 @@ def match_episodes(model: FittedModel, ys: Any, inputs: Any, lengths: Any) -> tu
     return ys, gather(coded(ys, lambda place, _: place in symbols, symbols)[0], inputs, lengths)
 
 
-def groups_for(model: FittedModel, ys: Any, groups: Any) -> Any:
+def check_groups(model: FittedModel, ys: Any, groups: Any) -> Any:
     """Returns the argument `groups`, or those of `ys`, if they are what the model calls for."""
     if groups is None and model.groups:
         groups = ys.groups if isinstance(ys, Recordings) else None
@@ -185,7 +191,7 @@ def take(
     check_width("ys", given.ys, model.config.output_size)
     check_values(model.config.emissions, given, ys)
     given = hide_sentinels(model.sentinels, given, ys)
-    return scale_episodes(model, given, groups_for(model, ys, groups))
+    return scale_episodes(model, given, check_groups(model, ys, groups))
 
 
 def scaling_of(model: FittedModel, group: Any) -> Scaling:

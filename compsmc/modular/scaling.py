@@ -36,7 +36,7 @@ class Scaling(NamedTuple):
         return float(np.sum(~np.isnan(values), axis=0) @ np.log(self.scale + (self.scale == 0)))
 
 
-def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _find_moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns each column's count, mean and standard deviation."""
     seen = np.ma.masked_invalid(values)
     mean, spread = np.ma.filled(seen.mean(axis=0), 0), np.ma.filled(seen.std(axis=0), 0)
@@ -44,21 +44,21 @@ def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return seen.count(axis=0), mean, spread * (spread > 1e-12 * np.abs(mean))
 
 
-def of_inputs(values: np.ndarray, alike: Sequence[list[int]] = ()) -> Scaling:
+def fit_input_scaling(values: np.ndarray, alike: Sequence[list[int]] = ()) -> Scaling:
     """Gives each column of `values` [S, U], or each set of those `alike`, mean 0 and variance 1."""
-    _, mean, spread = _moments(values)
+    _, mean, spread = _find_moments(values)
     for columns in alike:
-        _, mean[columns], spread[columns] = _moments(values[:, columns].reshape(-1, 1))
+        _, mean[columns], spread[columns] = _find_moments(values[:, columns].reshape(-1, 1))
     return Scaling(mean, spread + (spread == 0))
 
 
-def of_outputs(values: np.ndarray, standardised: np.ndarray) -> Scaling:
+def fit_output_scaling(values: np.ndarray, standardised: np.ndarray) -> Scaling:
     """The same for those columns of `values` [S, D] that are `standardised` [D]."""
-    count, mean, spread = _moments(values)
+    count, mean, spread = _find_moments(values)
     return Scaling(mean * standardised, np.where(standardised & (count > 0), spread, 1))
 
 
-def rows_by_group(episodes: Episodes, names: list[str]) -> dict[str, np.ndarray]:
+def group_rows(episodes: Episodes, names: list[str]) -> dict[str, np.ndarray]:
     """Returns the rows of each group, for the `names` [B] of the episodes' groups."""
     distinct, codes = np.unique(names, return_inverse=True)
     owner = np.repeat(codes, episodes.lengths)
@@ -66,25 +66,25 @@ def rows_by_group(episodes: Episodes, names: list[str]) -> dict[str, np.ndarray]
     return dict(zip(distinct.tolist(), parts, strict=True))
 
 
-def within_groups(episodes: Episodes, names: list[str], standardised: np.ndarray) -> Scaling:
-    """`of_outputs`, with the scale that is usual inside a group."""
-    overall = of_outputs(episodes.ys, standardised)
-    found = [_moments(episodes.ys[rows]) for rows in rows_by_group(episodes, names).values()]
+def fit_usual_scaling(episodes: Episodes, names: list[str], standardised: np.ndarray) -> Scaling:
+    """`fit_output_scaling`, with the scale that is usual inside a group."""
+    overall = fit_output_scaling(episodes.ys, standardised)
+    found = [_find_moments(episodes.ys[rows]) for rows in group_rows(episodes, names).values()]
     counts, _, spreads = np.swapaxes(found, 0, 1)
     pooled = np.sqrt(np.sum(counts * spreads**2, axis=0) / np.maximum(counts.sum(axis=0), 1))
     return overall._replace(scale=np.where(standardised & counts.any(axis=0), pooled, 1))
 
 
-def of_group(values: np.ndarray, usual: Scaling, standardised: np.ndarray) -> Scaling:
+def fit_group_scaling(values: np.ndarray, usual: Scaling, standardised: np.ndarray) -> Scaling:
     """Returns the scaling of one group's `values` [S, D]. With few, it stays near `usual`."""
-    count, mean, spread = _moments(values)
+    count, mean, spread = _find_moments(values)
     variance = (count * spread**2 + _PSEUDO_FRAMES * usual.scale**2) / (count + _PSEUDO_FRAMES)
     own = standardised & (count > 0)
     scale = np.where(own & (usual.scale > 0), np.sqrt(variance), usual.scale)
     return Scaling(np.where(own, mean, usual.offset), scale)
 
 
-def group_names(groups: Any, count: int) -> list[str]:
+def name_groups(groups: Any, count: int) -> list[str]:
     """Checks the argument `groups`, for `count` episodes."""
     if isinstance(groups, str) or np.ndim(groups) != 1 or len(groups) != count:
         raise ValueError(f"`groups` must hold a name for each of the {count} episodes.")

@@ -38,25 +38,25 @@ class MissingPart(Exception):
     """A file's model has a part of the user's own, which was not handed in."""
 
 
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+def _freeze_lists(value: Any) -> Any:
+    return tuple(map(_freeze_lists, value)) if isinstance(value, list) else value
 
 
-def _settings(part: Any) -> dict[str, Any]:
+def _list_settings(part: Any) -> dict[str, Any]:
     """Returns those fields of `part` that JSON can hold."""
     found = {}
     for name in {field.name for field in dataclasses.fields(part)} - {"parent", "name"}:
         value = getattr(part, name)
         with contextlib.suppress(TypeError):
             plain = value.item() if isinstance(value, np.generic) else value
-            found[name] = _tuples(json.loads(json.dumps(plain)))
+            found[name] = _freeze_lists(json.loads(json.dumps(plain)))
     return found
 
 
 def _describe(part: Any, table: dict[str, Any]) -> Any:
     if part is None or isinstance(part, tuple):
         return part and [_describe(one, table) for one in part]
-    settings = _settings(part)
+    settings = _list_settings(part)
     for name, kind in table.items():
         if type(part) is kind and kind(**settings) == part:
             return {**settings, "type": name}
@@ -67,7 +67,9 @@ def _build(field: str, description: Any, own: Sequence[Any]) -> Any:
     if description is None or isinstance(description, list):
         return description and tuple(_build(field, one, own) for one in description)
     name, settings = description["type"], description.get("settings", description)
-    settings = {x: _tuples(value) for x, value in settings.items() if (x, value) != ("type", name)}
+    settings = {
+        x: _freeze_lists(value) for x, value in settings.items() if (x, value) != ("type", name)
+    }
     if name != "own":
         if name not in _TABLES[field]:
             raise ValueError(f"it names the unknown {field.split('_')[-1]} {name!r}")
@@ -78,7 +80,7 @@ def _build(field: str, description: Any, own: Sequence[Any]) -> Any:
     raise MissingPart(f"{field}={description['class']}(...)")
 
 
-def _contents(model: FittedModel) -> PyTree:
+def _list_contents(model: FittedModel) -> PyTree:
     outputs, inputs = scalings(model)
     rest: dict[str, Any] = {"outputs": outputs, "inputs": inputs, "reference": model.reference}
     rest |= {"sentinels": model.sentinels, "stillness": model.stillness, "servo": model.servo}
@@ -105,7 +107,7 @@ def _blank_baselines(config: Config, arrays: dict[str, np.ndarray]) -> dict[str,
 
 def pack(model: FittedModel) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Returns the arrays and the record of `model`."""
-    arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(_contents(model)).items()}
+    arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(_list_contents(model)).items()}
     config = {
         name: _describe(value, _TABLES[name]) if name in _TABLES else np.asarray(value).item()
         for name, value in vars(model.config).items()
@@ -151,9 +153,9 @@ def unpack(
         baselines=_blank_baselines(config, arrays),
         groups=dict.fromkeys(names, Scaling(*np.zeros((2, config.output_size)))),
     )
-    tree, layout = tree_like(_contents(blank), arrays), record.get("layout")
+    tree, layout = tree_like(_list_contents(blank), arrays), record.get("layout")
     if layout is not None:
-        layout = Layout(**{name: _tuples(value) for name, value in dict(layout).items()})
+        layout = Layout(**{name: _freeze_lists(value) for name, value in dict(layout).items()})
         if (len(layout.columns), len(layout.inputs)) != (config.output_size, config.input_size):
             raise ValueError("its column names are not one for each column")
     choices = dict(record.get("choices", {}))

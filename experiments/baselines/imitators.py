@@ -40,7 +40,7 @@ def clone(shown: Demonstrations, width: float, ridge: float) -> Policy:
     Time is an input since a path may cross itself. The kernel's `width` is in standard deviations.
     """
     episodes, clock = gather(shown.actions, shown.states), iter(range(2**31))
-    scale, length = scaling.of_inputs(episodes.inputs), int(episodes.lengths.max())
+    scale, length = scaling.fit_input_scaling(episodes.inputs), int(episodes.lengths.max())
     ys, xs = padded(episodes, np.arange(len(shown.actions)), length)
     real, steps = ~np.isnan(ys[..., 0]), np.arange(length)
 
@@ -139,7 +139,7 @@ def attention(
 ) -> Callable[[Demonstrations], Policy]:
     """Trains a policy that attends to a demonstration. It is told the training `tasks` [B, 3]."""
     episodes = gather(data.actions, data.states)
-    actions, states = map(scaling.of_inputs, episodes[:2])
+    actions, states = map(scaling.fit_input_scaling, episodes[:2])
 
     def table(some: Demonstrations) -> tuple[np.ndarray, np.ndarray]:
         given = gather(some.actions, some.states)

@@ -195,7 +195,7 @@ def test_samples_and_forecasts_follow_the_ar_hmms_law():
 
 
 def test_score_of_an_ar_hmm_has_no_monte_carlo_error():
-    config = embedding.plain_config(MODEL.config, CHAIN)
+    config = embedding.simplify_config(MODEL.config, CHAIN)
     found = compsmc.score(
         compsmc.FittedModel(config, embedding.embed(0, config, CHAIN)), [YS, YS[9:]]
     )

@@ -14,7 +14,7 @@ from compsmc.data.arguments import checked_seed, whole_number
 from compsmc.data.segments import cut_segments
 from compsmc.modular.analysis.contexts import Memories
 from compsmc.modular.analysis.parsing import Parse, parse_episodes
-from compsmc.modular.fitted import FittedModel, groups_for, match_episodes
+from compsmc.modular.fitted import FittedModel, check_groups, match_episodes
 from compsmc.modular.posterior.inference import Inference
 
 _LONGEST_MEMORY, _MOST_PERMUTATIONS, _LEVEL = 4, 100_000, 0.05
@@ -176,7 +176,7 @@ def compare(
         warnings.warn(text, RuntimeWarning, stacklevel=2)
     tested, share = found._replace(observed=alike), steps / sum(map(np.sum, found.observed))
     if share < 1 and results is None and not found.texts:
-        groups = groups_for(model, data, groups)
+        groups = check_groups(model, data, groups)
         tested = _parse_alike(model, episodes, alike, groups=groups, seed=seed)
     values, rows = _measure(tested, draws)
     scores = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-9)

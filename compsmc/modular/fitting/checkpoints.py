@@ -68,7 +68,7 @@ def remember_beginning(
 
     stored, record = read_arrays(path)
     older = record.get("format_version") == 1
-    settings = migration.settings_of_version_1(settings, data) if older else settings
+    settings = migration.restore_defaults(settings, data) if older else settings
     check_run(path.parent, record, _digest(settings, arrays), FORMAT_VERSION)
     if "config" not in record:  # version 1 made this file before its search, too
         return search()

@@ -90,19 +90,19 @@ def collect_lessons(
     return Lessons._make([episodes.ys, *seen, rows, firsts.reshape(2, -1), counts.reshape(2, -1)])
 
 
-def _mean_ends(data: Lessons) -> np.ndarray:
+def _average_ends(data: Lessons) -> np.ndarray:
     """Returns [M, U] each module's mean state at its ends."""
     parts = zip(data.firsts[1], data.counts[1], strict=True)
     means = [data.ended[data.rows[a : a + n]].sum(axis=0) / max(n, 1) for a, n in parts]
     return np.array(means, np.float32)
 
 
-def _inputs_used(small: float, *kernels: Array) -> Array:
+def _count_inputs(small: float, *kernels: Array) -> Array:
     """Returns [] a smooth count of the rows of `kernels` [U, ...] that are not `small`."""
     return jnp.log1p(sum(jnp.sum(x**2, axis=1) for x in kernels) / small**2).sum() / 2
 
 
-def _squares(*kernels: Array) -> Array:
+def _sum_squares(*kernels: Array) -> Array:
     return sum(jnp.sum(kernel**2) for kernel in kernels)  # type: ignore[return-value]
 
 
@@ -115,8 +115,8 @@ def _action_loss(
     noise = {"0": own["noise"]} if "log_scale" in own["noise"] else own["noise"]
     cells = jax.vmap(Columns(config.emissions, 0).score_cells, (None, 0, 0))(noise, drives, y)
     first, second = (own["cell"][name]["kernel"] for name in ("first", "second"))
-    prior = _squares(first, second, own["readout"]["kernel"]) / jnp.maximum(count, 1)
-    prior += _AN_INPUT * ramp * _inputs_used(0.02, first, own["direct"]["kernel"])
+    prior = _sum_squares(first, second, own["readout"]["kernel"]) / jnp.maximum(count, 1)
+    prior += _AN_INPUT * ramp * _count_inputs(0.02, first, own["direct"]["kernel"])
     return prior - cells.sum(axis=1).mean()
 
 
@@ -149,9 +149,11 @@ def _goal_loss(
     misfit += jnp.mean(jax.nn.softplus(near) + jax.nn.softplus(-over))
     gram = goal["straight"].T @ goal["straight"]
     oblong = (jnp.sum(gram**2) / (jnp.trace(gram) ** 2 + 1e-6)).clip(0.5)  # a disc has 0.5
-    prior = (jax.nn.sigmoid(inside).mean() + oblong) / 2 + _squares(goal["first"], goal["second"])
+    prior = (jax.nn.sigmoid(inside).mean() + oblong) / 2 + _sum_squares(
+        goal["first"], goal["second"]
+    )
     prior += jnp.log1p(jax.nn.softplus(elsewhere)).mean() * (acts != others).any()
-    prior += _A_GOALS_INPUT * ramp * _inputs_used(0.05, goal["first"], goal["straight"])
+    prior += _A_GOALS_INPUT * ramp * _count_inputs(0.05, goal["first"], goal["straight"])
     return misfit + prior + 0.01 * goal["log_sharpness"] ** 2
 
 
@@ -261,7 +263,7 @@ class CloneSkills(Stage):
             key = jax.random.fold_in(jax.random.key(job.seed), number + 1)
             data = collect_lessons(episodes, path, skills, views)
             if not np.any(first["goal"]["origin"]):
-                first["goal"]["origin"] = _mean_ends(data)
+                first["goal"]["origin"] = _average_ends(data)
             folder = job.folder and job.folder / str(number)
             options: dict = {"checkpoint_dir": folder, "label": job.label}
             try:

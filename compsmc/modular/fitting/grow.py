@@ -38,7 +38,7 @@ from compsmc.modular.starts.base import Brief, Start
 from compsmc.modular.starts.effects import drop_discrete, group_segments, suits_effects
 from compsmc.modular.starts.frames import scatter_labels, select_frames
 from compsmc.modular.starts.motifs import spells_motifs
-from compsmc.modular.starts.surprises import segment_starts
+from compsmc.modular.starts.surprises import find_cuts
 from compsmc.training.devices import hold_blas_to_one_thread, on_host
 
 _LEVELS = np.array([NOVEL, 0.999])
@@ -149,7 +149,7 @@ def _add_skills(plan: Plan, data: Data) -> Beginning:
             novel[start + first : start + stop] = True
     if isinstance(plan.start, FromEffects):  # the familiar segments show it what is not a goal
         real = drop_discrete(episodes, model.config.emissions)
-        starts = segment_starts(rng, real, model.segment_length)
+        starts = find_cuts(rng, real, model.segment_length)
         sizes = np.diff(starts, append=len(path))
         new = np.add.reduceat(novel, starts, dtype=int) > sizes / 2
         if (count := new.sum()) >= _FEWEST_SEGMENTS:

@@ -42,7 +42,7 @@ class Train(Descent):
     longest: int = 128
     fitted: tuple[str, ...] = ("noise", "direct")
 
-    def _units(self, model: FittedModel, frozen: int) -> Params:
+    def _choose_units(self, model: FittedModel, frozen: int) -> Params:
         """Adam's steps are of one size, but a module's noise may be a thousandth of the spread."""
         config, params = model.config, model.params
         units = jax.tree.map(lambda _: np.ones(()), params)
@@ -74,7 +74,13 @@ class Train(Descent):
         params = jax.device_get(model.params)
         chain = gate_of(config).list_undecayed(params["gate"]) if self.fitted else ()
         fitted = *self.fitted, *chain
-        given = _Nats(self.loss, config), params, self._units(model, job.frozen), fitted, stretches
+        given = (
+            _Nats(self.loss, config),
+            params,
+            self._choose_units(model, job.frozen),
+            fitted,
+            stretches,
+        )
         try:
             return dataclasses.replace(model, params=self.descend(job, *given)[0] or params)
         except TrainingDiverged as error:

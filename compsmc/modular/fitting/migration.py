@@ -17,7 +17,7 @@ from compsmc.modular.model.config import outputs_of
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.model.gates import Ending
-from compsmc.modular.model.outputs.kalman import as_matrices
+from compsmc.modular.model.outputs.kalman import make_matrices
 from compsmc.modular.model.records import Params, PyTree
 from compsmc.modular.posterior.decoders.merging import Merging
 from compsmc.modular.starts import FromEffects
@@ -25,7 +25,7 @@ from compsmc.training.checkpoints import Checkpoints
 from compsmc.training.devices import leaders_arrays
 
 
-def settings_of_version_1(settings: dict[str, Any], data: Data) -> dict[str, Any]:
+def restore_defaults(settings: dict[str, Any], data: Data) -> dict[str, Any]:
     """Returns `settings` with the defaults that version 1 filled in before it took their digest."""
     if settings["grown"]:
         steps = settings["num_steps"] or 3000
@@ -64,7 +64,7 @@ def _add_change(folder: Path, model: FittedModel, features: np.ndarray, frozen: 
     size = outputs_of(config).size
     whitening = units = np.eye(size)
     if linear := outputs_of(config).dynamics(params):
-        noise = np.asarray(as_matrices(linear.noise))[:, :size, :size]
+        noise = np.asarray(make_matrices(linear.noise))[:, :size, :size]
         whitening = np.linalg.inv(axes := np.linalg.cholesky(noise.mean(axis=0)).T)
         units = np.linalg.cholesky(whitening.T @ noise @ whitening).mT @ axes
     if isinstance(config.module_cell, Elman) and config.feedback:

@@ -21,7 +21,7 @@ from compsmc.modular.model.delay_line import DelayLine
 from compsmc.modular.model.embedding import embed
 from compsmc.modular.model.gates import Ending, Gate
 from compsmc.modular.model.network import draw_params
-from compsmc.modular.posterior.calibration import MOST_EPISODES, with_reference
+from compsmc.modular.posterior.calibration import MOST_EPISODES, add_reference
 from compsmc.modular.starts.base import Brief, Found, Start
 from compsmc.modular.starts.frames import mean_segment
 
@@ -234,4 +234,4 @@ def train_model(
         "tempering": model.tempering,
     }
     model = dataclasses.replace(model, choices=choices | model.choices | choices)
-    return with_reference(model, familiar, plan.seed)
+    return add_reference(model, familiar, plan.seed)

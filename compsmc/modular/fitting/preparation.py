@@ -81,7 +81,7 @@ def _set_scene(blank: FittedModel, given: Episodes, options: Options) -> FittedM
     if scene.effector and servo is None:
         text = "No linear law tells how real-valued actions move the `effector`"
         warnings.warn(f"{text}, so no shown path can be followed.", RuntimeWarning, stacklevel=4)
-    inputs = scaling.of_inputs(given.inputs, scene.list_alike())
+    inputs = scaling.fit_input_scaling(given.inputs, scene.list_alike())
     return replace(blank, input_scaling=inputs, scene=scene, servo=servo)
 
 
@@ -124,10 +124,10 @@ def prepare_data(
     if emission is None:
         _suggest_emission(given.ys, names, options.demonstrations)
 
-    usual = scaling.of_outputs(given.ys, real)
+    usual = scaling.fit_output_scaling(given.ys, real)
     if groups is not None:
-        groups = scaling.group_names(groups, len(given.lengths))
-        usual = scaling.within_groups(given, groups, real)
+        groups = scaling.name_groups(groups, len(given.lengths))
+        usual = scaling.fit_usual_scaling(given, groups, real)
     law = each[0] if len(set(each)) == 1 else each
     config = Config(num_modules=1, output_size=size, input_size=given.inputs.shape[1], emission=law)
     blank = _set_scene(FittedModel(config, {}, usual, layout=layout), given, options)

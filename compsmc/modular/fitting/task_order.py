@@ -14,23 +14,25 @@ _CHANCE = 1e-4
 _SWITCHES_AN_INPUT = 50
 
 
-def _events(task: tuple[int, ...], order: int) -> list[tuple[tuple[int, ...], int]]:
+def _list_events(task: tuple[int, ...], order: int) -> list[tuple[tuple[int, ...], int]]:
     """Returns each module of `task` with the `order` before it."""
     return [(task[max(place - order, 0) : place], module) for place, module in enumerate(task)]
 
 
-def _gains(tasks: collections.Counter[tuple[int, ...]], number: int, order: int) -> np.ndarray:
+def _measure_gains(
+    tasks: collections.Counter[tuple[int, ...]], number: int, order: int
+) -> np.ndarray:
     """Returns the nats by which a Markov chain fitted to the other tasks beats chance on each.
 
     They are [order + 1] sums, by the length of the context, so that one loss hides no other gain.
     """
     counts: dict[tuple[int, ...], np.ndarray] = collections.defaultdict(lambda: np.zeros(number))
     for task, repeats in tasks.items():
-        for context, module in _events(task, order):
+        for context, module in _list_events(task, order):
             counts[context][module] += repeats
     smoothing, gains = tasks.total() / len(tasks), np.zeros(order + 1)
     for task, repeats in tasks.items():
-        events = _events(task, order)
+        events = _list_events(task, order)
         own, own_contexts = collections.Counter(events), collections.Counter(c for c, _ in events)
         for context, module in events:
             choices = number - bool(context)
@@ -76,4 +78,4 @@ def successors_matter(frames: Frames, number: int) -> bool:
         return True
     if frames.inputs.size and _inputs_matter(frames, number):
         return True
-    return any(_gains(tasks, number, order).max() > 1 for order in _ORDERS)
+    return any(_measure_gains(tasks, number, order).max() > 1 for order in _ORDERS)

@@ -30,7 +30,7 @@ class Elapsed(NamedTuple):
 _NOTHING = Elapsed()
 
 
-def at_first(config: Config, params: Params, complete: bool) -> Elapsed:
+def begin_elapsed(config: Config, params: Params, complete: bool) -> Elapsed:
     """Returns what precedes the first step, in the arrays that `prepare_cues` leaves."""
     no_step = np.ones((0, config.output_size), bool)
     doubt = None if complete else outputs_of(config).spreads(params, no_step)[0]

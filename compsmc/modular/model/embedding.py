@@ -43,7 +43,7 @@ def embed(seed: int, config: Config, chain: Chain) -> Params:
     return jax.tree.map(lambda value, leaf: np.asarray(value, leaf.dtype), params, like)
 
 
-def plain_config(config: Config, chain: Chain) -> Config:
+def simplify_config(config: Config, chain: Chain) -> Config:
     """Returns the architecture that is just `chain`, for the columns and emissions of `config`."""
     number, width, size = chain.weights.shape
     full = chain.covariance is not None and np.any(chain.covariance * (1 - np.eye(size)))

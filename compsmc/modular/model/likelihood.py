@@ -13,7 +13,7 @@ from compsmc import filter as smc
 from compsmc.data.arguments import one_of
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.cues import make_cues, prepare_cues
-from compsmc.modular.model.network import before_start, children, mix
+from compsmc.modular.model.network import begin_hidden, children, mix
 from compsmc.modular.model.records import Cue, Hidden, Params, Setup
 
 
@@ -45,10 +45,10 @@ def state_space_model(config: Config) -> smc.Model:
     """Returns the model for the filter, whose parameters are a `Setup`."""
     step = functools.partial(draw_child, config)
     return smc.Model(
-        init=lambda key, setup, cue: step(key, setup, before_start(config, setup.params), cue),
+        init=lambda key, setup, cue: step(key, setup, begin_hidden(config, setup.params), cue),
         step=step,
         expand_init=lambda setup, cue: children(
-            config, setup, before_start(config, setup.params), cue
+            config, setup, begin_hidden(config, setup.params), cue
         ),
         expand=functools.partial(children, config),
         log_obs=lambda setup, hidden, y, cue: log_emission(config, setup, hidden, cue),
@@ -69,7 +69,7 @@ def _relaxed_guided_model(config: Config) -> smc.Model:
         return mix(choice, options), jax.nn.logsumexp(joint)
 
     return smc.Model(
-        init=lambda key, setup, u: step(key, setup, (before_start(config, setup.params), None), u),
+        init=lambda key, setup, u: step(key, setup, (begin_hidden(config, setup.params), None), u),
         step=step,
         log_obs=lambda setup, state, y, u: state[1],
     )
@@ -134,7 +134,7 @@ def run_filter(
 @functools.lru_cache(maxsize=64)
 def _waiting_model(config: Config) -> smc.Model:
     def blank(setup: Setup, cue: Cue) -> tuple[Hidden, Array]:
-        hidden = jax.tree.map(lambda x: x[None], before_start(config, setup.params))
+        hidden = jax.tree.map(lambda x: x[None], begin_hidden(config, setup.params))
         return hidden, jnp.zeros(1, hidden.drive.dtype)
 
     return dataclasses.replace(state_space_model(config), expand_init=blank)

@@ -56,7 +56,7 @@ def draw_params(seed: int, config: Config) -> Params:
     return jax.device_get(_init(jax.random.key(seed), config))
 
 
-def before_start(config: Config, params: Params) -> Hidden:
+def begin_hidden(config: Config, params: Params) -> Hidden:
     """Returns the learned initial states."""
     outputs, dtype = outputs_of(config), params["modules"]["readout"]["bias"].dtype
     states = gate_of(config).start(params["gate"]), params["modules"]["start"]

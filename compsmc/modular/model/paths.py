@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.cues import make_cues, prepare_cues
 from compsmc.modular.model.likelihood import log_emission
-from compsmc.modular.model.network import before_start, children
+from compsmc.modular.model.network import begin_hidden, children
 from compsmc.modular.model.records import Cue, Hidden, Params, Setup
 
 
@@ -46,7 +46,7 @@ def follow(
         emission = log_emission(config, setup, hidden, cue)
         return hidden, Followed(*moments, log_gate, emission, before.seen.past)
 
-    return lax.scan(step, hidden or before_start(config, setup.params), (path, cues))
+    return lax.scan(step, hidden or begin_hidden(config, setup.params), (path, cues))
 
 
 def log_joint(config: Config, setup: Setup, path: Array, cues: Cue) -> Array:

@@ -27,7 +27,7 @@ _BATCH, _PRODUCTS = 4, 2e9
 
 
 @compiled("config", "complete")
-def _increments(
+def _score_steps(
     config: Config, complete: bool, key: Array, params: Params, ys: Array, inputs: Array
 ) -> Array:
     """Returns log p(y_t | earlier y) [B, T] as `infer` estimates it, for `ys` [B, T, D]."""
@@ -44,11 +44,11 @@ def _increments(
 def _score_pieces(
     model: FittedModel, seed: int, ys: np.ndarray, inputs: np.ndarray, complete: bool = False
 ) -> np.ndarray:
-    """`_increments`, in batches of one size, so that other data need no compilation."""
+    """`_score_steps`, in batches of one size, so that other data need no compilation."""
 
     def score(rows: np.ndarray) -> np.ndarray:
         given = model.config, complete, jax.random.key(seed), model.params
-        return np.asarray(_increments(*given, ys[rows], inputs[rows]))
+        return np.asarray(_score_steps(*given, ys[rows], inputs[rows]))
 
     with on_host(model.config.module_noise):  # which has only a hypothesis for each module
         size = _BATCH * mesh().size
@@ -66,7 +66,7 @@ def rate_novelty(
     return np.array([novelty(x[:n], y[:n]) for x, y, n in each])
 
 
-def with_reference(model: FittedModel, episodes: Episodes, seed: int) -> FittedModel:
+def add_reference(model: FittedModel, episodes: Episodes, seed: int) -> FittedModel:
     """`calibrate`, for `episodes` in the model's units."""
     rng, config, pieces = np.random.default_rng(seed), model.config, cut(episodes, _LONGEST_PIECE)
     length, measure = int(pieces.lengths.max()), yardstick(config)
@@ -110,7 +110,7 @@ def calibrate(
     also knows any new groups among them.
     """
     taken = take(model, ys, inputs, lengths, groups)
-    model = with_reference(model, taken.episodes, checked_seed(seed))
+    model = add_reference(model, taken.episodes, checked_seed(seed))
     if model.reference is None:
         raise ValueError("`ys` has no observation that the model can explain.")
     return dataclasses.replace(model, groups=taken.groups)

@@ -18,7 +18,7 @@ from jax import Array, lax
 from compsmc import filter as smc
 from compsmc.data.episodes import Episodes, padded
 from compsmc.modular.model.config import Config, gate_of, outputs_of
-from compsmc.modular.model.cues import Elapsed, at_first, make_cues, prepare_cues
+from compsmc.modular.model.cues import Elapsed, begin_elapsed, make_cues, prepare_cues
 from compsmc.modular.model.likelihood import start_filter
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup
 from compsmc.training.compiling import compiled
@@ -117,7 +117,7 @@ def batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
             yield Batch(episodes, chosen, length, bool(complete[chosen].all()))
 
 
-def there_and_back(
+def run_both_ways(
     count: int,
     forward: Callable[[PyTree, int], tuple[PyTree, PyTree]],
     backward: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]],
@@ -158,7 +158,7 @@ class Memory(NamedTuple):
     elapsed: Elapsed
 
 
-def _children(hidden: Hidden, weights: Array) -> Array:
+def _sort_weights(hidden: Hidden, weights: Array) -> Array:
     """Returns [K, N] p(last hypothesis, this module)."""
     return weights.reshape(-1, min(hidden.choice.shape[-1], weights.size))
 
@@ -189,12 +189,12 @@ def prepare_row(
 @compiled("kind", brief=True)
 def _begin(kind: Filter, params: Params, keys: Array, chunk: Chunk) -> Memory:
     config, method, number, complete = kind
-    options: dict = {"method": method, "summary": _children if method == "merge" else None}
+    options: dict = {"method": method, "summary": _sort_weights if method == "merge" else None}
 
     def one(key: Array, chunk: Chunk) -> Memory:
         given = jax.random.fold_in(key, 0), config, Setup(params), make_cues(config, *chunk)
         state = start_filter(*given, number, **options)
-        return Memory(state, at_first(config, params, complete))
+        return Memory(state, begin_elapsed(config, params, complete))
 
     return spread(jax.vmap(one))(jnp.broadcast_to(keys, len(chunk.lengths)), chunk)
 
@@ -224,7 +224,7 @@ def advance(
     return _advance(kind.config, kind.complete, params, tempering, memory, chunk)
 
 
-def forward_only(
+def run_forward(
     kind: Filter, params: Params, keys: Array, batch: Batch, tick: Callable[[int], Any] = int
 ) -> tuple[Memory, dict[int, np.ndarray]]:
     """Returns the untempered filter after `batch`, and each episode's increments [T]."""

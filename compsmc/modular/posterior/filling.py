@@ -12,13 +12,13 @@ from jax import Array
 
 from compsmc.data.episodes import Episodes, joined
 from compsmc.modular.model.config import Config, outputs_of
-from compsmc.modular.model.cues import at_first
+from compsmc.modular.model.cues import begin_elapsed
 from compsmc.modular.model.gates.markov import Markov
-from compsmc.modular.model.network import before_start
+from compsmc.modular.model.network import begin_hidden
 from compsmc.modular.model.outputs import smoothing
 from compsmc.modular.model.paths import follow
 from compsmc.modular.model.records import FARTHEST, Params, PyTree
-from compsmc.modular.posterior.chunks import Batch, Chunk, batches, prepare_row, there_and_back
+from compsmc.modular.posterior.chunks import Batch, Chunk, batches, prepare_row, run_both_ways
 from compsmc.modular.posterior.decoders.base import Decoded
 from compsmc.training.compiling import compiled
 from compsmc.training.devices import spread
@@ -28,7 +28,7 @@ _SURPRISE = 12.0  # nats below an episode's usual frame, and one more for each c
 
 @compiled("config", "complete", "count", brief=True)
 def _begin(config: Config, complete: bool, count: int, params: Params) -> PyTree:
-    first = before_start(config, params), at_first(config, params, complete), None
+    first = begin_hidden(config, params), begin_elapsed(config, params, complete), None
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), first)
 
 
@@ -78,7 +78,7 @@ def predict_along(
     parts, kind = np.split(rows, batch.count, axis=1), (config, batch.complete, filling, params)
     with batch.place(params, 1):
         first = _begin(config, batch.complete, len(rows), params)
-        found = there_and_back(
+        found = run_both_ways(
             batch.count,
             lambda memory, n: _forward(*kind, memory or first, batch.chunk(n), parts[n]),
             functools.partial(_backward, config, params) if filling else lambda *both: both,

@@ -70,7 +70,7 @@ def rank(reference: np.ndarray | None, standing: np.ndarray, nearest: int = 1) -
     return float(above / (len(peers) + 1))
 
 
-def _log_changes(ys: np.ndarray, edges: np.ndarray) -> np.ndarray:
+def _rate_changes(ys: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Returns [B] the log of a column's usual change a frame, in the B stretches between `edges`.
 
     `edges` [B, 2] are rows of `ys` [S, D]. A stretch without two observed frames in a row has NaN.
@@ -85,14 +85,14 @@ def _log_changes(ys: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 def find_stillest(episodes: Episodes) -> np.ndarray:
-    """Returns [K] the least `_log_changes` among pieces of up to 2**k frames."""
+    """Returns [K] the least `_rate_changes` among pieces of up to 2**k frames."""
     pieces, most = [], max(int(episodes.lengths.max()).bit_length(), _SHORTEST_STILL)
     for power in range(_SHORTEST_STILL, most + 1):
         _, _, starts, lengths = cut(episodes, 2**power)
         edges = np.column_stack([starts, starts + lengths])[2 * lengths >= lengths.max()]
         pieces.append(edges[:: len(edges) // 4096 + 1])
     firsts = np.cumsum([0, *map(len, pieces[:-1])])
-    least = np.fmin.reduceat(_log_changes(episodes.ys, np.vstack(pieces)), firsts)
+    least = np.fmin.reduceat(_rate_changes(episodes.ys, np.vstack(pieces)), firsts)
     return np.nan_to_num(np.append([np.nan] * _SHORTEST_STILL, least), nan=np.log(1e-4))
 
 
@@ -105,5 +105,5 @@ def rate_stillness(stillest: np.ndarray | None, y: np.ndarray) -> float:
         return 0.0
     pairs = int(np.sum(~np.isnan(np.diff(y, axis=0)).all(axis=1)))
     usual = stillest[min((pairs + 1).bit_length() - 1, len(stillest) - 1)]
-    beyond = np.nan_to_num(usual - _log_changes(y, np.array([[0, len(y)]]))[0]).clip(0)
+    beyond = np.nan_to_num(usual - _rate_changes(y, np.array([[0, len(y)]]))[0]).clip(0)
     return float(1 - np.exp(-((beyond / 0.6) ** 2)))

@@ -20,13 +20,13 @@ from compsmc.modular.fitted import FittedModel, Taken
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.cues import Elapsed, make_cues
 from compsmc.modular.model.likelihood import draw_child
-from compsmc.modular.model.network import before_start, children
+from compsmc.modular.model.network import begin_hidden, children
 from compsmc.modular.model.progress import Progress, advance_task
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup
-from compsmc.modular.posterior.chunks import batches, forward_only
+from compsmc.modular.posterior.chunks import batches, run_forward
 from compsmc.modular.posterior.decoders.merging import Merging
-from compsmc.modular.posterior.task import begin_tasks, holds_several, usual_limit
-from compsmc.modular.scaling import group_names
+from compsmc.modular.posterior.task import begin_tasks, holds_several, limit_steps
+from compsmc.modular.scaling import name_groups
 from compsmc.training.compiling import compiled
 
 
@@ -77,7 +77,7 @@ def draw(
 
     def one(key: Array, x: Array, past: PyTree, guide: Any) -> tuple[Array, Array]:
         task, path = (guide, None) if isinstance(guide, Progress) else (None, guide)
-        begin, elapsed = past or (before_start(config, params), Elapsed())
+        begin, elapsed = past or (begin_hidden(config, params), Elapsed())
         cues = make_cues(config, jnp.zeros((len(x), config.output_size), x.dtype), x, None, elapsed)
         model = smc.Model(
             init=lambda key, params, cue: step(key, params, (begin, None, task), cue),
@@ -92,12 +92,12 @@ def draw(
     return jax.vmap(one)(keys, inputs, pasts, guides)
 
 
-def _pasts(model: FittedModel, keys: Array, starts: Episodes) -> dict[int, PyTree]:
+def _draw_pasts(model: FittedModel, keys: Array, starts: Episodes) -> dict[int, PyTree]:
     """Draws a hypothesis at the end of each of `starts`, with `keys` [B]."""
     found, keys = {}, jax.vmap(lambda key: jax.random.split(jax.random.fold_in(key, 1)))(keys)
     for batch in batches(model.config, starts):
         kind, own = Merging().kind(model.config, batch), keys[batch.members]
-        state, elapsed = forward_only(kind, model.params, own[:, 0], batch)[0]
+        state, elapsed = run_forward(kind, model.params, own[:, 0], batch)[0]
         chosen = np.asarray(jax.vmap(jax.random.categorical)(own[:, 1], state.log_weights))
         particles, elapsed = jax.device_get((state.particles, elapsed._replace(doubt=None)))
         for row, index in enumerate(batch.members.tolist()):
@@ -121,7 +121,7 @@ def _take_starts(
         halves = [np.split(x, [size]) for x, size in zip(drives, past.lengths, strict=True)]
         past = past._replace(inputs=np.concatenate([before for before, _ in halves]))
         drives = [after for _, after in halves]
-    taken = fitted.scale_episodes(model, past, fitted.groups_for(model, start, groups))
+    taken = fitted.scale_episodes(model, past, fitted.check_groups(model, start, groups))
     fitted.check_values(model.config.emissions, past, start)
     return taken, drives
 
@@ -130,7 +130,7 @@ def _stack(*arrays: np.ndarray) -> np.ndarray:
     return np.stack(arrays)
 
 
-def _drives(inputs: Any, lengths: Any) -> list[np.ndarray]:
+def _take_drives(inputs: Any, lengths: Any) -> list[np.ndarray]:
     if inputs is not None:
         return tables("inputs", inputs, lengths, gaps_allowed=False)
     if np.ndim(lengths) == 1 and len(lengths):
@@ -149,8 +149,8 @@ def _take_guides(
     progress = begin_tasks(model, tasks)
     sizes = (progress.modules >= 0).sum(axis=1)
     if inputs is None and lengths is None:
-        lengths = sizes if task is None else sizes * usual_limit(model) + 1
-    drives = _drives(inputs, lengths)
+        lengths = sizes if task is None else sizes * limit_steps(model) + 1
+    drives = _take_drives(inputs, lengths)
     if len(tasks) not in (1, len(drives)):
         raise ValueError(f"`{name}` holds {len(tasks)}, but {len(drives)} episodes are asked for.")
     rows = np.arange(len(drives)) % len(tasks)
@@ -209,7 +209,7 @@ def sample(
     """
     input_scaling, taken, guides = fitted.scalings(model)[1], None, None
     if task is None and path is None:
-        drives = _drives(inputs, lengths)
+        drives = _take_drives(inputs, lengths)
     elif start is None:
         drives, guides = _take_guides(model, task, path, inputs, lengths)
     else:
@@ -219,12 +219,12 @@ def sample(
         taken, drives = _take_starts(model, start, inputs, drives, groups)
     check_steps(model, sum(map(len, drives)))
     fitted.check_width("inputs", drives[0], model.config.input_size)
-    names = [None] * len(drives) if groups is None else group_names(groups, len(drives))
+    names = [None] * len(drives) if groups is None else name_groups(groups, len(drives))
     scalings = taken.scalings if taken else [fitted.scaling_of(model, name) for name in names]
     symbols = {} if model.layout else fitted.symbols_of(model)  # as `Recordings` hold codes
 
     keys = jax.random.split(jax.random.key(checked_seed(seed)), len(drives))
-    samples, pasts = {}, _pasts(model, keys, taken.episodes) if taken else {}
+    samples, pasts = {}, _draw_pasts(model, keys, taken.episodes) if taken else {}
     for length, members in by_padded_length(np.array([len(drive) for drive in drives])):
         rows = [np.pad(drives[i], ((0, length - len(drives[i])), (0, 0))) for i in members]
         begins = jax.tree.map(_stack, *map(pasts.get, members))

@@ -15,10 +15,10 @@ from compsmc.data.episodes import Episodes
 from compsmc.data.recordings import Recordings
 from compsmc.modular.fitted import FittedModel, take
 from compsmc.modular.model.config import Config, gate_of
-from compsmc.modular.model.embedding import embed, plain_config
+from compsmc.modular.model.embedding import embed, simplify_config
 from compsmc.modular.model.markov import smooth
 from compsmc.modular.model.records import Params
-from compsmc.modular.posterior.chunks import batches, forward_only
+from compsmc.modular.posterior.chunks import batches, run_forward
 from compsmc.modular.posterior.decoders.exact import are_markov, pose_chain, score_modules
 from compsmc.modular.posterior.decoders.merging import Merging
 from compsmc.modular.posterior.inference import OVERFLOW
@@ -68,7 +68,7 @@ def _sum_nats(
             return found + smooth(*pose_chain(params, episodes), densities)[0].sum(dtype=float)
         for batch in batches(config, copies):
             given = decoder.kind(config, batch), params, keys[batch.members // count], batch
-            for index, increments in forward_only(*given, bar.update)[1].items():
+            for index, increments in run_forward(*given, bar.update)[1].items():
                 found[index // count] += increments.sum(dtype=float)
     return found
 
@@ -113,7 +113,7 @@ def score(
     if not np.isfinite(runs).all():
         raise ValueError(f"The model finds some of `ys` impossible: {OVERFLOW}")
     for name, chain in (model.baselines or {}).items():
-        simple = plain_config(config, chain)
+        simple = simplify_config(config, chain)
         total = _sum_nats(Merging(), simple, embed(0, simple, chain), episodes, keys[:1])[0]
         others[name] = float((total - stretch) / frames)
     return Score(

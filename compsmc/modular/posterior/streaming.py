@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from compsmc.data.arguments import checked_seed, checked_tempering
-from compsmc.modular.fitted import FittedModel, groups_for, scaling_of, take
+from compsmc.modular.fitted import FittedModel, check_groups, scaling_of, take
 from compsmc.modular.posterior.chunks import Chunk, Memory, advance
 from compsmc.modular.posterior.decoders.merging import Merging
 from compsmc.modular.posterior.inference import OVERFLOW
 
 
-def _as_episode(row: Any) -> Any:
+def _wrap_frame(row: Any) -> Any:
     """Returns a frame as an episode of one, which `infer` would take too."""
     row = row._asdict() if hasattr(row, "_asdict") else row
     if isinstance(row, Mapping | pd.Series):
@@ -49,7 +49,7 @@ class Stream:
 
         Either may be a named row: a dictionary, a Series, a named tuple or a DataFrame of one row.
         """
-        y, inputs = _as_episode(y), None if inputs is None else _as_episode(inputs)
+        y, inputs = _wrap_frame(y), None if inputs is None else _wrap_frame(inputs)
         if inputs is not None and isinstance(y, list) != isinstance(inputs, list):
             y, inputs = (pd.DataFrame(x) for x in (y, inputs))
         frame = take(self._model, [y], None if inputs is None else [inputs]).episodes
@@ -75,7 +75,7 @@ def stream(
     method "merge".
     """
     scaling = scaling_of(model, group)
-    groups_for(model, None, group)
+    check_groups(model, None, group)
     tempering = checked_tempering(model.tempering if tempering is None else tempering)
     kind, key = Merging(num_particles).kind(model.config, None), jax.random.key(checked_seed(seed))
     given = kind, jax.device_put(model.params), np.float32(tempering), key

@@ -176,7 +176,7 @@ def holds_several(task: Any) -> bool:
     return not isinstance(task, Task) and np.iterable(task) and any(map(np.iterable, task))
 
 
-def usual_limit(model: FittedModel) -> int:
+def limit_steps(model: FittedModel) -> int:
     """Returns the steps after which a module is taken never to end."""
     return round(_SEGMENTS_A_LIMIT * model.segment_length)
 

@@ -29,7 +29,7 @@ _ALIKE = 0.04  # likewise, for a motif that begins as another does, which a list
 _MOTIF, _REPEAT, _STRAY, _REPLACED, _BROKEN, _NEVER = 1.0, 0.5, 4.5, 4.25, 4.0, 1e4
 
 
-def _entropies(strings: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+def _rate_freedom(strings: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     """Returns the entropy of the `neighbours` [S] of each of the numbered `strings` [S]."""
     width = neighbours.max() - PADDING + 1
     pairs, counts = np.unique(strings * width + neighbours - PADDING, return_counts=True)
@@ -47,7 +47,7 @@ def _list_candidates(symbols: np.ndarray) -> np.ndarray:
             if not len(windows := windows[windows[:, 1:-1].min(axis=1) >= 0]):
                 break
             strings, places, counts = np.unique(windows[:, 1:-1], False, True, True, axis=0)
-            freedom = np.minimum(*(_entropies(places, windows[:, side]) for side in (0, -1)))
+            freedom = np.minimum(*(_rate_freedom(places, windows[:, side]) for side in (0, -1)))
             for string, merit in zip(strings, counts * (freedom + 0.05) * length**0.5, strict=True):
                 merits[tuple(string)] = max(merit, merits.get(tuple(string), 0))
     found = np.full((_CANDIDATES, LONGEST), -1, np.int32)
@@ -57,7 +57,7 @@ def _list_candidates(symbols: np.ndarray) -> np.ndarray:
 
 
 @compiled()
-def _cost(motifs: Array, symbols: Array, tolls: Array | None = None) -> Array:
+def _price_parse(motifs: Array, symbols: Array, tolls: Array | None = None) -> Array:
     """Returns [] the nats of the cheapest parse, with `tolls` [T, N, B] on each step's motif."""
     letters, real = motifs[..., None], (motifs >= 0)[..., None]
     leaving = jnp.where(jnp.arange(LONGEST)[:, None] == real.sum(1, keepdims=True) - 1, 0, _BROKEN)
@@ -80,7 +80,7 @@ def _cost(motifs: Array, symbols: Array, tolls: Array | None = None) -> Array:
 def parse_symbols(motifs: Array, symbols: Array) -> Array:
     """Returns [B, T] the motif of each of `symbols` [B, T]: where a toll would be paid."""
     tolls = 1e-3 * jnp.arange(len(motifs))[:, None] + jnp.zeros((symbols.shape[1], 1, len(symbols)))
-    return jax.grad(_cost, 2)(motifs, symbols, tolls).argmax(axis=1).T
+    return jax.grad(_price_parse, 2)(motifs, symbols, tolls).argmax(axis=1).T
 
 
 def find_commonest_strings(symbols: np.ndarray, labels: np.ndarray, number: int) -> np.ndarray:
@@ -110,7 +110,7 @@ def find_motifs(symbols: np.ndarray, most: int, given: np.ndarray = _NONE) -> np
         motifs = np.vstack([given, pool[[*chosen] + [-1] * (-size % _ROOM)]])
         alike = size - len(set(motifs[:size, 0]))
         spelling = _LETTER * np.sum(motifs >= 0) + _ALIKE * alike
-        return float(_cost(motifs, symbols)) / count + spelling
+        return float(_price_parse(motifs, symbols)) / count + spelling
 
     def add_best(chosen: frozenset[int]) -> frozenset[int]:
         return min((chosen | {new} for new in range(_CANDIDATES)), key=price)

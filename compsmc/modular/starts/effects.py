@@ -19,7 +19,7 @@ from compsmc.modular.starts.frames import rank_by_use
 from compsmc.modular.starts.goals import Clump, propose_groups
 from compsmc.modular.starts.policies import Policies
 from compsmc.modular.starts.search import Rng
-from compsmc.modular.starts.surprises import segment_starts
+from compsmc.modular.starts.surprises import find_cuts
 
 _MOST_SEARCHED, _FEWEST_MEMBERS = 3000, 6
 _GUESSED_NUMBER = 8
@@ -158,7 +158,7 @@ class FromEffects(Start):
         episodes, known = drop_discrete(brief.episodes, brief.emissions), brief.known
         if not (episodes.inputs.size and episodes.ys.size):
             raise ValueError("start='effects' needs real actions, and the states as `inputs`.")
-        starts = segment_starts(rng, episodes, brief.segment_length or self.segment_length)
+        starts = find_cuts(rng, episodes, brief.segment_length or self.segment_length)
         labels = group_segments(rng, episodes, starts, starts >= 0, brief.num_modules)
         path = labels.repeat(np.diff(starts, append=len(known)))
         number, both = int(max(path.max(), known.max())) + 1, (path >= 0) & (known >= 0)

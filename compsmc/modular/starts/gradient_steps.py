@@ -35,16 +35,16 @@ class _Data(NamedTuple):
     units: Any
 
 
-def _parameters(data: _Data, change: Array) -> tuple[Array, Params]:
+def _add_change(data: _Data, change: Array) -> tuple[Array, Params]:
     weights, own = ravel_pytree(data.pooled)[1](change)
     return jax.tree.map(jnp.add, data.pooled, (weights * data.units, own))
 
 
-_each_parameters = compiled(brief=True)(jax.vmap(_parameters, (None, 0)))
+_add_changes = compiled(brief=True)(jax.vmap(_add_change, (None, 0)))
 
 
 def _score_cells(outputs: Columns, data: _Data, change: Array) -> Array:
-    weights, own = _parameters(data, change)
+    weights, own = _add_change(data, change)
     return jax.vmap(outputs.score_cells, (None, 0, 0))(own, data.features @ weights, data.ys)
 
 
@@ -76,7 +76,7 @@ def _differentiate(outputs: Columns, data: _Data, change: Array, signs: Array) -
 
     Also [F] their mean curvature, by Hutchinson's estimate from the random `signs` [S, F].
     """
-    weights, own = _parameters(data, change)
+    weights, own = _add_change(data, change)
 
     def total(drives: Array) -> Array:
         return jax.vmap(outputs.score_cells, (None, 0, 0))(own, drives, data.ys).sum()
@@ -142,7 +142,7 @@ class GradientSteps(Regression):
 
     def chain(self, modules: Modules, transitions: np.ndarray) -> Chain:
         changes = modules.state[0][: modules.log_densities.shape[1]]
-        weights, own = jax.device_get(_each_parameters(self.data, changes))
+        weights, own = jax.device_get(_add_changes(self.data, changes))
         return Chain(self.whitening @ weights, None, transitions, None, own)
 
     def deviations(self) -> list[np.ndarray]:

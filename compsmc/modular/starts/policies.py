@@ -23,22 +23,22 @@ class Policies:
         self.biases = np.float32(rng.normal(0, 0.7, _UNITS))
         self.unfocused = np.eye(width, dtype=np.float32) / width**0.5
 
-    def _features(self, lens: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
+    def _embed_steps(self, lens: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
         """Returns [segments, steps, F] for the inputs as seen through `lens` [U, U]."""
         x = self.x[some].reshape(-1, len(lens)) @ lens
         found = np.hstack([np.tanh(x @ self.weights + self.biases) / 4, 3 * x, x[:, :1] * 0 + 3])
         return found.reshape(-1, _STEPS, found.shape[1]) * self.seen[some]
 
-    def _moments(self, features: np.ndarray, some: np.ndarray) -> np.ndarray:
+    def _sum_moments(self, features: np.ndarray, some: np.ndarray) -> np.ndarray:
         both = np.concatenate([features, self.y[some]], axis=-1)
         both = both.reshape(-1, both.shape[-1])
         return (both.T @ both).astype(float)[: features.shape[-1]]
 
-    def _kernel(self, moments: np.ndarray) -> np.ndarray:
+    def _fit_kernel(self, moments: np.ndarray) -> np.ndarray:
         gram, products = np.hsplit(moments, [len(moments)])
         return np.linalg.solve(gram + _RIDGE * np.eye(len(gram)), products).astype(np.float32)
 
-    def _lens(self, members: np.ndarray) -> np.ndarray:
+    def _fit_lens(self, members: np.ndarray) -> np.ndarray:
         """Returns [U, U] a map that keeps what the actions of `members` depend on.
 
         It is the root of the policy's mean outer product of gradients, as in a recursive feature
@@ -46,7 +46,9 @@ class Policies:
         """
         lens = self.unfocused
         for _ in range(3):
-            kernel = self._kernel(self._moments(features := self._features(lens, members), members))
+            kernel = self._fit_kernel(
+                self._sum_moments(features := self._embed_steps(lens, members), members)
+            )
             slopes = (1 - 16 * features[:, ::2, :_UNITS].reshape(-1, _UNITS) ** 2) / 4
             gradients = (slopes * kernel[:_UNITS].T[:, None]) @ self.weights.T
             gradients = gradients + 3 * kernel[_UNITS:-1].T[:, None]
@@ -63,11 +65,11 @@ class Policies:
         the goal away.
         """
         members, errors = np.sort(members)[:_MOST_FITTED], np.empty_like(self.y)
-        features = self._features(self._lens(members[:_MOST_FOCUSED]), slice(None))
+        features = self._embed_steps(self._fit_lens(members[:_MOST_FOCUSED]), slice(None))
         folds = [members[members % _FOLDS == fold] for fold in range(_FOLDS)]
-        moments = [self._moments(features[some], some) for some in folds]
+        moments = [self._sum_moments(features[some], some) for some in folds]
         for fold, own in enumerate(moments):
-            errors[fold::_FOLDS] = features[fold::_FOLDS] @ self._kernel(sum(moments) - own)
+            errors[fold::_FOLDS] = features[fold::_FOLDS] @ self._fit_kernel(sum(moments) - own)
         errors = np.abs(errors - self.y)
         scale = (errors[members].sum(axis=0) + 1) / (self.seen[members].sum(axis=0) + 1)
         misfit = np.log1p(np.sum((errors / scale) ** 2, axis=-1) / _FREEDOM)

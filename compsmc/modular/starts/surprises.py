@@ -54,9 +54,7 @@ def _find_threshold(values: np.ndarray) -> float:
     return ordered[gain.argmax()] if gain.size else np.inf
 
 
-def segment_starts(
-    rng: np.random.Generator, episodes: Episodes, segment_length: float
-) -> np.ndarray:
+def find_cuts(rng: np.random.Generator, episodes: Episodes, segment_length: float) -> np.ndarray:
     """Returns [segments] the first row of each, in order."""
     surprise = _measure_surprises(rng, episodes)
     radius = max(round(segment_length / 3), 1)

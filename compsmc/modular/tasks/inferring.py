@@ -19,7 +19,7 @@ from compsmc.modular.fitted import FittedModel, take
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import make_cues, prepare_cues
 from compsmc.modular.model.likelihood import state_space_model
-from compsmc.modular.model.network import before_start, children
+from compsmc.modular.model.network import begin_hidden, children
 from compsmc.modular.model.paths import follow
 from compsmc.modular.model.progress import log_chances
 from compsmc.modular.model.records import Cue, Hidden, Setup
@@ -37,7 +37,7 @@ _AT_ODDS = 15.0  # nats
 
 
 @functools.lru_cache(maxsize=64)
-def _model(config: Config) -> smc.Model:
+def _build_model(config: Config) -> smc.Model:
     """The model, with a power on the odds of which module follows which.
 
     n demonstrations show one draw of the task, so each bears 1 / n of its prior.
@@ -53,24 +53,24 @@ def _model(config: Config) -> smc.Model:
     return dataclasses.replace(
         plain,
         expand=expand,
-        expand_init=lambda params, cue: expand(params, before_start(config, params[0].params), cue),
+        expand_init=lambda params, cue: expand(params, begin_hidden(config, params[0].params), cue),
         log_obs=lambda params, *rest: plain.log_obs(params[0], *rest),
     )
 
 
-def _module(hidden: Hidden) -> Array:
+def _read_module(hidden: Hidden) -> Array:
     return hidden.choice.argmax().astype(jnp.int32)
 
 
 @compiled("config", "num_particles")
-def _paths(
+def _trace_paths(
     config: Config, num_particles: int, key: Array, setup: Setup, power: Array, *episode: Array
 ) -> tuple[Any, ...]:
     """Returns paths [K, T], log-weights [K], the model's view of the best, and `failed_at`."""
     ys, inputs, length = episode
     plain, cues, _ = prepare_cues(config, setup.params, make_cues(config, ys, inputs, length))
-    options: Any = {"method": "expand", "ess_threshold": 1, "mean": False, "history": _module}
-    given = key, _model(config), (setup, power), cues.y, num_particles
+    options: Any = {"method": "expand", "ess_threshold": 1, "mean": False, "history": _read_module}
+    given = key, _build_model(config), (setup, power), cues.y, num_particles
     out = smc.run(*given, inputs=cues, **options)
     lines = smc.genealogy(out)
     # A demonstration ends when its last module does. The last input stands in for the next.
@@ -80,7 +80,7 @@ def _paths(
     return lines.particles.T, log_weights, best, out.failed_at
 
 
-def _by_sequence(paths: np.ndarray, log_weights: np.ndarray) -> dict[tuple[int, ...], float]:
+def _group_paths(paths: np.ndarray, log_weights: np.ndarray) -> dict[tuple[int, ...], float]:
     """Returns the log-probability of each sequence of modules among `paths` [K, T]."""
     found: dict[tuple[int, ...], float] = {}
     log_weights = np.float64(log_weights) - np.logaddexp.reduce(np.float64(log_weights))
@@ -125,12 +125,12 @@ def infer_task(
     for length, members in by_padded_length(episodes.lengths):
         for index in members.tolist():
             size, (y, x) = episodes.lengths[index], padded(episodes, index, length)
-            found = jax.device_get(_paths(*given, key, setup, power, y, x, size))
+            found = jax.device_get(_trace_paths(*given, key, setup, power, y, x, size))
             paths, log_weights, seen, failed_at = found
             if failed_at >= 0:
                 place = f"step {failed_at} of {episode_name(ys, index)}"
                 raise ValueError(f"The model finds {place} impossible: {OVERFLOW}")
-            beliefs.append(_by_sequence(paths[:, :size], log_weights))
+            beliefs.append(_group_paths(paths[:, :size], log_weights))
             surprise = rate_surprise(config, y - seen.means, seen.variances)[:size]
             stretches += [(index, *x[:2]) for x in find_stretches(surprise, model.tolerance)]
             path = paths[log_weights.argmax(), :size]

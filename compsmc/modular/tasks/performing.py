@@ -12,16 +12,16 @@ from jax import Array
 
 from compsmc.data.arguments import whole_number
 from compsmc.data.episodes import LARGEST_VALUE
-from compsmc.modular.fitted import FittedModel, groups_for, scaling_of, scalings
+from compsmc.modular.fitted import FittedModel, check_groups, scaling_of, scalings
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import Elapsed, make_cues, prepare_cues
-from compsmc.modular.model.network import before_start
+from compsmc.modular.model.network import begin_hidden
 from compsmc.modular.model.paths import follow
 from compsmc.modular.model.progress import Progress, advance_task
 from compsmc.modular.model.records import Hidden
 from compsmc.modular.model.scene import Scene
 from compsmc.modular.model.servo import Tracking, steer
-from compsmc.modular.posterior.task import Task, begin_tasks, holds_several, usual_limit
+from compsmc.modular.posterior.task import Task, begin_tasks, holds_several, limit_steps
 
 _STATIC = {"static": True}
 
@@ -169,9 +169,9 @@ def perform(model: FittedModel, task: Any, *, limit: int | None = None, group: A
     progress = begin_tasks(model, tasks := list(task) if holds_several(task) else [task])
     tracking = _lay_tracks(model, tasks, progress.modules.shape[1])
     scaling_of(model, group)
-    groups_for(model, None, group)
-    limit = usual_limit(model) if limit is None else whole_number("limit", limit)
-    count, hidden = len(progress.age), before_start(model.config, model.params)
+    check_groups(model, None, group)
+    limit = limit_steps(model) if limit is None else whole_number("limit", limit)
+    count, hidden = len(progress.age), begin_hidden(model.config, model.params)
     hidden = jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), hidden)
     none, output = progress.position, np.zeros((count, model.config.output_size))
     run = Run(output, none, none > 0, none, none, progress, hidden, tracking, limit, model, group)

@@ -21,7 +21,7 @@ def shown(name, count, skills=5):
 
 def started(data, number, known=None):
     given = gather(data.actions, data.states)
-    ys, inputs = (scaling.of_inputs(x).apply(x) for x in given[:2])
+    ys, inputs = (scaling.fit_input_scaling(x).apply(x) for x in given[:2])
     known = np.full(len(ys), -1) if known is None else known
     brief = Brief(given._replace(ys=ys, inputs=inputs), known, Gaussian(), number, 8)
     return FromEffects().find(np.random.default_rng(0), brief)

@@ -29,7 +29,7 @@ class _State(NamedTuple):
     summary: Array
 
 
-def _ramps(age: Array) -> Array:
+def _ramp_ages(age: Array) -> Array:
     """Returns [..., 32] how far `age` [...] has come between each knot and the next."""
     return ((age[..., None] - _KNOTS[:-1]) / np.diff(_KNOTS)).clip(0, 1).astype(age.dtype)
 
@@ -93,10 +93,12 @@ class BySegment(Gate):
 
     def _begin_segment(self, params: Params, choice: Array, before: Array, x: Array) -> Array:
         """Returns [..., units] a segment of the module `choice`, after one of `before` steps."""
-        return read_out(params["segment"], jnp.concatenate([choice, _ramps(before), x], axis=-1))
+        return read_out(
+            params["segment"], jnp.concatenate([choice, _ramp_ages(before), x], axis=-1)
+        )
 
     def _logits(self, params: Params, summary: Array, choice: Array, age: Array, x: Array) -> Array:
-        features = jnp.concatenate([summary, choice, _ramps(age), x], axis=-1)
+        features = jnp.concatenate([summary, choice, _ramp_ages(age), x], axis=-1)
         change = read_out(params["readout"], jax.nn.relu(read_out(params["hidden"], features)))
         row = jnp.concatenate([choice, 1 - choice.sum(axis=-1, keepdims=True)], axis=-1)
         return row @ params["chain"] + change[..., 1:] + choice * change[..., :1]

@@ -52,7 +52,7 @@ class Correlated(Outputs):
     def spreads(self, params: Params, seen: Any, doubt: PyTree = None) -> tuple[PyTree, PyTree]:
         linear = self.dynamics(params)
         advance = functools.partial(jax.vmap(kalman.advance, (0, 0, 0, None)), *linear[:2])
-        return lax.scan(advance, kalman.first_doubt(linear) if doubt is None else doubt, seen)
+        return lax.scan(advance, kalman.begin_doubt(linear) if doubt is None else doubt, seen)
 
     def observe(self, params: Params, spread: PyTree, drives: Array, past: Array, y: Array) -> Seen:
         def one(spread: kalman.Spread, drive: Array) -> Seen:

@@ -44,7 +44,7 @@ class Spread(NamedTuple):
     log_determinant: Array
 
 
-def as_matrices(noise: Array) -> Array:
+def make_matrices(noise: Array) -> Array:
     """Returns [N, Z, Z], for covariances or for variances [N, Z]."""
     return noise if noise.ndim == 3 else jax.vmap(jnp.diag)(noise)
 
@@ -56,7 +56,7 @@ def stack_dynamics(carry: Array, noise: Array, before: Array) -> Dynamics:
         return Dynamics(jnp.pad(carry, ((0, 0), (0, size - width), (0, 0))), noise, before)
     shift = jnp.tile(jnp.eye(width, width - size, dtype=carry.dtype), (number, 1, 1))
     copies = jnp.diag(jnp.arange(width) >= size) * (FLOOR / 10) ** 2
-    noise = jnp.pad(as_matrices(noise), ((0, 0), (0, width - size), (0, width - size)))
+    noise = jnp.pad(make_matrices(noise), ((0, 0), (0, width - size), (0, width - size)))
     before = jnp.kron(jnp.eye(width // size, dtype=before.dtype), before)
     return Dynamics(jnp.concatenate([carry, shift], axis=2), noise + copies, before)
 
@@ -112,7 +112,7 @@ def advance(carry: Array, noise: Array, doubt: Array, seen: Array) -> tuple[Arra
     return spread.matrix * kept * kept[:, None], spread
 
 
-def first_doubt(linear: Dynamics) -> Array:
+def begin_doubt(linear: Dynamics) -> Array:
     """Returns each module's doubt about the state before the first, shaped as `linear.noise`."""
     before = linear.before if linear.noise.ndim == 3 else jnp.diag(linear.before)
     return jnp.broadcast_to(before, linear.noise.shape)

@@ -40,7 +40,7 @@ def _predict_state(linear: Dynamics, now: Stretch, state: Array) -> Array:
 @jax.default_matmul_precision("highest")
 def forward(linear: Dynamics, stretch: Stretch, before: Any = None) -> tuple[Any, Any]:
     """Returns the filtered state [Z] and doubt [Z, Z] at the last step, and at all [T, ...]."""
-    noises = kalman.as_matrices(linear.noise)
+    noises = kalman.make_matrices(linear.noise)
 
     def step(before: tuple[Array, Array], now: Stretch) -> Any:
         state, doubt = jnp.where(now.first, 0, before[0]), before[1]
@@ -56,7 +56,7 @@ def forward(linear: Dynamics, stretch: Stretch, before: Any = None) -> tuple[Any
 @jax.default_matmul_precision("highest")
 def backward(linear: Dynamics, stretch: Stretch, filtered: Any, later: Any = None) -> Any:
     """Returns what the stretch before needs, and the filled ys [T, D] with their variances."""
-    noises, size = kalman.as_matrices(linear.noise), stretch.ys.shape[1]
+    noises, size = kalman.make_matrices(linear.noise), stretch.ys.shape[1]
     unit = jnp.eye(len(linear.before), dtype=linear.before.dtype)
 
     def step(later: Any, present: Any) -> Any:

@@ -16,7 +16,7 @@ from compsmc.modular.model import markov
 from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.gates.markov import Markov
-from compsmc.modular.model.network import before_start, children
+from compsmc.modular.model.network import begin_hidden, children
 from compsmc.modular.model.records import Cue, Params, Setup
 from compsmc.modular.posterior.decoders.base import Decoded, Decoder
 from compsmc.modular.posterior.decoders.merging import Merging
@@ -33,7 +33,7 @@ def _score(config: Config, params: Params, ys: Array, inputs: Array, ages: Array
 
     `ys` [L + T, D] begin with the L rows before the first, and `ages` [T] count from each start.
     """
-    outputs, lags, blank = outputs_of(config), int(config.feedback), before_start(config, params)
+    outputs, lags, blank = outputs_of(config), int(config.feedback), begin_hidden(config, params)
     spreads = outputs.spreads(params, np.ones((max(lags, 1) + 1, config.output_size), bool))[1]
     values, back = jnp.nan_to_num(jax.vmap(outputs.fed_back)(ys)), 1 + jnp.arange(lags)
 

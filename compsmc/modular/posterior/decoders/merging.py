@@ -21,8 +21,8 @@ from compsmc.modular.posterior.chunks import (
     Report,
     advance,
     batches,
-    forward_only,
-    there_and_back,
+    run_both_ways,
+    run_forward,
 )
 from compsmc.modular.posterior.decoders.base import ALTERNATIVES, Decoded, Decoder
 from compsmc.modular.posterior.filling import predict_along
@@ -35,7 +35,7 @@ _LONGEST_WITH_HISTORIES = 2**17
 _LONG, _ALTERNATIVES_IF_LONG = 16_384, 4
 
 
-def _parents(report: Report) -> Array:
+def _weigh_parents(report: Report) -> Array:
     """Returns [K, K] p(last hypothesis | a kept one), for one step.
 
     A kept hypothesis has its own weight, and a share of those of its module that were dropped. So
@@ -56,7 +56,7 @@ def _smooth(later: PyTree, uniforms: Array, reports: Report) -> PyTree:
     """Goes back over a chunk, with the hypotheses' probabilities and with draws of them."""
 
     def step(later: tuple[Array, Array], now: tuple[Report, Array]) -> PyTree:
-        parents, number = _parents(now[0]), now[0].children.shape[1]
+        parents, number = _weigh_parents(now[0]), now[0].children.shape[1]
         totals = parents[:, later[1]].cumsum(axis=0)
         drawn = jnp.argmax(totals > now[1] * totals[-1], axis=0).astype(jnp.int32)
         earlier = (parents * later[0]).sum(axis=1)
@@ -70,7 +70,7 @@ def _smooth(later: PyTree, uniforms: Array, reports: Report) -> PyTree:
     return jax.vmap(one)(later, reports)
 
 
-def _at_last(seed: int, reports: Report) -> tuple[np.ndarray, np.ndarray]:
+def _draw_last(seed: int, reports: Report) -> tuple[np.ndarray, np.ndarray]:
     """Returns the last hypotheses' probabilities [B, K], and draws of them [B, A]."""
     last = np.asarray(reports.log_weights)[:, -1]
     chances = np.exp(last - last.max(axis=1, keepdims=True))
@@ -109,7 +109,7 @@ class Merging(Decoder):
         number = -(-wanted // config.num_modules) * config.num_modules
         return Filter(config, method, number, batch is not None and batch.complete)
 
-    def _paths(
+    def _find_paths(
         self, config: Config, params: Params, batch: Batch, tempering: float
     ) -> dict[int, Any]:
         kind = self.kind(config, batch, "viterbi")
@@ -124,7 +124,7 @@ class Merging(Decoder):
             return _trace(heaviest if later is None else later, found[1])
 
         with batch.place(params, kind.num_particles):
-            slots = there_and_back(batch.count, forward, backward)
+            slots = run_both_ways(batch.count, forward, backward)
         return batch.by_episode([x % config.num_modules for x in slots])
 
     def path(
@@ -133,7 +133,7 @@ class Merging(Decoder):
         """Returns [S] the most probable paths, end to end."""
         found: dict[int, np.ndarray] = {}
         for batch in batches(config, episodes):
-            found |= self._paths(config, params, batch, tempering)
+            found |= self._find_paths(config, params, batch, tempering)
         return np.concatenate([found[index] for index in range(len(found))])
 
     def _smooth_chunks(
@@ -159,10 +159,10 @@ class Merging(Decoder):
             number, report = int(found[0]), found[1]
             bits = np.random.Philox(counter=number * batch.length * ALTERNATIVES // 4, key=seed)
             uniforms = np.random.Generator(bits).uniform(0, 1 - 1e-6, (batch.length, ALTERNATIVES))
-            return _smooth(later or _at_last(seed, report), np.float32(uniforms), report)
+            return _smooth(later or _draw_last(seed, report), np.float32(uniforms), report)
 
         with batch.place(params, kind.num_particles):
-            return batch.by_episode(there_and_back(batch.count, forward, backward))
+            return batch.by_episode(run_both_ways(batch.count, forward, backward))
 
     def draw_paths(
         self, key: Array, config: Config, params: Params, episodes: Episodes, tempering: float
@@ -175,7 +175,7 @@ class Merging(Decoder):
         drawn = [found[i][2][:, i % ALTERNATIVES] for i in range(len(found))]
         return np.concatenate(drawn, dtype=np.int32)
 
-    def _batch(
+    def _decode_batch(
         self,
         key: Array,
         config: Config,
@@ -190,10 +190,10 @@ class Merging(Decoder):
             found = self._smooth_chunks(key, config, params, batch, tempering, tick)
             if tempering == 1:
                 return found, {index: x[3] for index, x in found.items()}
-            return found, forward_only(kind, params, key, batch)[1]
+            return found, run_forward(kind, params, key, batch)[1]
 
         def best() -> Any:
-            paths = self._paths(config, params, batch, tempering)
+            paths = self._find_paths(config, params, batch, tempering)
             return paths, predict_along(config, params, batch, paths, False)
 
         both = in_threads([probabilities, best], spanning=True)
@@ -217,5 +217,5 @@ class Merging(Decoder):
         found: dict[int, Decoded] = {}
         with tqdm(total=len(episodes.ys), desc=label, unit=" frames", disable=not label) as bar:
             for batch in batches(config, episodes):
-                found |= self._batch(key, config, params, batch, tempering, bar.update)
+                found |= self._decode_batch(key, config, params, batch, tempering, bar.update)
         return [found[index] for index in range(len(found))]

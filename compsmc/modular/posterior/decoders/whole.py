@@ -32,11 +32,11 @@ _TIED_NATS = 0.02
 _CHILD_STEPS_AT_ONCE, _PARTICLE_STEPS_IN_A_THREAD = 2**18, 2**20
 
 
-def _module(hidden: Hidden) -> Array:
+def _read_module(hidden: Hidden) -> Array:
     return jnp.argmax(hidden.choice).astype(jnp.int32)
 
 
-def _tie_breakers(key: Array, cues: Cue, shape: tuple[int, ...]) -> Array:
+def _break_ties(key: Array, cues: Cue, shape: tuple[int, ...]) -> Array:
     """Returns small random amounts that differ with the pattern of an episode's gaps.
 
     Where all successors are equally likely, those that pass unobserved are tied. Rounding would
@@ -60,7 +60,7 @@ def _decode_batch(
         plain, cues, _ = prepare_cues(config, params, make_cues(config, ys, inputs, length))
         setup = plain._replace(tempering=tempering)
         given = key, config, setup, cues, num_particles
-        run = functools.partial(run_filter, *given, history=_module)
+        run = functools.partial(run_filter, *given, history=_read_module)
         out = run(method, summary=sum_choices)
         lagged, drawn = smc.fixed_lag(out, _LAG), smc.genealogy(out)
         count = functools.partial(jnp.bincount, length=config.num_modules)
@@ -74,7 +74,7 @@ def _decode_batch(
             searched, lines = out, drawn
             ranks = jax.vmap(lambda path: log_joint(config, setup, path, cues), 1)(lines.particles)
         if config.transitions != "learned":
-            ranks += _tie_breakers(key, cues, ranks.shape)
+            ranks += _break_ties(key, cues, ranks.shape)
         path = lines.particles[:, jnp.nanargmax(ranks)]
         along = follow(config, plain, path, cues)[1]
         misses = jnp.nanmean((ys - along.means) ** 2 / along.variances, 1) > _LOST_DEVIATIONS**2
