@@ -151,7 +151,9 @@ def short_episodes():
             whole._decode_batch(CONFIG, method, 4, KEY, params, ONE, *BATCH)
             for method in ("beam", "expand", "bootstrap")
         ],
-        adaptation_of_groups._misfit(CONFIG, False, params, jnp.zeros((2, 2)), COUNT, *BATCH[:2]),
+        adaptation_of_groups._measure_misfit(
+            CONFIG, False, params, jnp.zeros((2, 2)), COUNT, *BATCH[:2]
+        ),
         calibration._score_steps(CONFIG, False, KEY, params, *BATCH[:2]),
     )
 
