@@ -126,7 +126,7 @@ def test_memory_is_linear_in_particles_plus_steps():
 def test_accelerators_get_the_plain_path(platform):
     slope = jax.jit(jax.grad(lambda scale: smc.run(KEY, WALK, scale, YS, 64).log_likelihood))
     text = jax.export.export(slope, platforms=[platform])(1.0).mlir_module()
-    assert "stablehlo.sort" in text
+    assert "reduce_window" in text, "the parallel cumulative sum"
     assert not re.search(r"stablehlo.custom_call @\w*callback|xf64>", text)
 
 

@@ -129,9 +129,9 @@ def test_inputs_drive_the_gate_and_the_modules():
         "anchors": [anchors],
     }
     model = compsmc.fit([ys[:2500]], inputs=[xs[:2500]], **options)
-    (drawn,) = compsmc.sample(model, inputs=[xs[2500:]])
+    drawn, *others = compsmc.sample(model, inputs=[xs[2500:]] * 20)  # one alone varies by 0.07
     assert model.module_names == ("off", "on")
-    assert np.mean(drawn.path == path[2500:]) > 0.8
+    assert np.mean([x.path == path[2500:] for x in (drawn, *others)]) > 0.8
     assert np.median(np.abs(drawn.ys - ys[2500:])) < 0.35
 
 
