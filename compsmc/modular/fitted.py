@@ -137,16 +137,10 @@ def hide_sentinels(sentinels: Sentinels | None, given: Episodes, ys: Any) -> Epi
 
 def scale_episodes(model: FittedModel, given: Episodes, groups: Any) -> Taken:
     """Takes `given` to the model's units. A group that the model does not know gets its own."""
-    (usual, fit_input_scaling), known, count = (
-        scalings(model),
-        dict(model.groups),
-        len(given.lengths),
-    )
+    (usual, of_inputs), known, count = scalings(model), dict(model.groups), len(given.lengths)
     check_width("ys", given.ys, model.config.output_size)
     check_width("inputs", given.inputs, model.config.input_size)
-    episodes = given._replace(
-        ys=usual.apply(given.ys), inputs=fit_input_scaling.apply(given.inputs)
-    )
+    episodes = given._replace(ys=usual.apply(given.ys), inputs=of_inputs.apply(given.inputs))
     if groups is None:
         return Taken(given, episodes, [usual] * count, known, [None] * count)
     names, doubts = name_groups(groups, count), {}

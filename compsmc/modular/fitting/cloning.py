@@ -149,9 +149,8 @@ def _goal_loss(
     misfit += jnp.mean(jax.nn.softplus(near) + jax.nn.softplus(-over))
     gram = goal["straight"].T @ goal["straight"]
     oblong = (jnp.sum(gram**2) / (jnp.trace(gram) ** 2 + 1e-6)).clip(0.5)  # a disc has 0.5
-    prior = (jax.nn.sigmoid(inside).mean() + oblong) / 2 + _sum_squares(
-        goal["first"], goal["second"]
-    )
+    prior = (jax.nn.sigmoid(inside).mean() + oblong) / 2
+    prior += _sum_squares(goal["first"], goal["second"])
     prior += jnp.log1p(jax.nn.softplus(elsewhere)).mean() * (acts != others).any()
     prior += _A_GOALS_INPUT * ramp * _count_inputs(0.05, goal["first"], goal["straight"])
     return misfit + prior + 0.01 * goal["log_sharpness"] ** 2

@@ -74,13 +74,8 @@ class Train(Descent):
         params = jax.device_get(model.params)
         chain = gate_of(config).list_undecayed(params["gate"]) if self.fitted else ()
         fitted = *self.fitted, *chain
-        given = (
-            _Nats(self.loss, config),
-            params,
-            self._choose_units(model, job.frozen),
-            fitted,
-            stretches,
-        )
+        units = self._choose_units(model, job.frozen)
+        given = _Nats(self.loss, config), params, units, fitted, stretches
         try:
             return dataclasses.replace(model, params=self.descend(job, *given)[0] or params)
         except TrainingDiverged as error:

@@ -45,15 +45,16 @@ def _score_pieces(
     model: FittedModel, seed: int, ys: np.ndarray, inputs: np.ndarray, complete: bool = False
 ) -> np.ndarray:
     """`_score_steps`, in batches of one size, so that other data need no compilation."""
+    given = model.config, complete, jax.random.key(seed), model.params
 
     def score(rows: np.ndarray) -> np.ndarray:
-        given = model.config, complete, jax.random.key(seed), model.params
         return np.asarray(_score_steps(*given, ys[rows], inputs[rows]))
 
     with on_host(model.config.module_noise):  # which has only a hypothesis for each module
         size = _BATCH * mesh().size
         first, *rest = np.resize(range(len(ys)), (-(-len(ys) // size), size))
-        found = score(first), *in_threads([functools.partial(score, x) for x in rest], True)
+        jobs = [functools.partial(score, x) for x in rest]
+        found = score(first), *in_threads(jobs, spanning=True)
     return np.vstack(found)[: len(ys)]
 
 

@@ -158,7 +158,7 @@ class Memory(NamedTuple):
     elapsed: Elapsed
 
 
-def _sort_weights(hidden: Hidden, weights: Array) -> Array:
+def _group_weights(hidden: Hidden, weights: Array) -> Array:
     """Returns [K, N] p(last hypothesis, this module)."""
     return weights.reshape(-1, min(hidden.choice.shape[-1], weights.size))
 
@@ -189,7 +189,7 @@ def prepare_row(
 @compiled("kind", brief=True)
 def _begin(kind: Filter, params: Params, keys: Array, chunk: Chunk) -> Memory:
     config, method, number, complete = kind
-    options: dict = {"method": method, "summary": _sort_weights if method == "merge" else None}
+    options: dict = {"method": method, "summary": _group_weights if method == "merge" else None}
 
     def one(key: Array, chunk: Chunk) -> Memory:
         given = jax.random.fold_in(key, 0), config, Setup(params), make_cues(config, *chunk)

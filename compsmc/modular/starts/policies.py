@@ -46,9 +46,8 @@ class Policies:
         """
         lens = self.unfocused
         for _ in range(3):
-            kernel = self._fit_kernel(
-                self._sum_moments(features := self._embed_steps(lens, members), members)
-            )
+            features = self._embed_steps(lens, members)
+            kernel = self._fit_kernel(self._sum_moments(features, members))
             slopes = (1 - 16 * features[:, ::2, :_UNITS].reshape(-1, _UNITS) ** 2) / 4
             gradients = (slopes * kernel[:_UNITS].T[:, None]) @ self.weights.T
             gradients = gradients + 3 * kernel[_UNITS:-1].T[:, None]

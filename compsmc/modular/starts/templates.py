@@ -79,7 +79,7 @@ class Templates(Family[Solution]):
         solution = jax.device_get(improve(self._steps, shapes, self._leave))
         return solution._replace(merit=solution.merit * ~self._find_halves(solution).any(axis=0))
 
-    def _count_pairs(self, solution: Solution) -> np.ndarray:
+    def _rate_pairs(self, solution: Solution) -> np.ndarray:
         """Returns [2, N, N] how often one template leads to another, as a share of each's uses."""
         labels, ages = solution.labels, solution.ages
         begins, pairs = (ages == 0) & self._steps.real, np.zeros((len(solution.merit),) * 2)
@@ -91,7 +91,7 @@ class Templates(Family[Solution]):
     def _find_halves(self, solution: Solution) -> np.ndarray:
         """Returns [N, N] whether two templates are one, since they only ever occur in a row."""
         free = np.arange(len(solution.merit)) >= self.kept
-        return (self._count_pairs(solution) > _ALWAYS).all(axis=0) & free
+        return (self._rate_pairs(solution) > _ALWAYS).all(axis=0) & free
 
     def _append_templates(self, solution: Solution, pairs: np.ndarray) -> Shapes:
         """Returns the templates, with the second of each of `pairs` [P, 2] added to the first."""
@@ -109,7 +109,7 @@ class Templates(Family[Solution]):
         A skill that ends much as another begins would otherwise borrow that one's steps. The score
         cannot judge this, since it would also join two skills that merely come in a fixed order.
         """
-        for pair in np.argwhere(self._count_pairs(solution)[0] > _ALWAYS):
+        for pair in np.argwhere(self._rate_pairs(solution)[0] > _ALWAYS):
             tried = self._run(self._append_templates(solution, pair[None]))
             gain = (tried.fits - solution.fits).sum()
             if gain > abs(tried.size - solution.size) * np.log(self.num_steps + 1):
