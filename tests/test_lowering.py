@@ -164,7 +164,7 @@ def recordings(config):
         chunks.Filter(config, "merge", 3, False), params, ONE, keys, None, chunk
     )
     slots = merging._trace(memory.state.num_steps, report.ancestors)[1]
-    first, last = filling._begin(config, False, 1, params), jnp.zeros((1, 16), int)
+    first, last = filling._begin(config, False, False, 1, params), jnp.zeros((1, 16), int)
     along = filling._forward(config, False, True, params, first, chunk, slots)[1]
     return (
         merging._smooth((memory.state.log_weights, last), jnp.zeros((4, 16)), report),

@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from compsmc.data.episodes import MAX_CELLS, tables
 from compsmc.data.handwriting.drawings import MAX_STEPS, Drawings
-from compsmc.training.devices import on_accelerator
+from compsmc.training.devices import mesh, on_accelerator
 
 _STEPS_AT_ONCE = 2**11
 _ACCELERATOR_STEPS_AT_ONCE = 2**16
@@ -81,7 +81,7 @@ def in_batches(job: Callable[..., Any], rows: Any, length: int, label: str | Non
     Batch sizes are powers of 2, so that any B compiles a bounded number of times.
     """
     count = len(jax.tree.leaves(rows)[0])
-    room = jax.device_count() * (_ACCELERATOR_STEPS_AT_ONCE if on_accelerator() else _STEPS_AT_ONCE)
+    room = mesh().size * (_ACCELERATOR_STEPS_AT_ONCE if on_accelerator() else _STEPS_AT_ONCE)
     most, parts, first = 2 ** max((room // length).bit_length() - 1, 0), [], 0
     with tqdm(total=count, desc=label, unit="drawing", disable=label is None) as bar:
         while first < count:

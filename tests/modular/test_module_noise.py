@@ -9,10 +9,12 @@ from scipy.stats import multivariate_normal
 
 import compsmc
 from compsmc import modular
+from compsmc.modular.fitted import take
 from compsmc.modular.model import embedding
 from compsmc.modular.model.outputs import kalman
 from compsmc.modular.model.records import Chain
 from compsmc.modular.posterior import chunks
+from compsmc.modular.posterior.decoders.exact import are_markov
 from compsmc.modular.scaling import Scaling
 from tests.modular.chains import (
     as_model,
@@ -22,6 +24,7 @@ from tests.modular.chains import (
     random_chain,
     simulate,
 )
+from tests.modular.tiny import random_params
 
 CHAIN = random_chain()
 MODEL = as_model(CHAIN)
@@ -223,14 +226,46 @@ def test_score_is_untempered_in_the_datas_units_beside_exact_baselines():
     assert found.accuracy == pytest.approx(50 / 56)
 
 
-@pytest.mark.parametrize("tempering", [1.0, 0.3])
-def test_forward_backward_and_the_filter_decode_a_plain_model_alike(tempering):
-    model = as_model(chain := random_chain(), tempering=tempering)
-    ys = [simulate(chain, length, seed)[0] for seed, length in enumerate((70, 1, 30, 50))]
+@pytest.mark.parametrize(("tempering", "lags"), [(1.0, 1), (0.3, 1), (1.0, 0)])
+def test_forward_backward_and_the_filter_decode_a_plain_model_alike(tempering, lags):
+    chain = CHAIN._replace(weights=CHAIN.weights[:, 2 - 2 * lags :])
+    config = embedding.simplify_config(MODEL.config, chain)
+    model = compsmc.FittedModel(config, embedding.embed(0, config, chain), tempering=tempering)
+    ys = [simulate(CHAIN, length, seed)[0] for seed, length in enumerate((70, 1, 30, 50))]
     ys[2][4, 0] = np.nan  # which only the filter can decode
+    assert are_markov(config, take(model, ys).episodes).tolist() == [True, True, False, True]
     for exact, merged in zip(
         *(compsmc.infer(model, ys, method=x) for x in (None, "merge")), strict=True
     ):
         np.testing.assert_array_equal(exact.path, merged.path)
         for name in ("filtered", "smoothed", "prediction", "log_likelihood"):
             np.testing.assert_allclose(getattr(exact, name), getattr(merged, name), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("feedback", "emission"), [(0, "gaussian"), (1, "poisson"), (1, "student_t"), (3, "gaussian")]
+)
+def test_running_the_modules_ahead_changes_only_the_guess_at_the_first_frames(
+    feedback, emission, monkeypatch, capsys
+):
+    parts = {"module_cell": modular.Linear(), "gate": modular.GATES["segment"](4)}
+    parts |= {"emission": modular.EMISSIONS[emission](), "noise": "module_full"}
+    config = modular.Config(num_modules=3, output_size=2, input_size=1, feedback=feedback, **parts)
+    model = compsmc.FittedModel(config, random_params(config, 0.2))
+    rng = np.random.default_rng(0)
+    ys, xs = [rng.poisson(1, (150, 2)) * 1.0], [rng.normal(size=(150, 1))]
+    monkeypatch.setattr(chunks, "_LENGTHS", (64,))
+    (plain,) = compsmc.infer(model, ys, inputs=xs)
+    monkeypatch.setattr(chunks, "RUNS_AHEAD", 64)
+    monkeypatch.setattr(chunks, "_BYTES_KEPT", 0)
+    assert next(chunks.batches(config, take(model, ys, xs).episodes)).ahead
+    (ahead,) = compsmc.infer(model, ys, inputs=xs, progress=True)
+    assert "150/150" in capsys.readouterr().err.split("\r")[-1]
+    if feedback < 2:
+        np.testing.assert_array_equal(ahead.path, plain.path)
+        np.testing.assert_allclose(ahead.smoothed, plain.smoothed, atol=1e-3)
+    later = (ahead.path == plain.path) & (np.arange(150) >= feedback)
+    assert later.mean() > 0.9
+    np.testing.assert_allclose(ahead.prediction[later], plain.prediction[later], atol=1e-4)
+    slack = 1e-3 if feedback < 2 else 1
+    assert ahead.log_likelihood == pytest.approx(plain.log_likelihood, abs=slack)

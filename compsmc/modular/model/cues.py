@@ -1,15 +1,18 @@
 """Works out, for the steps of an episode, all that no hypothesis changes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.typing import ArrayLike
 
+from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.context import cast_votes, describe_context
-from compsmc.modular.model.records import Cue, Params, PyTree, Setup
+from compsmc.modular.model.network import begin_hidden, children
+from compsmc.modular.model.records import Cue, Params, PyTree, Seen, Setup
 
 
 class Elapsed(NamedTuple):
@@ -19,24 +22,55 @@ class Elapsed(NamedTuple):
         step, gap: [] as in the next `Cue`.
         doubt: [N, ...] each module's about the past outputs, or None.
         sums: the context's running sums, or None.
+        past: [L F] the last outputs, if the modules are to `run_ahead`; else None.
     """
 
     step: ArrayLike = 0
     gap: ArrayLike = -1
     doubt: PyTree = None
     sums: PyTree = None
+    past: PyTree = None
 
 
 _NOTHING = Elapsed()
 
 
-def begin_elapsed(config: Config, params: Params, complete: bool) -> Elapsed:
+def begin_elapsed(config: Config, params: Params, complete: bool, ahead: bool) -> Elapsed:
     """Returns what precedes the first step, in the arrays that `prepare_cues` leaves."""
     no_step = np.ones((0, config.output_size), bool)
     doubt = None if complete else outputs_of(config).spreads(params, no_step)[0]
     gap = jnp.full((), -1, params["modules"]["readout"]["bias"].dtype)
     sums = describe_context(gap * no_step, no_step[:, 0])[0] if config.context else None
-    return Elapsed(jnp.int32(0), gap, doubt, sums)
+    past = outputs_of(config).blank(gap.dtype).past if ahead else None
+    return Elapsed(jnp.int32(0), gap, doubt, sums, past)
+
+
+def can_run_ahead(config: Config) -> bool:
+    """Whether no path changes what the modules see, as long as no cell is missing."""
+    return config.module_cell == Linear() and config.module_noise
+
+
+def run_ahead(config: Config, setup: Setup, cues: Cue, past: Array) -> tuple[Array, PyTree]:
+    """Runs such modules on all `cues` [T, ...] at once, after the outputs `past` [L F].
+
+    Returns the next such past, and each step's `Cue.ahead`. Outputs before an episode's
+    first are taken for zero, where a filter would guess them anew if `feedback` is 2 or more.
+    """
+    outputs, blank = outputs_of(config), begin_hidden(config, setup.params)
+    values, lags = jnp.nan_to_num(jax.vmap(outputs.fed_back)(cues.y)), np.arange(outputs.lags)
+    latest = jnp.vstack([values[::-1], past.reshape(-1, outputs.size)])
+    pasts = latest[np.arange(len(values), -1, -1)[:, None] + lags]
+
+    def step(now: tuple[Array, Cue]) -> tuple[Array, Any]:
+        past, cue = now
+        seen = blank.seen._replace(past=(past * (lags < cue.step)[:, None]).ravel())
+        ran = children(config, setup, blank._replace(seen=seen), cue)[0]
+        return ran.drive, ran.seen.log_density
+
+    # In batches whose covariances stay in the cache.
+    drives, log_densities = lax.map(step, (pasts[:-1], cues), batch_size=64)
+    after = lax.collapse(pasts[1:, None], 2)
+    return after[-1, 0], (drives, Seen(after, 0 * after[..., : outputs.size], log_densities))
 
 
 def make_cues(
@@ -79,6 +113,10 @@ def prepare_cues(
         cues, left = cues._replace(votes=votes), left._replace(sums=sums)
     if complete:
         seen = np.ones((max(outputs.lags, 1) + 1, config.output_size), bool)
-        return Setup(params, spreads=outputs.spreads(params, seen)[1]), cues, left
+        setup = Setup(params, spreads=outputs.spreads(params, seen)[1])
+        if elapsed.past is not None:
+            past, ran = run_ahead(config, setup, cues, elapsed.past)
+            cues, left = cues._replace(ahead=ran), left._replace(past=past)
+        return setup, cues, left
     doubt, spread = outputs.spreads(params, ~jnp.isnan(cues.y), elapsed.doubt)
     return Setup(params), cues._replace(spread=spread), left._replace(doubt=doubt)

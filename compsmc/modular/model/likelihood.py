@@ -30,6 +30,11 @@ def sum_choices(hidden: Hidden, weights: Array) -> Array:
     return (weights[:, None] * hidden.choice).sum(axis=0)
 
 
+def read_module(hidden: Hidden) -> Array:
+    """Returns [] the active module of one hypothesis."""
+    return hidden.choice.argmax().astype("int32")
+
+
 def draw_child(config: Config, key: Array, setup: Setup, hidden: Hidden, cue: Cue) -> Hidden:
     """Draws a module and runs it, or mixes them all if `setup` has a temperature."""
     if setup.temperature is None:

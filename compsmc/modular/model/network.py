@@ -117,6 +117,7 @@ def children(
         steady = jax.tree.map(lambda rows: rows[cue.step.clip(max=len(rows) - 1)], setup.spreads)
         spread = cue.spread or steady
         seen = outputs_of(config).observe(params, spread, drives, hidden.seen.past, cue.y)
+    drives, seen = cue.ahead or (drives, seen)  # the compiler then drops the work above
 
     # Padding has one outcome and moves nothing, so it can neither branch nor overflow.
     moved = gather(Hidden(choices, gate_state, None, drives, seen))._replace(module=module)

@@ -71,6 +71,7 @@ class Cue(NamedTuple):
         votes: [N] the context's, or None.
         steering: None, except in training.
         known: [] the only module allowed, or -1; None, except in training.
+        ahead: the modules' drives [N, F] and `Seen` [N, ...], if they were run ahead; else None.
     """
 
     x: Array
@@ -82,6 +83,7 @@ class Cue(NamedTuple):
     votes: Array | None = None
     steering: Steering | None = None
     known: Array | None = None
+    ahead: PyTree = None
 
 
 class Setup(NamedTuple):

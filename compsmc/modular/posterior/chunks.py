@@ -18,17 +18,24 @@ from jax import Array, lax
 from compsmc import filter as smc
 from compsmc.data.episodes import Episodes, padded
 from compsmc.modular.model.config import Config, gate_of, outputs_of
-from compsmc.modular.model.cues import Elapsed, begin_elapsed, make_cues, prepare_cues
+from compsmc.modular.model.cues import (
+    Elapsed,
+    begin_elapsed,
+    can_run_ahead,
+    make_cues,
+    prepare_cues,
+)
 from compsmc.modular.model.likelihood import start_filter
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup
 from compsmc.training.compiling import compiled
-from compsmc.training.devices import on_host, spread
+from compsmc.training.devices import mesh, on_host, spread
 
 _LENGTHS = (16, 64, 512)
 _VALUES_AT_ONCE = 2**24
 _LIGHT_STEP = 2**21  # products, for which a CPU takes about as long as a GPU for any step
 _BYTES_KEPT = 600 * 2**20
 _FEW, _LONG, _MOST_CHUNKS = 16, 512, 128
+RUNS_AHEAD = 4096  # steps, beyond which an episode's modules do so if they can
 
 
 class Chunk(NamedTuple):
@@ -46,13 +53,14 @@ class Batch(NamedTuple):
         episodes: all of them.
         members: [B] the places of this batch's, of which the last few may be repeats.
         length: T, the steps of a chunk.
-        complete: whether no cell is missing.
+        complete, ahead: whether no cell is missing, and whether the modules then `run_ahead`.
     """
 
     episodes: Episodes
     members: np.ndarray
     length: int
     complete: bool
+    ahead: bool = False
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -92,9 +100,9 @@ class Batch(NamedTuple):
 def batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
     """Yields batches of few shapes, because each compiles."""
     complete, state = episodes.complete, outputs_of(config).size * max(config.feedback, 1)
-    values = config.num_modules**2 * gate_of(config).histories + 8 * state
-    values += (config.num_modules + 2) * state**2 * (not complete.all())
-    allowed = np.array([x for x in _LENGTHS if x * values <= 2 * _VALUES_AT_ONCE] or _LENGTHS[:1])
+    usual = config.num_modules**2 * gate_of(config).histories + 8 * state
+    usual += (config.num_modules + 2) * state**2 * (not complete.all())
+    allowed = np.array([x for x in _LENGTHS if x * usual <= 2 * _VALUES_AT_ONCE] or _LENGTHS[:1])
     # Powers of 8 up to a chunk, and of 2 from there.
     rounded = allowed[np.searchsorted(allowed, episodes.lengths.clip(max=allowed[-1]))]
     rounded = rounded * 2 ** np.ceil(np.log2(np.maximum(episodes.lengths / rounded, 1))).astype(int)
@@ -104,6 +112,8 @@ def batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
             rounded[rounded == shorter] = longer
     for total in np.unique(rounded).tolist():
         members, length = np.flatnonzero(rounded == total), min(total, int(allowed[-1]))
+        ahead = total > RUNS_AHEAD and can_run_ahead(config)
+        values = usual + 3 * config.num_modules * state * ahead
         if total == _LONG and len(members) > _FEW:  # less padding is then worth a shape
             length = min(length, 2 ** int(episodes.lengths[members].max() - 1).bit_length())
         if total > _MOST_CHUNKS * length and 8 * length * values <= _VALUES_AT_ONCE:
@@ -111,26 +121,29 @@ def batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
         members = members[np.argsort(complete[members], kind="stable")]
         wanted = 1 if len(members) <= 2 and total > _LONG else 4 if len(members) <= _FEW else 16
         width = int(np.clip(_VALUES_AT_ONCE // (values * length), 1, wanted))
-        width *= min(jax.device_count(), -(-len(members) // width))
+        width *= min(mesh().size, -(-len(members) // width))
         for first in range(0, len(members), width):
             chosen = np.resize(members[first : first + width], width)
-            yield Batch(episodes, chosen, length, bool(complete[chosen].all()))
+            whole = bool(complete[chosen].all())
+            yield Batch(episodes, chosen, length, whole, whole and ahead)
 
 
 def run_both_ways(
-    count: int,
+    batch: Batch,
     forward: Callable[[PyTree, int], tuple[PyTree, PyTree]],
     backward: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]],
+    tick: Callable[[int], Any] = int,
 ) -> list[PyTree]:
-    """Returns the results of a backward pass over `count` chunks, after a forward one.
+    """Returns the results of a backward pass over the chunks of `batch`, after a forward one.
 
     Each takes what the chunk before handed on, or None, and returns the next such value and a
     result. Forward results that do not fit in memory are computed again on the way back.
     """
-    memories, kept, room = [None], {}, _BYTES_KEPT
+    memories, kept, room, count = [None], {}, _BYTES_KEPT, batch.count
     for number in range(count):
         memory, found = jax.block_until_ready(forward(memories[-1], number))
         memories.append(memory)
+        tick(batch.count_frames(number))
         room -= sum(x.nbytes for x in jax.tree.leaves(found))
         if room > 0 or number == count - 1:
             kept[number] = found
@@ -148,7 +161,8 @@ class Filter(NamedTuple):
     config: Config
     method: str
     num_particles: int
-    complete: bool
+    complete: bool = False
+    ahead: bool = False
 
 
 class Memory(NamedTuple):
@@ -188,13 +202,13 @@ def prepare_row(
 
 @compiled("kind", brief=True)
 def _begin(kind: Filter, params: Params, keys: Array, chunk: Chunk) -> Memory:
-    config, method, number, complete = kind
+    config, method, number, *shortcuts = kind
     options: dict = {"method": method, "summary": _group_weights if method == "merge" else None}
 
     def one(key: Array, chunk: Chunk) -> Memory:
         given = jax.random.fold_in(key, 0), config, Setup(params), make_cues(config, *chunk)
         state = start_filter(*given, number, **options)
-        return Memory(state, begin_elapsed(config, params, complete))
+        return Memory(state, begin_elapsed(config, params, *shortcuts))
 
     return spread(jax.vmap(one))(jnp.broadcast_to(keys, len(chunk.lengths)), chunk)
 

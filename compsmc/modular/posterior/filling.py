@@ -26,9 +26,9 @@ from compsmc.training.devices import spread
 _SURPRISE = 12.0  # nats below an episode's usual frame, and one more for each column
 
 
-@compiled("config", "complete", "count", brief=True)
-def _begin(config: Config, complete: bool, count: int, params: Params) -> PyTree:
-    first = begin_hidden(config, params), begin_elapsed(config, params, complete), None
+@compiled("config", "complete", "ahead", "count", brief=True)
+def _begin(config: Config, complete: bool, ahead: bool, count: int, params: Params) -> PyTree:
+    first = begin_hidden(config, params), begin_elapsed(config, params, complete, ahead), None
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), first)
 
 
@@ -77,9 +77,9 @@ def predict_along(
         row[: len(paths[index])] = paths[index]
     parts, kind = np.split(rows, batch.count, axis=1), (config, batch.complete, filling, params)
     with batch.place(params, 1):
-        first = _begin(config, batch.complete, len(rows), params)
+        first = _begin(config, batch.complete, batch.ahead, len(rows), params)
         found = run_both_ways(
-            batch.count,
+            batch,
             lambda memory, n: _forward(*kind, memory or first, batch.chunk(n), parts[n]),
             functools.partial(_backward, config, params) if filling else lambda *both: both,
         )

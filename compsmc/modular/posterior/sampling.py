@@ -99,7 +99,9 @@ def _draw_pasts(model: FittedModel, keys: Array, starts: Episodes) -> dict[int, 
         kind, own = Merging().kind(model.config, batch), keys[batch.members]
         state, elapsed = run_forward(kind, model.params, own[:, 0], batch)[0]
         chosen = np.asarray(jax.vmap(jax.random.categorical)(own[:, 1], state.log_weights))
-        particles, elapsed = jax.device_get((state.particles, elapsed._replace(doubt=None)))
+        particles, elapsed = jax.device_get(
+            (state.particles, elapsed._replace(doubt=None, past=None))
+        )
         for row, index in enumerate(batch.members.tolist()):
             hidden = jax.tree.map(operator.itemgetter((row, chosen[row])), particles)
             found[index] = hidden, jax.tree.map(operator.itemgetter(row), elapsed)

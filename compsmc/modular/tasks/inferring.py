@@ -18,7 +18,7 @@ from compsmc.data.episodes import by_padded_length, episode_name, padded
 from compsmc.modular.fitted import FittedModel, take
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import make_cues, prepare_cues
-from compsmc.modular.model.likelihood import state_space_model
+from compsmc.modular.model.likelihood import read_module, state_space_model
 from compsmc.modular.model.network import begin_hidden, children
 from compsmc.modular.model.paths import follow
 from compsmc.modular.model.progress import log_chances
@@ -58,10 +58,6 @@ def _build_model(config: Config) -> smc.Model:
     )
 
 
-def _read_module(hidden: Hidden) -> Array:
-    return hidden.choice.argmax().astype(jnp.int32)
-
-
 @compiled("config", "num_particles")
 def _trace_paths(
     config: Config, num_particles: int, key: Array, setup: Setup, power: Array, *episode: Array
@@ -69,7 +65,7 @@ def _trace_paths(
     """Returns paths [K, T], log-weights [K], the model's view of the best, and `failed_at`."""
     ys, inputs, length = episode
     plain, cues, _ = prepare_cues(config, setup.params, make_cues(config, ys, inputs, length))
-    options: Any = {"method": "expand", "ess_threshold": 1, "mean": False, "history": _read_module}
+    options: Any = {"method": "expand", "ess_threshold": 1, "mean": False, "history": read_module}
     given = key, _build_model(config), (setup, power), cues.y, num_particles
     out = smc.run(*given, inputs=cues, **options)
     lines = smc.genealogy(out)

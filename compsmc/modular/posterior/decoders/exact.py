@@ -13,18 +13,17 @@ from jax import Array
 
 from compsmc.data.episodes import Episodes, episode_rows
 from compsmc.modular.model import markov
-from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.config import Config, outputs_of
+from compsmc.modular.model.cues import can_run_ahead, make_cues, prepare_cues, run_ahead
 from compsmc.modular.model.gates.markov import Markov
-from compsmc.modular.model.network import begin_hidden, children
-from compsmc.modular.model.records import Cue, Params, Setup
+from compsmc.modular.model.records import Cue, Hidden, Params
+from compsmc.modular.posterior.chunks import RUNS_AHEAD
 from compsmc.modular.posterior.decoders.base import Decoded, Decoder
 from compsmc.modular.posterior.decoders.merging import Merging
 from compsmc.training.compiling import compiled
 from compsmc.training.devices import in_threads
 
 _ROWS = 2048
-_LONG = 4096
 
 
 @compiled("config")
@@ -33,29 +32,25 @@ def _score(config: Config, params: Params, ys: Array, inputs: Array, ages: Array
 
     `ys` [L + T, D] begin with the L rows before the first, and `ages` [T] count from each start.
     """
-    outputs, lags, blank = outputs_of(config), int(config.feedback), begin_hidden(config, params)
-    spreads = outputs.spreads(params, np.ones((max(lags, 1) + 1, config.output_size), bool))[1]
-    values, back = jnp.nan_to_num(jax.vmap(outputs.fed_back)(ys)), 1 + jnp.arange(lags)
+    outputs, lags = outputs_of(config), int(config.feedback)
+    setup, cues, _ = prepare_cues(config, params, make_cues(config, ys[lags:], inputs), True)
+    past = jnp.nan_to_num(jax.vmap(outputs.fed_back)(ys[:lags][::-1])).ravel()
+    drives, seen = run_ahead(config, setup, cues._replace(step=ages), past)[1]
 
-    def one(row: Array, x: Array, age: Array) -> tuple[Array, Array]:
-        past = (values[row - back] * (back <= age)[:, None]).ravel()
-        cue = Cue(x, ys[row], age, jnp.zeros(()), jnp.array(True))
-        hidden = blank._replace(seen=blank.seen._replace(past=past))
-        options = children(config, Setup(params, spreads=spreads), hidden, cue)[0]
-        means = jax.vmap(lambda x: outputs.moments(params, x, cue)[0])(options)
-        return options.seen.log_density, means
+    def predict(choice: Array, drive: Array, cue: Cue) -> Array:
+        return outputs.moments(params, Hidden(choice, (), (), drive, seen), cue)[0]
 
-    return jax.vmap(one)(lags + jnp.arange(len(ages)), inputs, ages)
+    each = functools.partial(jax.vmap(predict, (0, 0, None)), jnp.eye(config.num_modules))
+    return seen.log_density, jax.vmap(each)(drives, cues)
 
 
 def are_markov(config: Config, episodes: Episodes) -> np.ndarray:
     """Returns [B] whether an episode has no gaps, and the model linear modules and a Markov gate.
 
-    Under a `feedback` of 2 or more, the first frames' guess at the past depends on the path. It is
-    then taken for zero, and so only in long episodes, where it counts for nothing.
+    Under a `feedback` of 2 or more it must be long, since `run_ahead` alters the first frames.
     """
-    plain = config.gate == Markov() and config.module_cell == Linear() and config.module_noise
-    return plain & episodes.complete & ((config.feedback < 2) | (episodes.lengths > _LONG))
+    plain = config.gate == Markov() and can_run_ahead(config)
+    return plain & episodes.complete & ((config.feedback < 2) | (episodes.lengths > RUNS_AHEAD))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -107,7 +107,7 @@ class Merging(Decoder):
         wanted = usual if self.num_particles is None else self.num_particles
         wanted = whole_number("num_particles", wanted, most=_MOST_PARTICLES)
         number = -(-wanted // config.num_modules) * config.num_modules
-        return Filter(config, method, number, batch is not None and batch.complete)
+        return Filter(config, method, number, *(batch[3:] if batch else ()))
 
     def _find_paths(
         self, config: Config, params: Params, batch: Batch, tempering: float
@@ -124,7 +124,7 @@ class Merging(Decoder):
             return _trace(heaviest if later is None else later, found[1])
 
         with batch.place(params, kind.num_particles):
-            slots = run_both_ways(batch.count, forward, backward)
+            slots = run_both_ways(batch, forward, backward)
         return batch.by_episode([x % config.num_modules for x in slots])
 
     def path(
@@ -151,7 +151,6 @@ class Merging(Decoder):
         def forward(memory: PyTree, number: int) -> PyTree:
             chunk = batch.chunk(number)
             memory, report = advance(kind, params, np.float32(tempering), key, memory, chunk)
-            tick(batch.count_frames(number))
             return memory, (np.int64(number), report)
 
         def backward(later: PyTree, found: tuple[np.int64, Report]) -> PyTree:
@@ -162,7 +161,7 @@ class Merging(Decoder):
             return _smooth(later or _draw_last(seed, report), np.float32(uniforms), report)
 
         with batch.place(params, kind.num_particles):
-            return batch.by_episode(run_both_ways(batch.count, forward, backward))
+            return batch.by_episode(run_both_ways(batch, forward, backward, tick))
 
     def draw_paths(
         self, key: Array, config: Config, params: Params, episodes: Episodes, tempering: float

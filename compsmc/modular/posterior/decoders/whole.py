@@ -15,12 +15,12 @@ from compsmc.data.arguments import whole_number
 from compsmc.data.episodes import Episodes, by_padded_length, padded
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import make_cues, prepare_cues
-from compsmc.modular.model.likelihood import run_filter, sum_choices
+from compsmc.modular.model.likelihood import read_module, run_filter, sum_choices
 from compsmc.modular.model.paths import follow, log_joint
-from compsmc.modular.model.records import Cue, Hidden, Params
+from compsmc.modular.model.records import Cue, Params
 from compsmc.modular.posterior.decoders.base import ALTERNATIVES, Decoded, Decoder
 from compsmc.training.compiling import compiled
-from compsmc.training.devices import in_threads, on_accelerator, spread
+from compsmc.training.devices import in_threads, mesh, on_accelerator, spread
 
 MAX_PARTICLE_STEPS = 2**26
 WIDTHS = (256, 1024, 4096)
@@ -30,10 +30,6 @@ _LOST_DEVIATIONS = 5.0
 _LOST_NATS = 10.0
 _TIED_NATS = 0.02
 _CHILD_STEPS_AT_ONCE, _PARTICLE_STEPS_IN_A_THREAD = 2**18, 2**20
-
-
-def _read_module(hidden: Hidden) -> Array:
-    return jnp.argmax(hidden.choice).astype(jnp.int32)
 
 
 def _break_ties(key: Array, cues: Cue, shape: tuple[int, ...]) -> Array:
@@ -60,7 +56,7 @@ def _decode_batch(
         plain, cues, _ = prepare_cues(config, params, make_cues(config, ys, inputs, length))
         setup = plain._replace(tempering=tempering)
         given = key, config, setup, cues, num_particles
-        run = functools.partial(run_filter, *given, history=_read_module)
+        run = functools.partial(run_filter, *given, history=read_module)
         out = run(method, summary=sum_choices)
         lagged, drawn = smc.fixed_lag(out, _LAG), smc.genealogy(out)
         count = functools.partial(jnp.bincount, length=config.num_modules)
@@ -155,7 +151,7 @@ class Whole(Decoder):
             for length, places in by_padded_length(lengths[wanted]):
                 room = _CHILD_STEPS_AT_ONCE // (width * config.num_modules * length)
                 size = int(np.clip(room, 1, 32)) * (8 if on_accelerator() else 1)
-                size = (size if len(lengths) > 1 else 1) * jax.device_count()
+                size = (size if len(lengths) > 1 else 1) * mesh().size
                 job = functools.partial(decode_group, method, width, tempering, length, size)
                 batches = np.split(wanted[places], range(size, len(places), size))
                 jobs = [functools.partial(job, batch) for batch in batches]
