@@ -77,7 +77,7 @@ class FromChain(Start):
         pseudo_frames: likewise where they are not, since more would bias a precise module; and
             with curves or after the vote. Before it, a rare behaviour could not pay the charge.
         charge: as in `Chains`, for each frame by which the redundancy exceeds 1.
-        worth: as in `Chains`.
+        worth, share: as in `Chains`.
         lags_worth: the nats a cell that a second past frame must gain.
         degrees: of the Student-t noise in the first fits, lest a module stand for outliers.
         units, curves_worth, fewest_for_curves: modules also see so many random curves of the last
@@ -97,6 +97,7 @@ class FromChain(Start):
     pseudo_frames: tuple[float, float] = (1.0, 30.0)
     charge: float = 2.0
     worth: float = 0.01
+    share: float = 0.25
     lags_worth: float = 0.02
     degrees: float = 2.1
     units: int = 48
@@ -174,10 +175,11 @@ class FromChain(Start):
         real, number = isinstance(brief.emission, Gaussian), brief.num_modules
         regression = pose_regression(StudentT(self.degrees) if real else brief.emission, frames, 0)
         guess = number or max(int(frames.known.max()) + 1, self.pilots[0])
+        prices: Any = {"worth": self.worth, "share": self.share}
 
         def begin(lags: int, length: float | None = None, **more: Any) -> Pilot:
             posed = replace(regression, lags=lags, **more) if lags else regression
-            usual = Chains(posed, 1, self.tempering or 1.0, worth=self.worth, tick=bar.update)
+            usual = Chains(posed, 1, self.tempering or 1.0, **prices, tick=bar.update)
             lengths = (brief.segment_length,) * 2 if brief.segment_length else self.lengths
             lengths = (length,) if length and not real else lengths  # gradient steps are slow
             families = (replace(usual, segment_length=x) for x in lengths)

@@ -73,7 +73,8 @@ class Chains(Family[Solution]):
         pseudo_frames: how many frames of the pooled fit each module is given.
         pseudo_switches: how many switches each pair of modules is given.
         charge: the nats taken from the score for each that the modules tell about the episodes.
-        worth: the tempered nats a frame that a module must gain to be added unasked.
+        worth, share: a module is added unasked if it gains so many tempered nats a frame, or this
+            share of what the others did on average. The latter finds those that all differ little.
         moves: the most that a repair tries for each module.
         tick: called at each run of EM.
     """
@@ -85,6 +86,7 @@ class Chains(Family[Solution]):
     pseudo_switches: float = 0.1
     charge: float = 0.0
     worth: float = 0.01
+    share: float = 0.25
     moves: int = 3
     tick: Callable[[], object] = int
     attempts, worthwhile = 6, 4.0
@@ -168,8 +170,14 @@ class Chains(Family[Solution]):
         return self.evidence(larger) - self.evidence(smaller) > 1
 
     def pays(self, larger: Solution, smaller: Solution) -> bool:
-        gain = self.evidence(larger) - self.evidence(smaller)
-        return self.tempering * gain >= self.worth * len(larger.posterior)
+        before, least = self.evidence(smaller), self.worth * len(larger.posterior) / self.tempering
+        if (added := smaller.posterior.shape[1] - 1) and not self.kept:
+            least = np.clip(self.share * (before - self._evidence_of_one) / added, 1, least)
+        return self.evidence(larger) - before >= least
+
+    @functools.cached_property
+    def _evidence_of_one(self) -> float:
+        return self.evidence(self.run(np.ones((len(self.frames.first), 1))))
 
     def spare(self, solution: Solution, rng: Rng | None = None) -> int:
         """With `rng`, it may be one that would be missed a little more."""
