@@ -46,6 +46,11 @@ def _rate(pilot: Pilot) -> float:
     return pilot[0].evidence(pilot[1]) / max(pilot[0].regression.usable.sum(), 1)
 
 
+def _refit(lags: int, family: Chains, best: Solution) -> Pilot:
+    family = replace(family, regression=replace(family.regression, lags=lags))
+    return family, family.run(best.posterior)
+
+
 def vote(posteriors: list[np.ndarray]) -> np.ndarray:
     """Returns [S, N] the majority of `posteriors` [S, N] at each frame, one-hot."""
 
@@ -67,7 +72,7 @@ class FromChain(Start):
     optimum of a wrong model has a quirk like any other, so the restarts then vote.
 
     Attributes:
-        feedback: how many past frames modules see. None takes the one of 0, 1 and 2 that pays.
+        feedback, most_feedback: how many past frames modules see. None takes as many as pay.
         tempering: None follows from the frames' redundancy, and from any `segment_length`.
         restarts: how many independent searches there are. None is 12 if they vote, else 2.
         least_tempering: more would merge modules, since fewer of them pay for fewer switches.
@@ -78,7 +83,7 @@ class FromChain(Start):
             with curves or after the vote. Before it, a rare behaviour could not pay the charge.
         charge: as in `Chains`, for each frame by which the redundancy exceeds 1.
         worth, share: as in `Chains`.
-        lags_worth: the nats a cell that a second past frame must gain.
+        lags_worth: the nats that the first past frame must gain a frame, and further ones a cell.
         degrees: of the Student-t noise in the first fits, lest a module stand for outliers.
         units, curves_worth, fewest_for_curves: modules also see so many random curves of the last
             frame, if those gain so many nats a cell, and there are so many episodes.
@@ -98,7 +103,8 @@ class FromChain(Start):
     charge: float = 2.0
     worth: float = 0.01
     share: float = 0.25
-    lags_worth: float = 0.02
+    lags_worth: float = 0.005
+    most_feedback: int = 3
     degrees: float = 2.1
     units: int = 48
     curves_worth: float = 0.3
@@ -109,29 +115,31 @@ class FromChain(Start):
     finished: int = 50_000
 
     def _select_feedback(self, rng: Rng, begin: Callable[..., Pilot]) -> Pilot:
-        """Compares the fits that `begin` makes for a number of lags, by their evidence a frame."""
-
-        def refit(lags: int, family: Chains, best: Solution) -> Pilot:
-            family = replace(family, regression=replace(family.regression, lags=lags))
-            return family, family.run(best.posterior)
+        """Compares the fits that `begin` makes without feedback and with it, by their evidence."""
 
         one = begin(1, (none := begin(0))[0].segment_length)
         none = max(none, (none[0], none[0].run(one[1].posterior)), key=_rate)
         # Gaps that were bridged by lines would speak for feedback.
         none = refill_gaps(rng, *none, 2)
         same = none[0].regression.filled is one[0].regression.filled
-        fair = one[0] if same else refit(1, *none)[0]
+        fair = one[0] if same else _refit(1, *none)[0]
         rival = max(((fair, fair.run(x[1].posterior)) for x in (none, one)), key=_rate)
-        if _rate(none) + self.lags_worth / 4 > _rate(rival):
+        if _rate(none) + self.lags_worth > _rate(rival):
             return none
-        one = max(one, rival, key=_rate) if same else one
-        one = refill_gaps(rng, *one, 3)
-        if not isinstance(one[0].regression.emission, Gaussian):
-            return one
-        # On smooth recordings every further frame pays, and labels are no better for it.
-        two, worth = refit(2, *one), self.lags_worth * one[0].frames.ys.shape[1]
-        pays = _rate(two) - _rate(one) > worth and _rate(refit(3, *one)) - _rate(two) < worth / 4
-        return two if pays else one
+        return refill_gaps(rng, *(max(one, rival, key=_rate) if same else one), 3)
+
+    def _lengthen_feedback(self, first: Pilot) -> Pilot:
+        """Adds past frames while they pay, or spare modules would come to stand in for them.
+
+        They are kept only if the gains come to an end, and the errors no longer persist. On smooth
+        recordings every further frame pays, and labels are no better for it.
+        """
+        pilot, least = first, self.lags_worth * first[0].frames.ys.shape[1]
+        while 0 < (lags := pilot[0].regression.lags) <= self.most_feedback:
+            if _rate(longer := _refit(lags + 1, *pilot)) - _rate(pilot) < least:
+                return first if lags == 1 or self._temper(*pilot).charge else pilot
+            pilot = longer
+        return first
 
     def _bend(self, regression: Regression) -> np.ndarray:
         """Returns [S, units] random curves of the last frame."""
@@ -201,6 +209,8 @@ class FromChain(Start):
                 family, best = curved, found
         plain = family
         if real and plain.regression.extra is None:  # curves' own errors persist in any data
+            if self.feedback is None:
+                plain, best = self._lengthen_feedback((plain, best))
             family = self._temper(plain, best)
         if family.charge and brief.segment_length and not self.tempering:
             family = self._keep_pace(rng, family, best, brief.segment_length)
