@@ -17,7 +17,7 @@ import compsmc
 from compsmc import modular
 from compsmc.data import rules
 from compsmc.data.episodes import with_spare_rows
-from compsmc.modular.fitted import scalings, take
+from compsmc.modular.fitted import get_scalings, take
 from compsmc.modular.model.paths import Followed, run_freely
 from compsmc.modular.model.records import Params
 from compsmc.training.checkpoints import Log
@@ -269,7 +269,7 @@ def probe(model: compsmc.FittedModel) -> tuple[np.ndarray, np.ndarray]:
 
     Returns the outputs [N, U + 1, 6, D], and the transitions [5, N, N] under zero input.
     """
-    (output_scaling, input_scaling), size = scalings(model), model.config.input_size
+    (output_scaling, input_scaling), size = get_scalings(model), model.config.input_size
     inputs = np.zeros((size + 1, int(rules.DURATIONS.max()) + 1, size))
     inputs[:size, 0] = np.eye(size)
     seen = jax.device_get(_repeat(model.config, model.params, input_scaling.apply(inputs)))

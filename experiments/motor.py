@@ -23,7 +23,7 @@ import compsmc
 from compsmc import filter as smc
 from compsmc import modular
 from compsmc.data import motor, rules
-from compsmc.modular.fitted import scalings
+from compsmc.modular.fitted import get_scalings
 from compsmc.modular.model.cues import make_cues
 from compsmc.modular.model.likelihood import run_filter
 from compsmc.modular.model.records import Params, Setup
@@ -97,7 +97,7 @@ def _before_feedback(config: modular.Config, params: Params, ys: Array, step: Ar
 
 def _hypotheses(model: compsmc.FittedModel, shown: rules.Labelled, matching: np.ndarray) -> list:
     """Returns, for each step of the first episode, the paths that are alive before its feedback."""
-    scaling, steps = scalings(model)[0], []
+    scaling, steps = get_scalings(model)[0], []
     for step in range(shown.lengths[0]):
         found = _before_feedback(model.config, model.params, scaling.apply(shown.ys[0]), step)
         modules, means, weights = jax.device_get(found)

@@ -247,7 +247,7 @@ def first_guesses():
     draw = functools.partial(real.draw_gaps, rng, real.fit(halves, 1), np.zeros(4, int))
     modules, shapes = other.fit(halves, 1), family._seed_template(ys[0, :2])
     jobs = [
-        first_call(templates, "improve", lambda: family.fresh(rng, 2)),
+        first_call(templates, "improve", lambda: family.draw_fresh(rng, 2)),
         first_call(least_squares, "_draw", draw),
         *(first_call(gradient_steps, name, pose) for name in ("_climb", "_differentiate")),
         first_call(gradient_steps, "_add_changes", lambda: other.chain(modules, halves)),

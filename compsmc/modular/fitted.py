@@ -82,7 +82,7 @@ class Taken(NamedTuple):
     doubts: list[Any]
 
 
-def scalings(model: FittedModel) -> tuple[Scaling, Scaling]:
+def get_scalings(model: FittedModel) -> tuple[Scaling, Scaling]:
     """Returns the scalings of the outputs and the inputs."""
     if not isinstance(model, FittedModel):
         raise TypeError(f"`model` must come from `fit` or `load`, not be a {type(model).__name__}.")
@@ -137,7 +137,7 @@ def hide_sentinels(sentinels: Sentinels | None, given: Episodes, ys: Any) -> Epi
 
 def scale_episodes(model: FittedModel, given: Episodes, groups: Any) -> Taken:
     """Takes `given` to the model's units. A group that the model does not know gets its own."""
-    (usual, of_inputs), known, count = scalings(model), dict(model.groups), len(given.lengths)
+    (usual, of_inputs), known, count = get_scalings(model), dict(model.groups), len(given.lengths)
     check_width("ys", given.ys, model.config.output_size)
     check_width("inputs", given.inputs, model.config.input_size)
     episodes = given._replace(ys=usual.apply(given.ys), inputs=of_inputs.apply(given.inputs))
@@ -157,7 +157,7 @@ def scale_episodes(model: FittedModel, given: Episodes, groups: Any) -> Taken:
 
 def match_episodes(model: FittedModel, ys: Any, inputs: Any, lengths: Any) -> tuple[Any, Episodes]:
     """Checks the user's episodes. Returns them as `ys`, in the model's order, and end to end."""
-    scalings(model)
+    get_scalings(model)
     if lengths is None and (framed := as_recordings(ys, inputs, layout=model.layout)):
         ys, inputs = framed, None
     if isinstance(ys, Recordings) and model.layout is not None:
@@ -195,4 +195,4 @@ def scaling_of(model: FittedModel, group: Any) -> Scaling:
             f"The model knows the groups {list(model.groups)}, not {group!r}. "
             "`compsmc.calibrate` adds a group from some of its episodes."
         )
-    return scalings(model)[0] if group is None else model.groups[str(group)]
+    return get_scalings(model)[0] if group is None else model.groups[str(group)]

@@ -12,7 +12,7 @@ import numpy as np
 from compsmc.data.arguments import checked_tempering, positive
 from compsmc.data.recordings import Layout
 from compsmc.data.sentinels import Sentinels
-from compsmc.modular.fitted import FittedModel, scalings
+from compsmc.modular.fitted import FittedModel, get_scalings
 from compsmc.modular.model.cells import CELLS
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.delay_line import DelayLine
@@ -81,7 +81,7 @@ def _build(field: str, description: Any, own: Sequence[Any]) -> Any:
 
 
 def _list_contents(model: FittedModel) -> PyTree:
-    outputs, inputs = scalings(model)
+    outputs, inputs = get_scalings(model)
     rest: dict[str, Any] = {"outputs": outputs, "inputs": inputs, "reference": model.reference}
     rest |= {"sentinels": model.sentinels, "stillness": model.stillness, "servo": model.servo}
     rest |= {"baselines": model.baselines, "groups": list(model.groups.values())}

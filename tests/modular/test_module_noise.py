@@ -258,7 +258,7 @@ def test_running_the_modules_ahead_changes_only_the_guess_at_the_first_frames(
     (plain,) = compsmc.infer(model, ys, inputs=xs)
     monkeypatch.setattr(chunks, "RUNS_AHEAD", 64)
     monkeypatch.setattr(chunks, "_BYTES_KEPT", 0)
-    assert next(chunks.batches(config, take(model, ys, xs).episodes)).ahead
+    assert next(chunks.make_batches(config, take(model, ys, xs).episodes)).ahead
     (ahead,) = compsmc.infer(model, ys, inputs=xs, progress=True)
     assert "150/150" in capsys.readouterr().err.split("\r")[-1]
     if feedback < 2:

@@ -11,7 +11,7 @@ import pytest
 import compsmc
 from compsmc import modular
 from compsmc.modular.model.cues import make_cues
-from compsmc.modular.model.network import begin_hidden, children
+from compsmc.modular.model.network import begin_hidden, list_children
 from compsmc.modular.model.records import Setup
 from tests.filter.models import assert_mean, assert_unbiased, over_keys
 from tests.modular.tiny import (
@@ -180,7 +180,9 @@ def test_a_soft_draw_mixes_what_the_modules_would_do(own):
     config = dataclasses.replace(FEEDBACK, module_cell=cell, own_readouts=own, reset=own)
     params, weights = random_params(config), np.float32([0.2, 0.5, 0.3])
     cue = jax.tree.map(lambda x: x[0], make_cues(config, YS, INPUTS))
-    step = functools.partial(children, config, Setup(params), begin_hidden(config, params), cue)
+    step = functools.partial(
+        list_children, config, Setup(params), begin_hidden(config, params), cue
+    )
     options, mixture = jax.jit(lambda: (step()[0], step(lambda _: weights)[0]))()
     expected = jax.tree.map(lambda x: np.tensordot(weights, x, 1), options)
     chex.assert_trees_all_close(mixture, expected, atol=1e-6)

@@ -44,7 +44,7 @@ class Selection:
         return f"{table}\nThe least number within a standard error of the best: {self.best}."
 
 
-def agreement(paths: Sequence[np.ndarray], number: int) -> np.ndarray:
+def rate_agreement(paths: Sequence[np.ndarray], number: int) -> np.ndarray:
     """Returns [number] how well each module of the first of `paths` [S] recurs in the others."""
     overlaps = []
     for other in paths[1:]:
@@ -117,7 +117,7 @@ def select(
                 paths.append(np.concatenate([x.path for x in infer(model, **part(every))]))
             scores[place, fold], frames[fold] = found.log_likelihood, found.frames
         usage = np.bincount(paths[0], minlength=number) / len(paths[0])
-        stable = agreement(paths, number)
+        stable = rate_agreement(paths, number)
         rows += [(number, k, usage[k], stable[k]) for k in np.flatnonzero(usage)]
 
     modules = pd.DataFrame(rows, columns=["modules", "module", "usage", "agreement"])

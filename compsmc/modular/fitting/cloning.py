@@ -257,7 +257,7 @@ class CloneSkills(Stage):
         first = _see_through(np.linalg.pinv(views[:1]), first)
         for number in range(self.rounds):
             if number:
-                found = Merging().path(config, model.params, episodes, model.tempering)
+                found = Merging().find_path(config, model.params, episodes, model.tempering)
                 path = np.where(known < 0, found, known)
             key = jax.random.fold_in(jax.random.key(job.seed), number + 1)
             data = collect_lessons(episodes, path, skills, views)

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import make_cues, prepare_cues
-from compsmc.modular.model.likelihood import increments
+from compsmc.modular.model.likelihood import run_increments
 from compsmc.modular.model.paths import follow
 from compsmc.modular.model.records import Params, Steering
 
@@ -119,7 +119,7 @@ class MarginalLikelihood:
             )
             cues = cues._replace(steering=steering)
         setup = setup._replace(tempering=self.tempering, temperature=self.temperature)
-        nats = -increments(filter_key, config, setup, cues, self.num_particles, self.method)
+        nats = -run_increments(filter_key, config, setup, cues, self.num_particles, self.method)
         if self.lost_nats is None:
             return nats / self.tempering
         return nats / lax.cummax(jnp.maximum(lax.stop_gradient(nats) / self.lost_nats, 1)) ** 2

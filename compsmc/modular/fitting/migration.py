@@ -104,7 +104,7 @@ def resume_version_1(
     if regressed:
         certain = "known" in found and not frozen
         given = config, params, data.episodes, model.tempering
-        labels = found["known"] if certain else Merging().path(*given)
+        labels = found["known"] if certain else Merging().find_path(*given)
     if part := next((x for x in ("labelled", "replay") if f"{x}/ys" in found), None):
         arrays = "ys", "inputs", "known", "lengths"
         ys, inputs, known, lengths = (found[f"{part}/{x}"] for x in arrays)

@@ -220,7 +220,7 @@ class Labelled:
             regression.frames = regression.frames._replace(known=0 * self.path - 1)
             family = Chains(regression, self.length)
             transitions[:-1] = family.run(self.weights, 10, modules).transitions[:-1]
-        chain = regression.chain(modules, transitions)
+        chain = regression.build_chain(modules, transitions)
         return self.projection.lift(chain, self.episodes, design.feedback, design.full)
 
     def fit_baselines(self, design: Design) -> dict[str, Chain]:
@@ -228,6 +228,8 @@ class Labelled:
         lags = min(self.found.feedback, design.feedback, 2)
         simple = design._replace(feedback=lags, cell=Linear())
         single = self._pose(simple._replace(feedback=1))
-        pooled = single.chain(single.settle(np.ones((len(self.path), 1)), 1.0), np.ones((2, 1)))
+        pooled = single.build_chain(
+            single.settle(np.ones((len(self.path), 1)), 1.0), np.ones((2, 1))
+        )
         pooled = self.projection.lift(pooled, self.episodes, 1, design.full)
         return {"ar1": pooled, "ar_hmm": self.fit_chain(simple)}

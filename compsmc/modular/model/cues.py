@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.context import cast_votes, describe_context
-from compsmc.modular.model.network import begin_hidden, children
+from compsmc.modular.model.network import begin_hidden, list_children
 from compsmc.modular.model.records import Cue, Params, PyTree, Seen, Setup
 
 
@@ -38,7 +38,7 @@ _NOTHING = Elapsed()
 def begin_elapsed(config: Config, params: Params, complete: bool, ahead: bool) -> Elapsed:
     """Returns what precedes the first step, in the arrays that `prepare_cues` leaves."""
     no_step = np.ones((0, config.output_size), bool)
-    doubt = None if complete else outputs_of(config).spreads(params, no_step)[0]
+    doubt = None if complete else outputs_of(config).carry_doubt(params, no_step)[0]
     gap = jnp.full((), -1, params["modules"]["readout"]["bias"].dtype)
     sums = describe_context(gap * no_step, no_step[:, 0])[0] if config.context else None
     past = outputs_of(config).blank(gap.dtype).past if ahead else None
@@ -64,7 +64,7 @@ def run_ahead(config: Config, setup: Setup, cues: Cue, past: Array) -> tuple[Arr
     def step(now: tuple[Array, Cue]) -> tuple[Array, Any]:
         past, cue = now
         seen = blank.seen._replace(past=(past * (lags < cue.step)[:, None]).ravel())
-        ran = children(config, setup, blank._replace(seen=seen), cue)[0]
+        ran = list_children(config, setup, blank._replace(seen=seen), cue)[0]
         return ran.drive, ran.seen.log_density
 
     # In batches whose covariances stay in the cache.
@@ -113,10 +113,10 @@ def prepare_cues(
         cues, left = cues._replace(votes=votes), left._replace(sums=sums)
     if complete:
         seen = np.ones((max(outputs.lags, 1) + 1, config.output_size), bool)
-        setup = Setup(params, spreads=outputs.spreads(params, seen)[1])
+        setup = Setup(params, spreads=outputs.carry_doubt(params, seen)[1])
         if elapsed.past is not None:
             past, ran = run_ahead(config, setup, cues, elapsed.past)
             cues, left = cues._replace(ahead=ran), left._replace(past=past)
         return setup, cues, left
-    doubt, spread = outputs.spreads(params, ~jnp.isnan(cues.y), elapsed.doubt)
+    doubt, spread = outputs.carry_doubt(params, ~jnp.isnan(cues.y), elapsed.doubt)
     return Setup(params), cues._replace(spread=spread), left._replace(doubt=doubt)

@@ -13,7 +13,7 @@ from compsmc import filter as smc
 from compsmc.data.arguments import one_of
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.cues import make_cues, prepare_cues
-from compsmc.modular.model.network import begin_hidden, children, mix
+from compsmc.modular.model.network import begin_hidden, list_children, mix
 from compsmc.modular.model.records import Cue, Hidden, Params, Setup
 
 
@@ -38,11 +38,11 @@ def read_module(hidden: Hidden) -> Array:
 def draw_child(config: Config, key: Array, setup: Setup, hidden: Hidden, cue: Cue) -> Hidden:
     """Draws a module and runs it, or mixes them all if `setup` has a temperature."""
     if setup.temperature is None:
-        options, log_probabilities = children(config, setup, hidden, cue)
+        options, log_probabilities = list_children(config, setup, hidden, cue)
         choice = jax.random.categorical(key, log_probabilities)
         return jax.tree.map(lambda leaf: leaf[choice], options)
     draw = functools.partial(smc.gumbel_softmax, key, temperature=setup.temperature)
-    return children(config, setup, hidden, cue, draw)[0]
+    return list_children(config, setup, hidden, cue, draw)[0]
 
 
 @functools.lru_cache(maxsize=64)  # the filter's compiled code is cached by the model's identity
@@ -52,10 +52,10 @@ def state_space_model(config: Config) -> smc.Model:
     return smc.Model(
         init=lambda key, setup, cue: step(key, setup, begin_hidden(config, setup.params), cue),
         step=step,
-        expand_init=lambda setup, cue: children(
+        expand_init=lambda setup, cue: list_children(
             config, setup, begin_hidden(config, setup.params), cue
         ),
-        expand=functools.partial(children, config),
+        expand=functools.partial(list_children, config),
         log_obs=lambda setup, hidden, y, cue: log_emission(config, setup, hidden, cue),
     )
 
@@ -68,7 +68,7 @@ def _relaxed_guided_model(config: Config) -> smc.Model:
     """
 
     def step(key: Array, setup: Setup, state: tuple[Hidden, Any], cue: Cue) -> Any:
-        options, log_gate = children(config, setup, state[0], cue)
+        options, log_gate = list_children(config, setup, state[0], cue)
         joint = log_gate + jax.vmap(lambda h: log_emission(config, setup, h, cue))(options)
         choice = smc.gumbel_softmax(key, joint, setup.temperature)
         return mix(choice, options), jax.nn.logsumexp(joint)
@@ -158,7 +158,7 @@ def start_filter(
     return dataclasses.replace(state, num_steps=0 * state.num_steps)
 
 
-def increments(
+def run_increments(
     key: Array, config: Config, setup: Setup, cues: Cue, num_particles: int, method: str
 ) -> Array:
     """Returns [T] those of `run_filter`. Under "merge" they compile in about half the time."""

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from compsmc.modular.model.cells import networks, read_out
+from compsmc.modular.model.cells import init_networks, read_out
 from compsmc.modular.model.config import Config, gate_inputs, gate_of, outputs_of
 from compsmc.modular.model.context import SPANS
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup, Steering
@@ -34,12 +34,14 @@ def init(key: Array, config: Config) -> Params:
     (gate_key, module_key), blank = jax.random.split(key), outputs.blank(float)
     width = config.input_size + len(blank.past)
     sizes = width + len(blank.error), number if config.own_cells else 1, outputs.size
-    modules = networks(module_key, config.module_cell, *sizes, config.init_scale)
+    modules = init_networks(module_key, config.module_cell, *sizes, config.init_scale)
     if outputs.own or not modules["readout"]["kernel"].size:
         kernel, bias = jnp.zeros((number, width, outputs.size)), jnp.zeros((number, outputs.size))
         modules["direct"] = {"kernel": kernel, "bias": bias}
     if config.own_readouts:
-        draw = jax.vmap(lambda key: networks(key, config.module_cell, *sizes, config.init_scale))
+        draw = jax.vmap(
+            lambda key: init_networks(key, config.module_cell, *sizes, config.init_scale)
+        )
         modules["readout"] = draw(jax.random.split(module_key, number))["readout"]
     if config.context:
         kernel = jnp.zeros((number, 2 * len(SPANS) * config.output_size))
@@ -74,7 +76,7 @@ def _steer_gate(log_gate: Array, previous: Array, steering: Steering | None) -> 
 
 # A small standard deviation magnifies the rounding of an accelerator's default products.
 @jax.default_matmul_precision("highest")
-def children(
+def list_children(
     config: Config, setup: Setup, hidden: Hidden, cue: Cue, draw: Callable | None = None
 ) -> tuple[Hidden, Array]:
     """Returns what each module would do next [N, ...], and the gate's log-probabilities [N].

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.cues import make_cues, prepare_cues
 from compsmc.modular.model.likelihood import log_emission
-from compsmc.modular.model.network import begin_hidden, children
+from compsmc.modular.model.network import begin_hidden, list_children
 from compsmc.modular.model.records import Cue, Hidden, Params, Setup
 
 
@@ -40,7 +40,7 @@ def follow(
 
     def step(before: Hidden, now: tuple[Array, Cue]) -> tuple[Hidden, Followed]:
         module, cue = now
-        options, log_gate = children(config, setup, before, cue)
+        options, log_gate = list_children(config, setup, before, cue)
         hidden = jax.tree.map(lambda leaf: leaf.at[module].get(mode="fill"), options)
         moments = outputs_of(config).moments(setup.params, hidden, cue)
         emission = log_emission(config, setup, hidden, cue)

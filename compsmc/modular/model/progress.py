@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from compsmc.modular.model.config import Config, gate_of
-from compsmc.modular.model.network import children
+from compsmc.modular.model.network import list_children
 from compsmc.modular.model.records import Cue, Hidden, Params, Setup
 
 
@@ -35,7 +35,7 @@ class Progress(NamedTuple):
 def log_chances(config: Config, params: Params, hidden: Hidden, x: Array) -> tuple[Array, Array]:
     """Returns [] the log-probabilities that the module of `hidden` stays and ends, at `x` [U]."""
     cue = Cue(x, None, jnp.int32(1), jnp.zeros((), x.dtype), jnp.array(True))
-    log_gate, stays = children(config, Setup(params), hidden, cue)[1], hidden.choice > 0
+    log_gate, stays = list_children(config, Setup(params), hidden, cue)[1], hidden.choice > 0
     return jax.nn.logsumexp(log_gate, where=stays), jax.nn.logsumexp(log_gate, where=~stays)
 
 

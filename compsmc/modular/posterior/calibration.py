@@ -16,7 +16,7 @@ from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import make_cues, prepare_cues
 from compsmc.modular.model.gates import Ending
 from compsmc.modular.model.records import Params
-from compsmc.modular.posterior.novelty import find_stillest, yardstick
+from compsmc.modular.posterior.novelty import find_stillest, get_yardstick
 from compsmc.modular.posterior.unexplained import calibrate_tolerance
 from compsmc.training.compiling import compiled
 from compsmc.training.devices import in_threads, mesh, on_host, spread
@@ -31,12 +31,12 @@ def _score_steps(
     config: Config, complete: bool, key: Array, params: Params, ys: Array, inputs: Array
 ) -> Array:
     """Returns log p(y_t | earlier y) [B, T] as `infer` estimates it, for `ys` [B, T, D]."""
-    method, particles, *_ = yardstick(config)
+    method, particles, *_ = get_yardstick(config)
 
     def one(episode: tuple[Array, Array]) -> Array:
         setup, cues, _ = prepare_cues(config, params, make_cues(config, *episode), complete)
         number = particles or config.num_modules
-        return likelihood.increments(key, config, setup, cues, number, method)
+        return likelihood.run_increments(key, config, setup, cues, number, method)
 
     return spread(functools.partial(lax.map, one))((ys, inputs))
 
@@ -62,7 +62,7 @@ def rate_novelty(
     model: FittedModel, ys: np.ndarray, inputs: np.ndarray, lengths: np.ndarray, seed: int
 ) -> np.ndarray:
     """Returns [B] the novelty of `ys` [B, T, D] in the model's units, without seeking a path."""
-    novelty = functools.partial(yardstick(model.config).novelty, model.reference)
+    novelty = functools.partial(get_yardstick(model.config).novelty, model.reference)
     each = zip(_score_pieces(model, seed, ys, inputs), ys, lengths, strict=True)
     return np.array([novelty(x[:n], y[:n]) for x, y, n in each])
 
@@ -70,7 +70,7 @@ def rate_novelty(
 def add_reference(model: FittedModel, episodes: Episodes, seed: int) -> FittedModel:
     """`calibrate`, for `episodes` in the model's units."""
     rng, config, pieces = np.random.default_rng(seed), model.config, cut(episodes, _LONGEST_PIECE)
-    length, measure = int(pieces.lengths.max()), yardstick(config)
+    length, measure = int(pieces.lengths.max()), get_yardstick(config)
     length = _LONGEST_PIECE if length > _LONGEST_PIECE / 2 else length  # so that it compiles once
     chosen = rng.permutation(len(pieces.lengths))[:MOST_EPISODES]
     (dense, inputs), lengths, rows = padded(pieces, chosen, length), pieces.lengths[chosen], []

@@ -97,7 +97,7 @@ class Batch(NamedTuple):
         }
 
 
-def batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
+def make_batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
     """Yields batches of few shapes, because each compiles."""
     complete, state = episodes.complete, outputs_of(config).size * max(config.feedback, 1)
     usual = config.num_modules**2 * gate_of(config).histories + 8 * state

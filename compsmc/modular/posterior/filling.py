@@ -18,7 +18,7 @@ from compsmc.modular.model.network import begin_hidden
 from compsmc.modular.model.outputs import smoothing
 from compsmc.modular.model.paths import follow
 from compsmc.modular.model.records import FARTHEST, Params, PyTree
-from compsmc.modular.posterior.chunks import Batch, Chunk, batches, prepare_row, run_both_ways
+from compsmc.modular.posterior.chunks import Batch, Chunk, make_batches, prepare_row, run_both_ways
 from compsmc.modular.posterior.decoders.base import Decoded
 from compsmc.training.compiling import compiled
 from compsmc.training.devices import spread
@@ -124,7 +124,7 @@ def fill_gaps(
     for turn in range(max(map(len, variants.values()), default=0)):
         wanted = [index for index, each in variants.items() if turn < len(each)]
         outputs, paths = zip(*(variants[index][turn] for index in wanted), strict=True)
-        for batch in batches(config, joined(outputs, [inputs[index] for index in wanted])):
+        for batch in make_batches(config, joined(outputs, [inputs[index] for index in wanted])):
             for place, (mean, variance) in predict_along(
                 config, params, batch, paths, True
             ).items():

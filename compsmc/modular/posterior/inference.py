@@ -15,7 +15,7 @@ from compsmc.modular.fitted import FittedModel, take
 from compsmc.modular.posterior import filling
 from compsmc.modular.posterior.decoders import DECODERS, Decoder
 from compsmc.modular.posterior.decoders.exact import Exact
-from compsmc.modular.posterior.novelty import NOVEL, rate_stillness, yardstick
+from compsmc.modular.posterior.novelty import NOVEL, get_yardstick, rate_stillness
 
 _NOVELTY_OF_DOUBT = 10  # so a tenth of doubt about a new group's offset gets the warning
 OVERFLOW = "its numbers overflowed. Check that it is in the units of the training data."
@@ -104,7 +104,11 @@ def infer(
         One result an episode.
     """
     given, episodes, scalings, _, doubts = take(model, ys, inputs, lengths, groups)
-    config, key, measure = model.config, jax.random.key(checked_seed(seed)), yardstick(model.config)
+    config, key, measure = (
+        model.config,
+        jax.random.key(checked_seed(seed)),
+        get_yardstick(model.config),
+    )
     tempering = checked_tempering(model.tempering if tempering is None else tempering)
     if not isinstance(method, Decoder):
         one_of("method", method, (*DECODERS, None))

@@ -50,7 +50,7 @@ _SHORT_EPISODES = Yardstick("expand", 256, 0, (1.0, 0.5, 0.25), False, (1, 2, 4)
 _RECORDINGS = Yardstick("merge", None, 1, (1.0, 0.8, 0.5), True, (1,), 3, True)
 
 
-def yardstick(config: Config) -> Yardstick:
+def get_yardstick(config: Config) -> Yardstick:
     """Returns the yardstick of a model."""
     return _RECORDINGS if config.module_noise else _SHORT_EPISODES
 

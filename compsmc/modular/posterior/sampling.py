@@ -20,10 +20,10 @@ from compsmc.modular.fitted import FittedModel, Taken
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.cues import Elapsed, make_cues
 from compsmc.modular.model.likelihood import draw_child
-from compsmc.modular.model.network import begin_hidden, children
+from compsmc.modular.model.network import begin_hidden, list_children
 from compsmc.modular.model.progress import Progress, advance_task
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup
-from compsmc.modular.posterior.chunks import batches, run_forward
+from compsmc.modular.posterior.chunks import make_batches, run_forward
 from compsmc.modular.posterior.decoders.merging import Merging
 from compsmc.modular.posterior.task import begin_tasks, holds_several, limit_steps
 from compsmc.modular.scaling import name_groups
@@ -70,7 +70,7 @@ def draw(
         if cue.known is None:
             hidden = draw_child(config, choice_key, Setup(params), hidden, cue)
         else:
-            options = children(config, Setup(params), hidden, cue)[0]
+            options = list_children(config, Setup(params), hidden, cue)[0]
             hidden = jax.tree.map(operator.itemgetter(cue.known), options)
         y, seen = outputs_of(config).draw(noise_key, params, hidden, cue)
         return hidden._replace(seen=seen), y, progress
@@ -95,8 +95,8 @@ def draw(
 def _draw_pasts(model: FittedModel, keys: Array, starts: Episodes) -> dict[int, PyTree]:
     """Draws a hypothesis at the end of each of `starts`, with `keys` [B]."""
     found, keys = {}, jax.vmap(lambda key: jax.random.split(jax.random.fold_in(key, 1)))(keys)
-    for batch in batches(model.config, starts):
-        kind, own = Merging().kind(model.config, batch), keys[batch.members]
+    for batch in make_batches(model.config, starts):
+        kind, own = Merging().make_filter(model.config, batch), keys[batch.members]
         state, elapsed = run_forward(kind, model.params, own[:, 0], batch)[0]
         chosen = np.asarray(jax.vmap(jax.random.categorical)(own[:, 1], state.log_weights))
         particles, elapsed = jax.device_get(
@@ -209,7 +209,7 @@ def sample(
         path: [T] the module of each step, likewise for all or for each. It needs no `lengths`.
         seed: the same seed gives the same episodes.
     """
-    input_scaling, taken, guides = fitted.scalings(model)[1], None, None
+    input_scaling, taken, guides = fitted.get_scalings(model)[1], None, None
     if task is None and path is None:
         drives = _take_drives(inputs, lengths)
     elif start is None:

@@ -18,7 +18,7 @@ from compsmc.modular.model.config import Config, gate_of
 from compsmc.modular.model.embedding import embed, simplify_config
 from compsmc.modular.model.markov import smooth
 from compsmc.modular.model.records import Params
-from compsmc.modular.posterior.chunks import batches, run_forward
+from compsmc.modular.posterior.chunks import make_batches, run_forward
 from compsmc.modular.posterior.decoders.exact import are_markov, pose_chain, score_modules
 from compsmc.modular.posterior.decoders.merging import Merging
 from compsmc.modular.posterior.inference import OVERFLOW
@@ -66,8 +66,8 @@ def _sum_nats(
         if exact:
             densities = score_modules(config, params, episodes, bar.update)
             return found + smooth(*pose_chain(params, episodes), densities)[0].sum(dtype=float)
-        for batch in batches(config, copies):
-            given = decoder.kind(config, batch), params, keys[batch.members // count], batch
+        for batch in make_batches(config, copies):
+            given = decoder.make_filter(config, batch), params, keys[batch.members // count], batch
             for index, increments in run_forward(*given, bar.update)[1].items():
                 found[index // count] += increments.sum(dtype=float)
     return found
@@ -107,7 +107,7 @@ def score(
     labels = ys.labels if labels is None and isinstance(ys, Recordings) else labels
     if labels is not None:
         truth = numbered("labels", labels, episodes.lengths)[0]
-        path = decoder.path(config, model.params, episodes, model.tempering)
+        path = decoder.find_path(config, model.params, episodes, model.tempering)
         accuracy = matched_accuracy(path, truth)
     runs = _sum_nats(decoder, config, model.params, episodes, keys, "score" if progress else None)
     if not np.isfinite(runs).all():

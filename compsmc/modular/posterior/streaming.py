@@ -77,7 +77,10 @@ def stream(
     scaling = scaling_of(model, group)
     check_groups(model, None, group)
     tempering = checked_tempering(model.tempering if tempering is None else tempering)
-    kind, key = Merging(num_particles).kind(model.config, None), jax.random.key(checked_seed(seed))
+    kind, key = (
+        Merging(num_particles).make_filter(model.config, None),
+        jax.random.key(checked_seed(seed)),
+    )
     given = kind, jax.device_put(model.params), np.float32(tempering), key
     model = dataclasses.replace(model, output_scaling=scaling, groups={})
     return Stream(None, tempering, model, functools.partial(advance, *given), None)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from compsmc.data.arguments import whole_number
-from compsmc.modular.fitted import FittedModel, scalings
+from compsmc.modular.fitted import FittedModel, get_scalings
 from compsmc.modular.model.config import MAX_MODULES
 from compsmc.modular.model.progress import Progress
 
@@ -140,7 +140,7 @@ class Task:
         return Task(tuple(modules), None, (), (), self.digests, self.num_objects, tracks)
 
 
-def digests(model: FittedModel) -> tuple[str, ...]:
+def digest_modules(model: FittedModel) -> tuple[str, ...]:
     """Returns one for each module. `grow` changes none of them."""
     modules = model.params["modules"]
     leaves = jax.tree.leaves([modules["cell"], modules.get("direct")])
@@ -153,8 +153,8 @@ def digests(model: FittedModel) -> tuple[str, ...]:
 
 def begin_tasks(model: FittedModel, tasks: Sequence[Any]) -> Progress:
     """Returns [B, ...] the progress before the first step, if `tasks` [B] are for this `model`."""
-    scalings(model)
-    ours, tasks = digests(model), [x if isinstance(x, Task) else Task(x) for x in tasks]
+    get_scalings(model)
+    ours, tasks = digest_modules(model), [x if isinstance(x, Task) else Task(x) for x in tasks]
     modules = np.full((len(tasks), max(map(len, tasks)) + 1), -1, np.int32)
     for row, task in zip(modules, tasks, strict=True):
         if task.digests and any(task.digests[i : i + 1] != ours[i : i + 1] for i in task):

@@ -65,7 +65,7 @@ def find_stretches(surprise: np.ndarray, tolerance: float) -> list[tuple[int, in
 
 def survey_episodes(model: FittedModel, episodes: Episodes) -> tuple[np.ndarray, list[np.ndarray]]:
     """Returns the best paths end to end, and each episode's surprise [T] along its own."""
-    path = Merging().path(model.config, model.params, episodes, model.tempering)
+    path = Merging().find_path(model.config, model.params, episodes, model.tempering)
     rows = episode_rows(episodes)
     own = episodes._replace(ys=episodes.ys[rows], inputs=episodes.inputs[rows])
     surprise = rate_surprise(model.config, *find_errors(model, own, path))

@@ -34,7 +34,9 @@ Pilot = tuple[Chains, Solution]
 def refill_gaps(rng: Rng, family: Chains, best: Solution, rounds: int) -> Pilot:
     """Alternates EM with new draws of the missing cells (stochastic EM)."""
     for _ in range(rounds):
-        if (filled := family.regression.draw_gaps(rng, best.modules, family.path(best))) is None:
+        if (
+            filled := family.regression.draw_gaps(rng, best.modules, family.find_path(best))
+        ) is None:
             break
         family = replace(family, regression=replace(family.regression, filled=filled))
         best = family.run(best.posterior, 2)
@@ -43,7 +45,7 @@ def refill_gaps(rng: Rng, family: Chains, best: Solution, rounds: int) -> Pilot:
 
 def _rate(pilot: Pilot) -> float:
     """Returns the evidence a frame."""
-    return pilot[0].evidence(pilot[1]) / max(pilot[0].regression.usable.sum(), 1)
+    return pilot[0].rate_evidence(pilot[1]) / max(pilot[0].regression.usable.sum(), 1)
 
 
 def _refit(lags: int, family: Chains, best: Solution) -> Pilot:
@@ -156,7 +158,8 @@ class FromChain(Start):
         pilots: Any = [*((x, x.run(best.posterior)) for x in others), (family, best)]
         likeliest = max(pilots, key=_rate)
         redundancy, least = (
-            x.regression.redundancy(y.modules, x.path(y)) for x, y in (pilots[0], likeliest)
+            x.regression.measure_redundancy(y.modules, x.find_path(y))
+            for x, y in (pilots[0], likeliest)
         )
         # It must be two standard errors above 1.
         if min(redundancy, least) < 1 + 2 * 6.5 / math.sqrt(len(family.frames.first)):
@@ -169,8 +172,10 @@ class FromChain(Start):
     def _keep_pace(self, rng: Rng, family: Chains, best: Solution, length: float) -> Chains:
         """Moves the tempering until segments last about `length`, if they are far from it."""
         for leeway in (self.leeway, *[2] * 4):
-            tried = family.run(best.posterior), family.fresh(rng, len(best.merit))
-            ratio = min(mean_segment(family.path(x), family.frames.first) for x in tried) / length
+            tried = family.run(best.posterior), family.draw_fresh(rng, len(best.merit))
+            ratio = (
+                min(mean_segment(family.find_path(x), family.frames.first) for x in tried) / length
+            )
             if 1 / leeway < ratio < leeway:
                 break
             factor = family.tempering * np.clip(ratio, 0.7, 1.4)
@@ -191,7 +196,7 @@ class FromChain(Start):
             lengths = (brief.segment_length,) * 2 if brief.segment_length else self.lengths
             lengths = (length,) if length and not real else lengths  # gradient steps are slow
             families = (replace(usual, segment_length=x) for x in lengths)
-            return max(((x, x.fresh(rng, guess)) for x in families), key=lambda x: x[1].fit)
+            return max(((x, x.draw_fresh(rng, guess)) for x in families), key=lambda x: x[1].fit)
 
         if self.feedback is None:
             family, best = self._select_feedback(rng, begin)
@@ -216,16 +221,18 @@ class FromChain(Start):
             family = self._keep_pace(rng, family, best, brief.segment_length)
         if family.charge and number is None and len(frames.first) >= self.searched / 2:
             # Errors also persist where too few modules lump several together.
-            more = repair(rng, replace(plain, moves=1), plain.fresh(rng, self.pilots[1] + guess))
+            more = repair(
+                rng, replace(plain, moves=1), plain.draw_fresh(rng, self.pilots[1] + guess)
+            )
             if not (wider := self._temper(plain, more)).charge:
                 family, best = wider, more
         best = family.run(best.posterior)
-        usual_length = mean_segment(family.path(best), frames.first)
+        usual_length = mean_segment(family.find_path(best), frames.first)
         least = self.least_evidence / family.tempering * bool(family.charge)
         length = brief.segment_length or min(max(usual_length, least), len(frames.first) / guess)
         family = replace(family, segment_length=length)
         if number is None:
-            best = resize(rng, family, family.fresh(rng, max(family.kept, 1)))
+            best = resize(rng, family, family.draw_fresh(rng, max(family.kept, 1)))
         votes = bool(family.charge) and len(best.merit) > max(family.kept, 1)
         search = functools.partial(restart, family=family, number=len(best.merit), starts=3)
         count = self.restarts or (12 if votes else 2)
@@ -254,6 +261,6 @@ class FromChain(Start):
         family, best = refill_gaps(rng, family, best, 4)
         use = np.where(np.arange(len(best.merit)) < family.kept, np.inf, best.posterior.sum(axis=0))
         order = np.argsort(-use, kind="stable")
-        path = scatter_labels(order.argsort()[family.path(best)], rows, len(brief.known))
+        path = scatter_labels(order.argsort()[family.find_path(best)], rows, len(brief.known))
         figures = family.tempering, _rate((family, best)), {"restarts": restarts}
         return Found(len(order), lags, False, path, best.posterior[:, order], *figures)

@@ -100,7 +100,7 @@ class Chains(Family[Solution]):
     def kept(self) -> int:
         return int(self.frames.known.max()) + 1
 
-    def _evidence(self, modules: Modules) -> np.ndarray:
+    def _temper_densities(self, modules: Modules) -> np.ndarray:
         evidence, known = self.tempering * modules.log_densities, self.frames.known[:, None]
         if not self.kept:
             return evidence
@@ -121,7 +121,7 @@ class Chains(Family[Solution]):
             if modules is None or not fixed:
                 state = None if modules is None else modules.state
                 modules = self.regression.fit(posterior, self.pseudo_frames, state)
-            found = markov.smooth(transitions, self.frames.first, self._evidence(modules))
+            found = markov.smooth(transitions, self.frames.first, self._temper_densities(modules))
             posterior, counts = found.posterior, prior.copy()
             counts[:-1] += transitions[:-1] * (found.filtered[:-1].T @ found.ahead[1:])
             transitions = counts / counts.sum(axis=1, keepdims=True)
@@ -129,9 +129,9 @@ class Chains(Family[Solution]):
         fit = found.increments.sum(dtype=float) / self.tempering + modules.log_prior
         return Solution(posterior, modules, transitions, float(np.nan_to_num(fit, nan=-np.inf)))
 
-    def path(self, solution: Solution) -> np.ndarray:
+    def find_path(self, solution: Solution) -> np.ndarray:
         """Returns [S] the most probable path."""
-        evidence = self._evidence(solution.modules)
+        evidence = self._temper_densities(solution.modules)
         return markov.viterbi(solution.transitions, self.frames.first, evidence)
 
     def score(self, solution: Solution) -> float:
@@ -149,7 +149,7 @@ class Chains(Family[Solution]):
         expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
         return solution.fit - self.charge * scipy.special.rel_entr(counts, expected).sum()
 
-    def evidence(self, solution: Solution) -> float:
+    def rate_evidence(self, solution: Solution) -> float:
         """Returns the fit less Occam's term, with successors drawn by their overall use.
 
         Learned transitions would reward twins, which together can model a duration.
@@ -158,35 +158,40 @@ class Chains(Family[Solution]):
         others = (use * (1 - stay) + 1e-9) * (1 - np.eye(len(use))) + 1e-12
         moves = np.diag(stay) + (1 - stay[:, None]) * others / others.sum(axis=1, keepdims=True)
         plain, modules = np.vstack([moves, use / use.sum()]), solution.modules
-        total = markov.smooth(plain, self.frames.first, self._evidence(modules)).increments.sum()
+        total = markov.smooth(
+            plain, self.frames.first, self._temper_densities(modules)
+        ).increments.sum()
         return float(total / self.tempering + modules.log_prior - modules.occam / 2)
 
-    def effort(self, free: int) -> tuple[int, int]:
+    def limit_moves(self, free: int) -> tuple[int, int]:
         return self.moves * free, 3 * free if self.charge else 4 + free // 2
 
     def needs(self, larger: Solution, smaller: Solution) -> bool:
         if self.charge:  # a wrong model has no twins
             return larger.fit - smaller.fit > 1
-        return self.evidence(larger) - self.evidence(smaller) > 1
+        return self.rate_evidence(larger) - self.rate_evidence(smaller) > 1
 
     def pays(self, larger: Solution, smaller: Solution) -> bool:
-        before, least = self.evidence(smaller), self.worth * len(larger.posterior) / self.tempering
+        before, least = (
+            self.rate_evidence(smaller),
+            self.worth * len(larger.posterior) / self.tempering,
+        )
         if (added := smaller.posterior.shape[1] - 1) and not self.kept:
             least = np.clip(self.share * (before - self._evidence_of_one) / added, 1, least)
-        return self.evidence(larger) - before >= least
+        return self.rate_evidence(larger) - before >= least
 
     @functools.cached_property
     def _evidence_of_one(self) -> float:
-        return self.evidence(self.run(np.ones((len(self.frames.first), 1))))
+        return self.rate_evidence(self.run(np.ones((len(self.frames.first), 1))))
 
-    def spare(self, solution: Solution, rng: Rng | None = None) -> int:
+    def find_spare(self, solution: Solution, rng: Rng | None = None) -> int:
         """With `rng`, it may be one that would be missed a little more."""
         order = self.kept + np.argsort(solution.merit[self.kept :])
         return int(order[min(rng.geometric(0.35), len(order)) - 1 if rng else 0])
 
     @functools.cached_property
     def _views(self) -> list[np.ndarray]:
-        return [self.regression.filled.clip(-4, 4), *self.regression.deviations()]
+        return [self.regression.filled.clip(-4, 4), *self.regression.list_deviations()]
 
     def _cluster(self, rng: Rng, rows: np.ndarray, number: int) -> np.ndarray:
         """Groups the frames `rows` by k-means on a random mix of their local statistics."""
@@ -200,7 +205,7 @@ class Chains(Family[Solution]):
             centres = members @ features / (members.sum(axis=1, keepdims=True) + 1e-6)
         return labels
 
-    def fresh(self, rng: Rng, number: int) -> Solution:
+    def draw_fresh(self, rng: Rng, number: int) -> Solution:
         known, agreement = self.frames.known, np.zeros((number, number))
         labels = self._cluster(rng, np.arange(len(known)), number)
         np.add.at(agreement, (labels[known >= 0], known[known >= 0]), 1)

@@ -50,7 +50,7 @@ class _Search:
     def fit_policies(self, groups: list[np.ndarray]) -> np.ndarray:
         """Returns the scores of a policy for each of `groups`, but for tiny ones."""
         least = min(_FEWEST_MEMBERS, max(map(len, groups)))
-        return np.stack([self.policies.scores(x) for x in groups if len(x) >= least])
+        return np.stack([self.policies.score_segments(x) for x in groups if len(x) >= least])
 
     def reassign_segments(self, scores: np.ndarray, kept: Sequence[np.ndarray] = ()) -> np.ndarray:
         """Twice gives each segment to its best policy, unless one has `kept` it, and refits."""
@@ -76,7 +76,7 @@ class _Search:
         while len(scores) > 1:
             labels, options = scores.argmax(axis=0), []
             for pair in itertools.combinations(range(len(scores)), 2):
-                both = self.policies.scores(np.flatnonzero(np.isin(labels, pair)))
+                both = self.policies.score_segments(np.flatnonzero(np.isin(labels, pair)))
                 options.append(np.vstack([np.delete(scores, pair, axis=0), both]))
             if self.merit(best := max(options, key=self.merit)) < self.merit(scores):
                 break

@@ -140,12 +140,12 @@ class GradientSteps(Regression):
         log_prior = -pseudo_frames * np.sum(state[0] ** 2) / 2
         return Modules(log_densities[:, :number], state, log_prior, occam)
 
-    def chain(self, modules: Modules, transitions: np.ndarray) -> Chain:
+    def build_chain(self, modules: Modules, transitions: np.ndarray) -> Chain:
         changes = modules.state[0][: modules.log_densities.shape[1]]
         weights, own = jax.device_get(_add_changes(self.data, changes))
         return Chain(self.whitening @ weights, None, transitions, None, own)
 
-    def deviations(self) -> list[np.ndarray]:
+    def list_deviations(self) -> list[np.ndarray]:
         inputs = self.frames.inputs
         some = self.scores[:, None, : _MOST_DEVIATIONS // max(inputs.shape[1], 1) + 1]
         return [self.scores, (inputs[..., None] * some).reshape(len(inputs), -1)]

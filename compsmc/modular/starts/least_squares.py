@@ -134,7 +134,7 @@ class LeastSquares(Regression):
             occam + (self.coupled.sum() + size) / 4 * np.log1p(counts / prior).sum(),
         )
 
-    def chain(self, modules: Modules, transitions: np.ndarray) -> Chain:
+    def build_chain(self, modules: Modules, transitions: np.ndarray) -> Chain:
         """A column that never varied gets unit noise, or it would outweigh all the others."""
         (slopes, covariances, *_), ys = modules.state, self.filled.astype(float)
         return Chain(
@@ -144,11 +144,11 @@ class LeastSquares(Regression):
             (ys.T @ ys + np.eye(ys.shape[1])) / (len(ys) + 1),
         )
 
-    def deviations(self) -> list[np.ndarray]:
+    def list_deviations(self) -> list[np.ndarray]:
         residuals = self.columns[:, len(self.pooled) :].clip(-4, 4)
         return [residuals, np.log(residuals**2 + 0.1)]
 
-    def redundancy(self, modules: Modules, path: np.ndarray) -> float:
+    def measure_redundancy(self, modules: Modules, path: np.ndarray) -> float:
         """Returns how many frames along `path` [S] are worth one independent frame.
 
         Under the right model, neither the errors nor their sizes would persist.
@@ -165,7 +165,7 @@ class LeastSquares(Regression):
 
     def draw_gaps(self, rng: np.random.Generator, modules: Modules, path: np.ndarray) -> Any:
         """Draws them all at once, from both sides."""
-        frames, chain = self.frames, self.chain(modules, np.zeros(0))
+        frames, chain = self.frames, self.build_chain(modules, np.zeros(0))
         (count, size), inputs = frames.ys.shape, frames.inputs.shape[1]
         affordable = size * max(self.lags, 1) <= _MOST_DRAWN and self.extra is None
         if not (affordable and np.isnan(frames.ys).any()):

@@ -57,7 +57,7 @@ class Policies:
             lens = (axes * values / np.linalg.norm(values)) @ axes.T
         return lens
 
-    def scores(self, members: np.ndarray) -> np.ndarray:
+    def score_segments(self, members: np.ndarray) -> np.ndarray:
         """Returns [S] each segment's log-density, under a fit to the `members` of other folds.
 
         The first step counts as much as all the rest. Only there the state cannot yet have given

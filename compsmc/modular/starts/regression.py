@@ -83,11 +83,11 @@ class Regression(abc.ABC):
         return modules
 
     @abc.abstractmethod
-    def chain(self, modules: Modules, transitions: np.ndarray) -> Chain:
+    def build_chain(self, modules: Modules, transitions: np.ndarray) -> Chain:
         """Returns the AR-HMM of `modules`."""
 
     @abc.abstractmethod
-    def deviations(self) -> list[np.ndarray]:
+    def list_deviations(self) -> list[np.ndarray]:
         """Returns statistics [S, ...] of how each frame strays from the pooled fit."""
 
     def draw_gaps(self, rng: np.random.Generator, modules: Modules, path: np.ndarray) -> Any:

@@ -40,7 +40,7 @@ class Family(abc.ABC, Generic[S]):
         """Ranks solutions."""
 
     @abc.abstractmethod
-    def effort(self, free: int) -> tuple[int, int]:
+    def limit_moves(self, free: int) -> tuple[int, int]:
         """Returns the most moves for `free` modules, and the most in a row without progress."""
 
     @abc.abstractmethod
@@ -52,7 +52,7 @@ class Family(abc.ABC, Generic[S]):
         """Whether it gains enough to be added unasked."""
 
     @abc.abstractmethod
-    def fresh(self, rng: Rng, number: int) -> S:
+    def draw_fresh(self, rng: Rng, number: int) -> S:
         """Starts `number` modules at random."""
 
     @abc.abstractmethod
@@ -67,7 +67,7 @@ class Family(abc.ABC, Generic[S]):
     def split(self, rng: Rng, solution: S, module: int) -> S:
         """Gives half of `module` to one more."""
 
-    def spare(self, solution: S, rng: Rng | None = None) -> int:
+    def find_spare(self, solution: S, rng: Rng | None = None) -> int:
         """Returns the module that would be missed least, of those that may go."""
         return self.kept + int(np.argmin(solution.merit[self.kept :]))
 
@@ -75,9 +75,9 @@ class Family(abc.ABC, Generic[S]):
 def repair(rng: Rng, family: Family[S], best: S) -> S:
     """Moves modules that would hardly be missed, until that stops helping."""
     number, failures = len(best.merit), 0
-    moves, patience = family.effort((number - family.kept) * (number > 1))
+    moves, patience = family.limit_moves((number - family.kept) * (number > 1))
     for _ in range(moves):
-        tried = family.renew(rng, best, family.spare(best, rng))
+        tried = family.renew(rng, best, family.find_spare(best, rng))
         gain = family.score(tried) - family.score(best)
         best = tried if gain > 0 else best
         failures = 0 if gain > family.worthwhile else failures + 1
@@ -88,14 +88,14 @@ def repair(rng: Rng, family: Family[S], best: S) -> S:
 
 def restart(rng: Rng, family: Family[S], number: int, starts: int, *given: S) -> S:
     """Repairs the best of those `given`, and of that many fresh `starts` with `number` modules."""
-    fresh = [family.fresh(rng, number) for _ in range(starts)]
+    fresh = [family.draw_fresh(rng, number) for _ in range(starts)]
     return repair(rng, family, max([*given, *fresh], key=family.score))
 
 
 def prune(family: Family[S], best: S, keeps: Callable[[S, S], bool]) -> S:
     """Removes the least useful module until `keeps` prefers the larger solution."""
     while len(best.merit) > max(family.kept, 1):
-        if keeps(best, tried := family.remove(best, family.spare(best))):
+        if keeps(best, tried := family.remove(best, family.find_spare(best))):
             break
         best = tried
     return best
@@ -104,7 +104,7 @@ def prune(family: Family[S], best: S, keeps: Callable[[S, S], bool]) -> S:
 def _enlarge(rng: Rng, family: Family[S], best: S, number: int) -> Iterator[S]:
     """Yields tries at one more module than the `number` of `best`."""
     yield family.renew(rng, best, number)
-    yield family.fresh(rng, number + 1)
+    yield family.draw_fresh(rng, number + 1)
     for _ in range(1, family.attempts):
         yield family.renew(rng, best, number)
     for module in range(family.kept, number):

@@ -45,7 +45,7 @@ class Templates(Family[Solution]):
         steps = max(self.num_steps, 2)
         return float(solution.score - solution.size * np.log(steps) / (2 * steps))
 
-    def effort(self, free: int) -> tuple[int, int]:
+    def limit_moves(self, free: int) -> tuple[int, int]:
         return 3 * free, 4
 
     def needs(self, larger: Solution, smaller: Solution) -> bool:
@@ -116,7 +116,7 @@ class Templates(Family[Solution]):
                 solution = tried
         return solution
 
-    def fresh(self, rng: Rng, number: int) -> Solution:
+    def draw_fresh(self, rng: Rng, number: int) -> Solution:
         """Seeds too many, far apart as k-means++ does, and drops the least useful in turn."""
         openings, parts = self._steps.ys[self._windows], []
         distances, signs = np.full(len(openings), 1e6), rng.choice(self._signs)
@@ -129,7 +129,7 @@ class Templates(Family[Solution]):
             distances = np.minimum(distances, np.nansum(squares, axis=(1, 2)))
         solution = self._run(*parts)
         for _ in range(_SPARE_SEEDS):
-            solution = self.remove(solution, self.spare(solution))
+            solution = self.remove(solution, self.find_spare(solution))
         return self._complete_templates(solution)
 
     def remove(self, solution: Solution, module: int) -> Solution:

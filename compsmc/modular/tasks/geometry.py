@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from compsmc.modular.fitted import FittedModel, scalings
+from compsmc.modular.fitted import FittedModel, get_scalings
 from compsmc.modular.posterior.task import Track
 from compsmc.modular.posterior.unexplained import find_stretches
 from compsmc.modular.scaling import Scaling
@@ -125,7 +125,7 @@ def list_steps(model: FittedModel, scaling: Scaling, shown: Parse) -> tuple[Any,
     between such segments is cut into legs.
     """
     (ys, inputs, path, seen, surprise), count = shown, model.scene.count
-    hand, objects = model.scene.locate(inputs * scalings(model)[1].scale)
+    hand, objects = model.scene.locate(inputs * get_scalings(model)[1].scale)
     means, stays = seen.means[: len(path)], seen.log_gate[range(len(path)), path]
     actions, errors = scaling.undo(np.where(np.isnan(ys), means, ys)), np.nan_to_num(ys - means)
     errors *= model.config.real

@@ -19,14 +19,14 @@ from compsmc.modular.fitted import FittedModel, take
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import make_cues, prepare_cues
 from compsmc.modular.model.likelihood import read_module, state_space_model
-from compsmc.modular.model.network import begin_hidden, children
+from compsmc.modular.model.network import begin_hidden, list_children
 from compsmc.modular.model.paths import follow
 from compsmc.modular.model.progress import log_chances
 from compsmc.modular.model.records import Cue, Hidden, Setup
 from compsmc.modular.posterior.decoders.whole import MAX_PARTICLE_STEPS
 from compsmc.modular.posterior.inference import OVERFLOW
-from compsmc.modular.posterior.novelty import yardstick
-from compsmc.modular.posterior.task import Task, digests
+from compsmc.modular.posterior.novelty import get_yardstick
+from compsmc.modular.posterior.task import Task, digest_modules
 from compsmc.modular.posterior.unexplained import find_stretches, rate_surprise
 from compsmc.modular.tasks.geometry import Parse, list_steps
 from compsmc.training.compiling import compiled
@@ -44,7 +44,7 @@ def _build_model(config: Config) -> smc.Model:
     """
 
     def expand(params: tuple[Setup, Array], hidden: Hidden, cue: Cue) -> tuple[Hidden, Array]:
-        options, log_gate = children(config, params[0], hidden, cue)
+        options, log_gate = list_children(config, params[0], hidden, cue)
         moves = (hidden.choice == 0) & cue.live & (log_gate > -jnp.inf)
         ends = jax.nn.logsumexp(log_gate, where=moves)
         return options, jnp.where(moves, ends + params[1] * (log_gate - ends), log_gate)
@@ -113,7 +113,7 @@ def infer_task(
     taken, config = take(model, ys, inputs, lengths, groups), model.config
     episodes, shown = taken.episodes, {}
     if num_particles is None:
-        num_particles = yardstick(config).particles or _PARTICLES
+        num_particles = get_yardstick(config).particles or _PARTICLES
     most = MAX_PARTICLE_STEPS // int(episodes.lengths.max())
     given = config, whole_number("num_particles", num_particles, most=most)
     key, power = jax.random.key(checked_seed(seed)), np.float32(1 / len(episodes.lengths))
@@ -137,7 +137,7 @@ def infer_task(
     floors = [min(*belief.values(), -_AT_ODDS) for belief in beliefs]
     pairs = zip(beliefs, floors, strict=True)
     each = np.array([[x.get(c, floor) for c in candidates] for x, floor in pairs])
-    probabilities, own = softmax(each.sum(axis=0)), dict[str, Any](digests=digests(model))
+    probabilities, own = softmax(each.sum(axis=0)), dict[str, Any](digests=digest_modules(model))
     own["num_objects"] = len(model.scene.objects)
     order = np.argsort(-probabilities, kind="stable")[: 1 + _ALTERNATIVES]
     best, *others = (Task(candidates[i], float(probabilities[i]), **own) for i in order)

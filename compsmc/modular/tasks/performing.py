@@ -12,7 +12,7 @@ from jax import Array
 
 from compsmc.data.arguments import whole_number
 from compsmc.data.episodes import LARGEST_VALUE
-from compsmc.modular.fitted import FittedModel, check_groups, scaling_of, scalings
+from compsmc.modular.fitted import FittedModel, check_groups, get_scalings, scaling_of
 from compsmc.modular.model.config import Config
 from compsmc.modular.model.cues import Elapsed, make_cues, prepare_cues
 from compsmc.modular.model.network import begin_hidden
@@ -135,7 +135,7 @@ class Run:
         """
         model, state = self._model, (self._progress, self._hidden, self.stalled, self._tracking)
         traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((state, inputs)))
-        (offset, scale), xp = scalings(model)[1], jnp if traced else np
+        (offset, scale), xp = get_scalings(model)[1], jnp if traced else np
         x = ((self._check_inputs(inputs, traced) - offset) / scale).astype(self._hidden.drive.dtype)
         fixed = model.params, model.servo, np.float32(scale), np.int32(self.limit)
         found = _step(model.config, model.scene, fixed, state, x)

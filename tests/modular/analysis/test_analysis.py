@@ -173,7 +173,7 @@ def test_bad_conditions_are_named(conditions, message):
 
 def test_agreement_ignores_the_numbers_of_modules():
     first, other = np.repeat([0, 1, 2], 10), np.repeat([2, 0, 1], [10, 15, 5])
-    np.testing.assert_allclose(selection.agreement([first, other], 3), [1, 20 / 25, 10 / 15])
+    np.testing.assert_allclose(selection.rate_agreement([first, other], 3), [1, 20 / 25, 10 / 15])
 
 
 def test_select_scores_only_episodes_that_a_fit_has_not_seen(monkeypatch):

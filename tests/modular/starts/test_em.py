@@ -38,7 +38,7 @@ def test_least_squares_gives_each_modules_own_regression_and_its_density():
     regression = chains.pose_regression(EMISSIONS["gaussian"](), frames_of(ys), 1)
     modules = regression.settle(np.eye(3)[path], 1e-3)
     chain, features = (
-        regression.chain(modules, None),
+        regression.build_chain(modules, None),
         np.column_stack([np.roll(ys, 1, 0), np.ones(1000)]),
     )
     for module, (weights, covariance) in enumerate(zip(*chain[:2], strict=True)):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from compsmc.modular.model.cells import read_out
-from compsmc.modular.model.gates.segments import BySegment, dense
+from compsmc.modular.model.gates.segments import BySegment, init_dense
 from compsmc.modular.model.records import Params
 
 _HEADS = 4
@@ -26,10 +26,10 @@ class Attention(BySegment):
     def init_memory(self, key: Array) -> Params:
         keys, back = jax.random.split(key, 3), jnp.arange(self.window)
         return {
-            "query": dense(keys[0], self.units, _HEADS * self.units),
+            "query": init_dense(keys[0], self.units, _HEADS * self.units),
             "place": 1 + 0.3 * jax.random.normal(keys[1], (self.window, self.units)),
             "bias": -2.0 * jnp.abs(back - jnp.arange(1, _HEADS + 1)[:, None]).clip(max=2),
-            "mix": dense(keys[2], _HEADS * self.units, self.units),
+            "mix": init_dense(keys[2], _HEADS * self.units, self.units),
         }
 
     def blank(self, like: Array) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from compsmc.modular.model.cells import Elman, networks, read_out
+from compsmc.modular.model.cells import Elman, init_networks, read_out
 from compsmc.modular.model.gates.base import Gate
 from compsmc.modular.model.records import Params, PyTree
 
@@ -23,7 +23,9 @@ class Recurrent(Gate):
     init_scale: float
 
     def init(self, key: Array, num_modules: int, input_size: int) -> Params:
-        gate = networks(key, self.cell, input_size + num_modules, 1, num_modules, self.init_scale)
+        gate = init_networks(
+            key, self.cell, input_size + num_modules, 1, num_modules, self.init_scale
+        )
         return gate | {"cell": jax.tree.map(lambda leaf: leaf[0], gate["cell"])}
 
     def start(self, params: Params) -> PyTree:
@@ -31,12 +33,12 @@ class Recurrent(Gate):
 
     def step(self, params: Params, state: PyTree, x: Array, choice: Array) -> tuple[PyTree, Array]:
         state, features = self.cell.apply({"params": params["cell"]}, state, jnp.append(x, choice))
-        return state, self._logits(read_out(params["readout"], features), choice)
+        return state, self._find_logits(read_out(params["readout"], features), choice)
 
-    def _logits(self, output: Array, choice: Array) -> Array:
+    def _find_logits(self, output: Array, choice: Array) -> Array:
         return output
 
-    def _outputs(self, transitions: np.ndarray) -> np.ndarray:
+    def _invert_chain(self, transitions: np.ndarray) -> np.ndarray:
         """Returns [N + 1, N] the readout's values that give `transitions`."""
         return np.log(transitions)
 
@@ -55,7 +57,7 @@ class Recurrent(Gate):
         leak[number:] = 1 - np.geomspace(1, 0.01, units - number)
         drive[:, number:] = rng.standard_normal(drive[:, number:].shape) * (1 - leak[number:])
         drive[:input_size] /= np.sqrt(max(input_size, 1))
-        outputs, kernel = self._outputs(transitions), np.zeros((units, number))
+        outputs, kernel = self._invert_chain(transitions), np.zeros((units, number))
         kernel[:number] = (outputs[:-1] - outputs[-1]) / np.tanh(_COPY_GAIN)
         return {
             "cell": {"input": drive, "recurrent": np.diag(leak), "bias": np.zeros(units)},
@@ -68,10 +70,10 @@ class Recurrent(Gate):
 class Durations(Recurrent):
     """It says only when to switch. All other modules are equally likely to follow."""
 
-    def _logits(self, output: Array, choice: Array) -> Array:
+    def _find_logits(self, output: Array, choice: Array) -> Array:
         return choice * output
 
-    def _outputs(self, transitions: np.ndarray) -> np.ndarray:
+    def _invert_chain(self, transitions: np.ndarray) -> np.ndarray:
         stay = np.clip(np.diag(transitions), 1e-12, 1 - 1e-6)
         return np.vstack([np.diag(np.log(stay / (1 - stay) * max(len(stay) - 1, 1))), 0 * stay])
 
@@ -80,7 +82,7 @@ class Durations(Recurrent):
 class Uniform(Recurrent):
     """The paper's control without a gate."""
 
-    def _logits(self, output: Array, choice: Array) -> Array:
+    def _find_logits(self, output: Array, choice: Array) -> Array:
         return jnp.zeros_like(output)
 
 

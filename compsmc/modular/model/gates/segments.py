@@ -34,7 +34,7 @@ def _ramp_ages(age: Array) -> Array:
     return ((age[..., None] - _KNOTS[:-1]) / np.diff(_KNOTS)).clip(0, 1).astype(age.dtype)
 
 
-def dense(key: Array, inputs: int, outputs: int, gain: float = 1.0) -> Params:
+def init_dense(key: Array, inputs: int, outputs: int, gain: float = 1.0) -> Params:
     """Returns the parameters of a linear layer."""
     return {"kernel": xavier(gain)(key, (inputs, outputs)), "bias": jnp.zeros(outputs)}
 
@@ -74,10 +74,10 @@ class BySegment(Gate):
         keys, width = jax.random.split(key, 4), num_modules + len(_KNOTS) - 1 + input_size
         return {
             "chain": jnp.zeros((num_modules + 1, num_modules)),
-            "segment": dense(keys[0], width, self.units),
+            "segment": init_dense(keys[0], width, self.units),
             "memory": self.init_memory(keys[1]),
-            "hidden": dense(keys[2], self.units + width, 2 * self.units),
-            "readout": dense(keys[3], 2 * self.units, num_modules + 1, 0.0),
+            "hidden": init_dense(keys[2], self.units + width, 2 * self.units),
+            "readout": init_dense(keys[3], 2 * self.units, num_modules + 1, 0.0),
         }
 
     def from_chain(self, seed: int, transitions: np.ndarray, input_size: int) -> Params:
@@ -97,7 +97,9 @@ class BySegment(Gate):
             params["segment"], jnp.concatenate([choice, _ramp_ages(before), x], axis=-1)
         )
 
-    def _logits(self, params: Params, summary: Array, choice: Array, age: Array, x: Array) -> Array:
+    def _find_logits(
+        self, params: Params, summary: Array, choice: Array, age: Array, x: Array
+    ) -> Array:
         features = jnp.concatenate([summary, choice, _ramp_ages(age), x], axis=-1)
         change = read_out(params["readout"], jax.nn.relu(read_out(params["hidden"], features)))
         row = jnp.concatenate([choice, 1 - choice.sum(axis=-1, keepdims=True)], axis=-1)
@@ -112,7 +114,9 @@ class BySegment(Gate):
             state[2:],
         )
         age = (1 - new) * state.age + choice.sum()
-        return _State(choice, age, memory, summary), self._logits(params, summary, choice, age, x)
+        return _State(choice, age, memory, summary), self._find_logits(
+            params, summary, choice, age, x
+        )
 
     def along(self, params: Params, xs: Array, choices: Array, segments: int) -> Array:
         steps, begin = jnp.arange(len(xs)), self.start(params)
@@ -123,7 +127,7 @@ class BySegment(Gate):
         begun = self._begin_segment(params, choices[firsts], ages[firsts - 1], xs[firsts])
         _, summaries = lax.scan(lambda *now: self.remember(params["memory"], *now), begin[2], begun)
         summaries = jnp.vstack([begin.summary, summaries])[new.cumsum().clip(max=segments)]
-        return self._logits(params, summaries, choices, ages, xs)
+        return self._find_logits(params, summaries, choices, ages, xs)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,8 +137,8 @@ class Segment(BySegment):
     def init_memory(self, key: Array) -> Params:
         first, second = jax.random.split(key)
         return {
-            "segment": dense(first, self.units, 3 * self.units),
-            "loop": dense(second, self.units, 3 * self.units),
+            "segment": init_dense(first, self.units, 3 * self.units),
+            "loop": init_dense(second, self.units, 3 * self.units),
         }
 
     def blank(self, like: Array) -> Array:

@@ -60,7 +60,7 @@ class Outputs(abc.ABC):
         """Returns [L F] the `past`, after one more step with `values` [F]."""
         return jnp.concatenate([values, past])[: len(past)]
 
-    def spreads(self, params: Params, seen: Any, doubt: PyTree = None) -> tuple[PyTree, PyTree]:
+    def carry_doubt(self, params: Params, seen: Any, doubt: PyTree = None) -> tuple[PyTree, PyTree]:
         """Carries the `doubt` about past outputs over steps that have the cells `seen` [T, D].
 
         Returns it and the predictive covariances [T, N, ...], or None twice if it is not carried.

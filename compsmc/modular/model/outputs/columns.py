@@ -28,7 +28,7 @@ class Columns(Outputs):
             batches.append((str(columns[0]), emission, columns, places))
         return batches
 
-    def _each(self, method: str, wide: bool = False, **given: Any) -> Any:
+    def _map(self, method: str, wide: bool = False, **given: Any) -> Any:
         """Calls an emission's `method` for every column, and lays results out as [D], or [F]."""
         results, order = [], []
         for name, emission, columns, places in self._batches:
@@ -53,32 +53,32 @@ class Columns(Outputs):
         # NaN would reach the gradient. What stands in for it is the same for all modules, so that
         # terms in y alone, such as a factorial, are worked out once.
         blank = jnp.zeros(drive.shape, drive.dtype)
-        usual = jax.lax.stop_gradient(self._each("moments", params=own, drive=blank)[0])
-        cells = self._each("log_density", params=own, drive=drive, y=jnp.where(y == y, y, usual))
+        usual = jax.lax.stop_gradient(self._map("moments", params=own, drive=blank)[0])
+        cells = self._map("log_density", params=own, drive=drive, y=jnp.where(y == y, y, usual))
         return jnp.where(y == y, cells, 0)
 
     def fed_back(self, y: Array) -> Array:
         missing = jnp.repeat(jnp.isnan(y), np.array([x.size for x in self.emissions]))
-        return jnp.where(missing, jnp.nan, self._each("fed_back", True, y=y))
+        return jnp.where(missing, jnp.nan, self._map("fed_back", True, y=y))
 
-    def _seen(self, own: Params, drive: Array, past: Array, y: Array) -> Seen:
-        expected, values = self._each("expected", True, params=own, drive=drive), self.fed_back(y)
+    def _see(self, own: Params, drive: Array, past: Array, y: Array) -> Seen:
+        expected, values = self._map("expected", True, params=own, drive=drive), self.fed_back(y)
         values = jnp.where(jnp.isnan(values), expected.clip(-FARTHEST, FARTHEST), values)
         error = (values - expected)[: len(past)].astype(drive.dtype)
         past = self.push_past(values, past).astype(drive.dtype)
         return Seen(past, error, self.score_cells(own, drive, y).sum())
 
-    def _active(self, params: Params, hidden: Hidden) -> Params:
+    def _pick(self, params: Params, hidden: Hidden) -> Params:
         return jax.tree.map(lambda x: jnp.asarray(x)[hidden.choice.argmax()], params["noise"])
 
     def observe(self, params: Params, spread: PyTree, drives: Array, past: Array, y: Array) -> Seen:
-        return jax.vmap(self._seen, (0, 0, None, None))(params["noise"], drives, past, y)
+        return jax.vmap(self._see, (0, 0, None, None))(params["noise"], drives, past, y)
 
     def moments(self, params: Params, hidden: Hidden, cue: Cue) -> tuple[Array, Array]:
-        return self._each("moments", params=self._active(params, hidden), drive=hidden.drive)
+        return self._map("moments", params=self._pick(params, hidden), drive=hidden.drive)
 
     def draw(self, key: Array, params: Params, hidden: Hidden, cue: Cue) -> tuple[Array, Seen]:
-        own, keys = self._active(params, hidden), jax.random.split(key, len(self.emissions))
-        y = self._each("draw", key=keys, params=own, drive=hidden.drive).astype(hidden.drive.dtype)
-        seen = self._seen(own, hidden.drive, hidden.seen.past, y)
+        own, keys = self._pick(params, hidden), jax.random.split(key, len(self.emissions))
+        y = self._map("draw", key=keys, params=own, drive=hidden.drive).astype(hidden.drive.dtype)
+        seen = self._see(own, hidden.drive, hidden.seen.past, y)
         return y, seen._replace(past=seen.past.clip(-FARTHEST, FARTHEST))

@@ -33,7 +33,7 @@ class Correlated(Outputs):
         return params | ({"lower": np.tril(factor / scale[..., None], -1)} if self.full else {})
 
     @jax.default_matmul_precision("highest")
-    def _covariances(self, params: Params) -> Array:
+    def _make_covariances(self, params: Params) -> Array:
         """Returns [N, D, D], or the variances [N, D]."""
         scale = jnp.exp(params["noise"]["log_scale"])
         if not self.full:
@@ -46,10 +46,10 @@ class Correlated(Outputs):
         kernel, root = params["modules"]["direct"]["kernel"], params["noise"]["before"]
         carry = kernel[:, kernel.shape[1] - self.lags * self.size :]
         before = jnp.matmul(root, root.T, precision="highest")
-        return kalman.stack_dynamics(carry, self._covariances(params), before)
+        return kalman.stack_dynamics(carry, self._make_covariances(params), before)
 
     @functools.partial(jax.jit, static_argnums=0)  # so that all passes share one trace
-    def spreads(self, params: Params, seen: Any, doubt: PyTree = None) -> tuple[PyTree, PyTree]:
+    def carry_doubt(self, params: Params, seen: Any, doubt: PyTree = None) -> tuple[PyTree, PyTree]:
         linear = self.dynamics(params)
         advance = functools.partial(jax.vmap(kalman.advance, (0, 0, 0, None)), *linear[:2])
         return lax.scan(advance, kalman.begin_doubt(linear) if doubt is None else doubt, seen)
@@ -65,12 +65,16 @@ class Correlated(Outputs):
         return jax.vmap(one)(spread, drives)
 
     def moments(self, params: Params, hidden: Hidden, cue: Cue) -> tuple[Array, Array]:
-        noise = self._covariances(params)[hidden.choice.argmax()]
+        noise = self._make_covariances(params)[hidden.choice.argmax()]
         return hidden.drive, self.law.inflation * (jnp.diag(noise) if self.full else noise)
 
     @jax.default_matmul_precision("highest")
     def draw(self, key: Array, params: Params, hidden: Hidden, cue: Cue) -> tuple[Array, Seen]:
-        module, (past, *_), noise = hidden.choice.argmax(), hidden.seen, self._covariances(params)
+        module, (past, *_), noise = (
+            hidden.choice.argmax(),
+            hidden.seen,
+            self._make_covariances(params),
+        )
         draws = jax.random.normal(key, (1 + max(self.lags, 1), self.size), past.dtype)
         if self.full:
             error = jnp.linalg.cholesky(jax.vmap(kalman.add_jitter)(noise))[module] @ draws[0]

@@ -29,7 +29,7 @@ class Shared(Outputs):
     def blank(self, dtype: Any) -> Seen:
         return Seen(jnp.zeros(self.lags * self.size, dtype), jnp.zeros(0, dtype))
 
-    def _variance(self, params: Params, cue: Cue) -> Array:
+    def _make_variance(self, params: Params, cue: Cue) -> Array:
         parts = {name: jnp.exp(2 * value) for name, value in params["noise"].items()}
         total = parts["log_scale"]
         if self.diagonal:
@@ -45,14 +45,14 @@ class Shared(Outputs):
         # Not in `observe`, because the paper's training mixes the modules before it scores them.
         seen = ~jnp.isnan(cue.y)
         error = jnp.where(seen, cue.y - hidden.drive, 0)
-        variance = jnp.where(seen, self._variance(params, cue), 1)
+        variance = jnp.where(seen, self._make_variance(params, cue), 1)
         squares, count = jnp.sum(error**2 / variance), seen.sum().astype(error.dtype)
         return self.law.radial(squares, count) - jnp.log(variance).sum() / 2
 
     def moments(self, params: Params, hidden: Hidden, cue: Cue) -> tuple[Array, Array]:
-        return hidden.drive, self.law.inflation * self._variance(params, cue)
+        return hidden.drive, self.law.inflation * self._make_variance(params, cue)
 
     def draw(self, key: Array, params: Params, hidden: Hidden, cue: Cue) -> tuple[Array, Seen]:
         error = jax.random.normal(key, (self.size,), hidden.drive.dtype) * self.law.stretch(key)
-        y = hidden.drive + jnp.sqrt(self._variance(params, cue)) * error
+        y = hidden.drive + jnp.sqrt(self._make_variance(params, cue)) * error
         return y, hidden.seen._replace(past=self.push_past(y, hidden.seen.past))

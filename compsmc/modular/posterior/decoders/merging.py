@@ -20,7 +20,7 @@ from compsmc.modular.posterior.chunks import (
     Filter,
     Report,
     advance,
-    batches,
+    make_batches,
     run_both_ways,
     run_forward,
 )
@@ -98,7 +98,7 @@ class Merging(Decoder):
 
     num_particles: int | None = None
 
-    def kind(self, config: Config, batch: Batch | None, method: str = "merge") -> Filter:
+    def make_filter(self, config: Config, batch: Batch | None, method: str = "merge") -> Filter:
         """Returns the filter that it runs on `batch`, or on any short episode."""
         long = batch is not None and batch.count * batch.length > _LONGEST_WITH_HISTORIES
         histories = 1 if long else gate_of(config).histories
@@ -112,7 +112,7 @@ class Merging(Decoder):
     def _find_paths(
         self, config: Config, params: Params, batch: Batch, tempering: float
     ) -> dict[int, Any]:
-        kind = self.kind(config, batch, "viterbi")
+        kind = self.make_filter(config, batch, "viterbi")
         given = kind, params, np.float32(tempering), jax.random.key(0)
 
         def forward(memory: PyTree, number: int) -> PyTree:
@@ -127,12 +127,12 @@ class Merging(Decoder):
             slots = run_both_ways(batch, forward, backward)
         return batch.by_episode([x % config.num_modules for x in slots])
 
-    def path(
+    def find_path(
         self, config: Config, params: Params, episodes: Episodes, tempering: float
     ) -> np.ndarray:
         """Returns [S] the most probable paths, end to end."""
         found: dict[int, np.ndarray] = {}
-        for batch in batches(config, episodes):
+        for batch in make_batches(config, episodes):
             found |= self._find_paths(config, params, batch, tempering)
         return np.concatenate([found[index] for index in range(len(found))])
 
@@ -145,7 +145,7 @@ class Merging(Decoder):
         tempering: float,
         tick: Callable[[int], Any] = int,
     ) -> dict[int, Any]:
-        kind = self.kind(config, batch)
+        kind = self.make_filter(config, batch)
         seed = int.from_bytes(np.asarray(jax.random.key_data(key)).tobytes(), "little")
 
         def forward(memory: PyTree, number: int) -> PyTree:
@@ -168,7 +168,7 @@ class Merging(Decoder):
     ) -> np.ndarray:
         """Returns [S] a draw of each episode's path from its posterior, end to end."""
         found: dict[int, Any] = {}
-        for number, batch in enumerate(batches(config, episodes)):
+        for number, batch in enumerate(make_batches(config, episodes)):
             own = jax.random.fold_in(key, number)
             found |= self._smooth_chunks(own, config, params, batch, tempering)
         drawn = [found[i][2][:, i % ALTERNATIVES] for i in range(len(found))]
@@ -183,7 +183,7 @@ class Merging(Decoder):
         tempering: float,
         tick: Callable[[int], Any],
     ) -> dict[int, Decoded]:
-        kind = self.kind(config, batch)
+        kind = self.make_filter(config, batch)
 
         def probabilities() -> Any:
             found = self._smooth_chunks(key, config, params, batch, tempering, tick)
@@ -215,6 +215,6 @@ class Merging(Decoder):
     ) -> list[Decoded]:
         found: dict[int, Decoded] = {}
         with tqdm(total=len(episodes.ys), desc=label, unit=" frames", disable=not label) as bar:
-            for batch in batches(config, episodes):
+            for batch in make_batches(config, episodes):
                 found |= self._decode_batch(key, config, params, batch, tempering, bar.update)
         return [found[index] for index in range(len(found))]
