@@ -78,7 +78,7 @@ class Pilots:
         waves = best.design.cell != Linear()
         return Rating(found, best.labelled_nats - cost, cost, waves, best is trials[-1])
 
-    def _run(self, feedback: int) -> Rating:
+    def _run(self, feedback: int | None) -> Rating:
         """Rates the labels of a quick AR-HMM."""
         quick = FromChain(feedback=feedback, restarts=1, searched=4000, finished=4000)
         plan = replace(self.plan, start=quick, num_modules=self.plan.num_modules or 4)
@@ -104,17 +104,21 @@ class Pilots:
     def measure_lead(self, windows: Found) -> float:
         """Returns the nats a frame by which `windows` beat the AR-HMM of either feedback."""
         periodicity = _measure_periodicity(self.projection.apply(self.data.episodes), windows.path)
-        rival = max(self.run(0), self.run(1), key=lambda x: x.nats)
+        if windows.number == 1 and periodicity <= RULES.periodicity:
+            return -np.inf
+        # States that differ in how they resonate look like one wave, and need several past frames.
+        linear = self.run(1 if windows.number > 1 else None)
+        rival = max(self.run(0), linear, key=lambda x: x.nats)
         shared = np.where(rival.found.path >= 0, windows.path, -1)  # the same frames, if any
         ours = self._rate(Found(0, path=shared) if shared.max() >= 0 else windows)
-        explained = self.run(1).found.tempering == 1  # so its likelihood can be believed
+        explained = linear.found.tempering == 1  # so its likelihood can be believed
         periodic = periodicity > RULES.periodicity * (1 + (explained and not ours.waves))
         periodic &= not rival.jumps  # levels that take turns are no wave
         if not (periodic or self._beats_one(ours)):
             return -np.inf
         kept = 1 if periodic else (windows.notes or {})["recurrence"]
         weight, tie = RULES.switch_weight * kept**2, RULES.tie * kept
-        if explained and not (periodic and self.run(1).waves):
+        if explained and not (periodic and linear.waves):
             weight, tie = min(weight, 1), tie * periodic
         # Phases of the windows' states would switch at least twice as often as those.
         further = max(rival.path_nats - 2 * ours.path_nats, 0)
