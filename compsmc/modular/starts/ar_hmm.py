@@ -241,7 +241,8 @@ class FromChain(Start):
             family = replace(family, pseudo_frames=self.pseudo_frames[1])
             best = family.run(vote([x.posterior for x in results]))
         else:
-            best = max(best, *results, key=family.score)
+            results = [x for x in results if number or not family.flickers(x)]
+            best = max([best, *results], key=family.score)
         return family, prune(family, best, family.needs), count
 
     def find(self, rng: Rng, brief: Brief) -> Found:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from compsmc.modular.starts.regression import Modules, Regression
 from compsmc.modular.starts.search import Family, Rng
 
 _ROUNDS_OF_K_MEANS = 6
+_LEAST_ORDER, _SHARE_OF_ORDER = 0.02, 0.1
 _FEWEST_ANCHORS, _FEWEST_POOLED = 20, 200
 
 
@@ -134,6 +136,20 @@ class Chains(Family[Solution]):
         evidence = self._temper_densities(solution.modules)
         return markov.viterbi(solution.transitions, self.frames.first, evidence)
 
+    def flickers(self, solution: Solution) -> bool:
+        """Whether neither the last module nor the next tells some two modules apart.
+
+        Those are one state, with skewed or overdispersed noise. Anchored ones count as distinct.
+        """
+        moves = (solution.posterior.sum(axis=0)[:, None] + 1e-9) * solution.transitions[:-1]
+        pairs = np.array([moves, moves.T])[:, np.tril_indices(len(moves), -1)]
+        given, alone = (
+            scipy.special.rel_entr(x, x.sum(axis=1, keepdims=True)).sum(axis=(1, 3))
+            for x in (pairs, pairs.sum(axis=3, keepdims=True))
+        )
+        told = np.max(1 - given / alone, axis=0)[math.comb(self.kept, 2) :]
+        return bool(np.any(told < max(_LEAST_ORDER, _SHARE_OF_ORDER * told.max(initial=0))))
+
     def score(self, solution: Solution) -> float:
         """Returns the fit, less the charge for modules that tell the episodes apart.
 
@@ -178,7 +194,7 @@ class Chains(Family[Solution]):
         )
         if (added := smaller.posterior.shape[1] - 1) and not self.kept:
             least = np.clip(self.share * (before - self._evidence_of_one) / added, 1, least)
-        return self.rate_evidence(larger) - before >= least
+        return not self.flickers(larger) and self.rate_evidence(larger) - before >= least
 
     @functools.cached_property
     def _evidence_of_one(self) -> float:

@@ -128,8 +128,7 @@ def group_segments(
     best = search.swap_policies(
         max(found, key=search.merit), np.vstack(found), number or MOST_MODULES
     )
-    best = search.merge_groups(best)
-    best = max(best, search.reassign_segments(best), key=search.merit).argmax(axis=0)
+    best = search.merge_groups(best).argmax(axis=0)
     labels[some] = rank_by_use(np.bincount(best))[best]
     return labels
 

@@ -112,7 +112,7 @@ def propose_groups(
         ends: [S, U] the state after its last.
         number: about how many skills there are.
     """
-    least, most = (max(int(x * len(ends)), 2) for x in (0.4 / number, min(2 / number, 0.7)))
+    least, most = (max(int(x * len(ends)), 2) for x in (0.4 / number, 0.7))
     moves, ends = ends - firsts, ends - ends.mean(axis=0)
     # Where no input is measured from the goal, only the map from a start to its end gives it away.
     targets = _whiten_components(moves, _AXES), _whiten_components(moves, 2 * _AXES), actions

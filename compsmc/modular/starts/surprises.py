@@ -1,4 +1,4 @@
-"""Cuts demonstrations where one policy for all of them is surprised.
+"""Cuts demonstrations where one linear policy for all of them is surprised.
 
 Within a skill an action follows from the one before and from how the state changed. At a switch it
 does not.
@@ -9,19 +9,9 @@ import scipy
 
 from compsmc.data.episodes import Episodes
 
-_UNITS, _FAN_IN = 128, 3
 _MOST_ROWS = 30_000
 _ROUNDS = 6
 _FREEDOM = 3
-
-
-def _draw_features(rng: np.random.Generator, values: np.ndarray) -> np.ndarray:
-    """Returns [S, F] a 1, `values` [S, U], and random curves of a few of their columns each."""
-    width = values.shape[1]
-    kept = rng.random((width, _UNITS)).argsort(axis=0) < _FAN_IN
-    weights = np.float32(kept * rng.normal(0, 0.7, kept.shape))
-    curves = np.tanh(values @ weights + np.float32(rng.normal(0, 0.7, _UNITS)))
-    return np.column_stack([np.ones(len(values), np.float32), values, curves])
 
 
 def _measure_surprises(rng: np.random.Generator, episodes: Episodes) -> np.ndarray:
@@ -34,7 +24,7 @@ def _measure_surprises(rng: np.random.Generator, episodes: Episodes) -> np.ndarr
         return found
     moves = inputs[rows] - inputs[rows - 1]
     moves /= moves.std(axis=0) + 1e-6
-    seen = _draw_features(rng, np.column_stack([inputs[rows], moves, ys[rows - 1]]))
+    seen = np.column_stack([np.ones(len(rows), np.float32), inputs[rows], moves, ys[rows - 1]])
     some = rng.permutation(len(rows))[:_MOST_ROWS]
     x, y, weights = seen[some].astype(float), ys[rows[some]], np.ones(len(some))
     for _ in range(_ROUNDS):  # Student-t regression, so that it never learns the switches
