@@ -15,8 +15,9 @@ from compsmc.data.episodes import gather
 from compsmc.data.sentinels import find_sentinels
 from compsmc.experiments import hidden_markov
 from compsmc.modular.model.emissions.gaussian import Gaussian
-from compsmc.modular.starts import FromWindows
+from compsmc.modular.starts import FromChain, FromWindows
 from compsmc.modular.starts.base import Brief
+from compsmc.training.devices import hold_blas_to_one_thread
 
 pytestmark = [pytest.mark.optimised, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
@@ -270,3 +271,35 @@ def test_noise_that_drifts_has_no_states(draw, carry):
     noise = np.random.default_rng(draw).standard_normal((1500, 3))
     model = compsmc.fit([scipy.signal.lfilter([1], [1, -carry], noise, axis=0)], progress=False)
     assert model.config.num_modules == 1
+
+
+@pytest.mark.slow
+def test_resonances_get_the_past_frames_that_they_need_and_no_spare_modules():
+    truth, rng = states(3000, 1, length=60)[1], np.random.default_rng(0)
+    poles = [[0.85 * np.exp(1j * x), 0.85 * np.exp(-1j * x), 0.6] for x in (0.6, 1.2, 2.4)]
+    weights, ys = np.array([-np.poly(x).real[:0:-1] for x in poles]), np.zeros((3000, 2))
+    for t in range(3, 3000):
+        ys[t] = weights[truth[t]] @ ys[t - 3 : t] + rng.standard_normal(2)
+    found, model = accuracy([ys], truth, num_modules=None, gate="markov")
+    assert (model.config.num_modules, model.tempering) == (3, 1)
+    assert found > 0.95
+
+
+@pytest.mark.slow
+def test_overdispersed_counts_get_no_modules_for_their_noise():
+    (levels, truth), rng = states(3000, 6), np.random.default_rng(1)
+    ys = rng.poisson(rng.gamma(3, np.exp(1 + levels) / 3))
+    plain = {"emission": "poisson", "gate": "markov", "module_cell": "linear", "feedback": 0}
+    found, model = accuracy([ys], truth, num_modules=None, **plain)
+    assert model.config.num_modules == 3
+    assert found > 0.9
+
+
+@pytest.mark.slow
+@hold_blas_to_one_thread()
+def test_modules_that_all_differ_little_are_counted():
+    ys, truth = switching.recording(np.random.default_rng(0), 6000, 4, 8, 40)
+    brief = Brief(gather([np.float32(ys / ys.std())]), np.full(6000, -1), Gaussian())
+    found, absolute = (FromChain(share=x).find(np.random.default_rng(0), brief) for x in (0.25, 9))
+    assert absolute.number < 7 <= found.number <= 9
+    assert matched_accuracy(found.path, truth) > 0.75

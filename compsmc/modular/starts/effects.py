@@ -1,6 +1,6 @@
 """Starts from the segments of demonstrations, grouped by their effects.
 
-Several groupings are proposed, and each group gets a policy. Those are kept whose policies
+Several groupings are proposed, and each group gets a policy. The one is kept whose policies
 together best predict segments that they were not fitted to.
 """
 
@@ -14,7 +14,7 @@ import scipy
 from compsmc.data.episodes import Episodes
 from compsmc.modular.model.emissions import Emission
 from compsmc.modular.model.scene import Scene
-from compsmc.modular.starts.base import MOST_MODULES, Brief, Found, Start
+from compsmc.modular.starts.base import Brief, Found, Start
 from compsmc.modular.starts.frames import rank_by_use
 from compsmc.modular.starts.goals import Clump, propose_groups
 from compsmc.modular.starts.policies import Policies
@@ -24,7 +24,7 @@ from compsmc.modular.starts.surprises import find_cuts
 _MOST_SEARCHED, _FEWEST_MEMBERS = 3000, 6
 _GUESSED_NUMBER = 8
 _BY_CHANCE, _BONUS = 1.5, 3.0  # a clump's contrast, and the weight of what it has beyond that
-_A_SKILL, _A_SWAP = 100.0, 0.01  # nats, and nats a segment
+_A_SKILL = 100.0  # nats
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,16 +60,6 @@ class _Search:
                 labels[members] = label
             scores = self.fit_policies([np.flatnonzero(labels == x) for x in range(len(scores))])
         return scores
-
-    def swap_policies(self, scores: np.ndarray, pool: np.ndarray, most: int) -> np.ndarray:
-        """Adds rows of `pool` [P, S], up to `most`, or swaps them in, while that pays."""
-        while True:
-            rests = [np.delete(scores, x, axis=0) for x in range(len(scores))]
-            rests += [scores] * (len(scores) < most)
-            options = (np.vstack([rest, row]) for rest in rests for row in pool)
-            if self.merit(best := max(options, key=self.merit)) < self.merit(scores) + _A_SWAP:
-                return scores
-            scores = best
 
     def merge_groups(self, scores: np.ndarray) -> np.ndarray:
         """Gives two groups one policy, while that pays."""
@@ -125,10 +115,7 @@ def group_segments(
     if goals := [clump.members for clump in clumps]:
         found.append(search.reassign_segments(search.fit_policies(goals), goals))
     found += [search.reassign_segments(search.fit_policies(groups)) for groups in mixtures]
-    best = search.swap_policies(
-        max(found, key=search.merit), np.vstack(found), number or MOST_MODULES
-    )
-    best = search.merge_groups(best).argmax(axis=0)
+    best = search.merge_groups(max(found, key=search.merit)).argmax(axis=0)
     labels[some] = rank_by_use(np.bincount(best))[best]
     return labels
 

@@ -34,6 +34,15 @@ def test_the_start_finds_the_skills_of_a_body_that_turns_and_leaves_a_spare_modu
     assert adjusted_rand_score(np.concatenate(data.paths), found.path) > 0.95
 
 
+@pytest.mark.parametrize("name", ["point_mass", "cart"])
+def test_the_start_counts_two_skills_that_each_hold_half_of_the_segments(name):
+    rng = np.random.default_rng(100)
+    data = bodies.demonstrate(rng, bodies.BODIES[name], (np.arange(150)[:, None] + range(3)) % 2)
+    found = started(data, None)
+    assert found.number == 2
+    assert adjusted_rand_score(np.concatenate(data.paths), found.path) > 0.95
+
+
 def test_one_anchored_step_numbers_a_whole_skill():
     truth = np.concatenate((data := shown("point_mass", 60, skills=4)).paths)
     known = np.full(len(truth), -1)
