@@ -185,9 +185,8 @@ class Cloning:
             states = data.inputs[acts], data.inputs[ends - 1], data.ended[ends], data.other[acts]
             steps = counts[0] / jnp.maximum(counts[1], 1)
             acting = _action_loss(self.config, own, states[0], data.ys[acts], counts[0], ramp)
-            ending = _goal_loss(
-                self.config.gate, goal_key, own["goal"], states, steps, ramp, onward
-            )
+            given = goal_key, own["goal"], states, steps, ramp, onward
+            ending = _goal_loss(self.config.gate, *given)
             return jnp.stack([acting, ending]) @ (counts > 0)  # with no rows, it drew another's
 
         places = jax.random.uniform(row_key, (*data.counts.shape, _ROWS)) * data.counts[..., None]

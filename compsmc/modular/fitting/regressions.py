@@ -104,7 +104,10 @@ class Labelled:
         """Returns the feedbacks and cells that the data can afford, from the shortest memory on."""
         size, inputs = self.episodes.ys.shape[1], self.episodes.inputs.shape[1]
         longest, width = np.median(self.episodes.lengths) / 2, inputs + size
-        lags = [0, 1, *(x for x in (2, 4) if x * size <= RULES.most_lagged and 8 * x <= longest)]
+        lags = [0, 1, *(x for x in (2, 4) if x * size <= RULES.most_lagged)]
+        if lags[-1] < self.found.feedback and size <= RULES.most_lagged:
+            lags.append(self.found.feedback)
+        lags = [x for x in lags if x < 2 or 8 * x <= longest]
         window = int(min(DelayLine.window, RULES.most_delayed // width, longest))
         blind = tuple((inputs + np.flatnonzero(~self.projection.axes.any(axis=1))).tolist())
         lines: list[tuple[int, nn.RNNCellBase]] = [
@@ -228,8 +231,7 @@ class Labelled:
         lags = min(self.found.feedback, design.feedback, 2)
         simple = design._replace(feedback=lags, cell=Linear())
         single = self._pose(simple._replace(feedback=1))
-        pooled = single.build_chain(
-            single.settle(np.ones((len(self.path), 1)), 1.0), np.ones((2, 1))
-        )
+        modules = single.settle(np.ones((len(self.path), 1)), 1.0)
+        pooled = single.build_chain(modules, np.ones((2, 1)))
         pooled = self.projection.lift(pooled, self.episodes, 1, design.full)
         return {"ar1": pooled, "ar_hmm": self.fit_chain(simple)}

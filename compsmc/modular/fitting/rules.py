@@ -25,6 +25,7 @@ class Rules:
         memory_worth: the held-out nats a cell that each doubling of the feedback must gain. A delay
             line must gain three times that.
         most_lagged, most_delayed: how many numbers a feedback above 1, and a delay line, may hold.
+            The start's own feedback is tried on up to `most_lagged` columns.
         toll: as `memory_worth`, in shares of the user's labels.
         slack: the share of labels that may be lost for likelihood; half as much of the user's.
         narrow_lead: a lead over one module of fewer half nats a parameter is tested again.

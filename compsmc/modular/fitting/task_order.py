@@ -57,9 +57,8 @@ def _inputs_matter(frames: Frames, number: int) -> bool:
     targets = (targets - targets.mean(axis=0)) / np.sqrt(targets.mean(axis=0))
     weights, _, rank, _ = np.linalg.lstsq(features, targets)
     # Pillai's trace, which is chi-squared if the two are independent.
-    return bool(
-        np.sum((features @ weights) ** 2) > scipy.stats.chi2.isf(_CHANCE, rank * (number - 1))
-    )
+    trace = np.sum((features @ weights) ** 2)
+    return bool(trace > scipy.stats.chi2.isf(_CHANCE, rank * (number - 1)))
 
 
 def successors_matter(frames: Frames, number: int) -> bool:

@@ -109,7 +109,7 @@ CELLS: dict[str, type[nn.RNNCellBase]] = {
 }
 
 
-def init_networks(
+def init_cells(
     key: Array, cell: nn.RNNCellBase, width: int, copies: int, outputs: int, init_scale: float
 ) -> Params:
     """Returns `copies` of a cell's weights for `width` inputs, its first state, and a readout."""

@@ -7,7 +7,7 @@ import flax.linen as nn
 import numpy as np
 
 from compsmc.data.arguments import one_of, whole_number
-from compsmc.modular.model.cells import Elman
+from compsmc.modular.model.cells import Elman, Linear
 from compsmc.modular.model.emissions.base import Emission
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.gates.base import Gate
@@ -96,6 +96,11 @@ class Config:
     def module_noise(self) -> bool:
         """Whether each module has its own noise, and a direct linear path."""
         return outputs_of(self).own
+
+    @property
+    def can_run_ahead(self) -> bool:
+        """Whether no path changes what the modules see, as long as no cell is missing."""
+        return self.module_cell == Linear() and self.module_noise
 
     @property
     def emissions(self) -> tuple[Emission, ...]:

@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.config import Config, outputs_of
 from compsmc.modular.model.context import cast_votes, describe_context
 from compsmc.modular.model.network import begin_hidden, list_children
@@ -43,11 +42,6 @@ def begin_elapsed(config: Config, params: Params, complete: bool, ahead: bool) -
     sums = describe_context(gap * no_step, no_step[:, 0])[0] if config.context else None
     past = outputs_of(config).blank(gap.dtype).past if ahead else None
     return Elapsed(jnp.int32(0), gap, doubt, sums, past)
-
-
-def can_run_ahead(config: Config) -> bool:
-    """Whether no path changes what the modules see, as long as no cell is missing."""
-    return config.module_cell == Linear() and config.module_noise
 
 
 def run_ahead(config: Config, setup: Setup, cues: Cue, past: Array) -> tuple[Array, PyTree]:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from compsmc.modular.model.cells import init_networks, read_out
+from compsmc.modular.model.cells import init_cells, read_out
 from compsmc.modular.model.config import Config, gate_inputs, gate_of, outputs_of
 from compsmc.modular.model.context import SPANS
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup, Steering
@@ -34,14 +34,12 @@ def init(key: Array, config: Config) -> Params:
     (gate_key, module_key), blank = jax.random.split(key), outputs.blank(float)
     width = config.input_size + len(blank.past)
     sizes = width + len(blank.error), number if config.own_cells else 1, outputs.size
-    modules = init_networks(module_key, config.module_cell, *sizes, config.init_scale)
+    modules = init_cells(module_key, config.module_cell, *sizes, config.init_scale)
     if outputs.own or not modules["readout"]["kernel"].size:
         kernel, bias = jnp.zeros((number, width, outputs.size)), jnp.zeros((number, outputs.size))
         modules["direct"] = {"kernel": kernel, "bias": bias}
     if config.own_readouts:
-        draw = jax.vmap(
-            lambda key: init_networks(key, config.module_cell, *sizes, config.init_scale)
-        )
+        draw = jax.vmap(lambda key: init_cells(key, config.module_cell, *sizes, config.init_scale))
         modules["readout"] = draw(jax.random.split(module_key, number))["readout"]
     if config.context:
         kernel = jnp.zeros((number, 2 * len(SPANS) * config.output_size))

@@ -18,13 +18,7 @@ from jax import Array, lax
 from compsmc import filter as smc
 from compsmc.data.episodes import Episodes, padded
 from compsmc.modular.model.config import Config, gate_of, outputs_of
-from compsmc.modular.model.cues import (
-    Elapsed,
-    begin_elapsed,
-    can_run_ahead,
-    make_cues,
-    prepare_cues,
-)
+from compsmc.modular.model.cues import Elapsed, begin_elapsed, make_cues, prepare_cues
 from compsmc.modular.model.likelihood import start_filter
 from compsmc.modular.model.records import Cue, Hidden, Params, PyTree, Setup
 from compsmc.training.compiling import compiled
@@ -110,9 +104,10 @@ def make_batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
         few = _FEW**2 if shorter < episodes.lengths.max() <= 4 * shorter else _FEW
         if np.sum(rounded == shorter) <= few and rounded.max() > shorter:
             rounded[rounded == shorter] = longer
-    for total in np.unique(rounded).tolist():
-        members, length = np.flatnonzero(rounded == total), min(total, int(allowed[-1]))
-        ahead = total > RUNS_AHEAD and can_run_ahead(config)
+    runs = complete & (episodes.lengths > RUNS_AHEAD) & config.can_run_ahead
+    for total, ahead in sorted({*zip(rounded.tolist(), runs.tolist(), strict=True)}):
+        members = np.flatnonzero((rounded == total) & (runs == ahead))
+        length = min(total, int(allowed[-1]))
         values = usual + 3 * config.num_modules * state * ahead
         if total == _LONG and len(members) > _FEW:  # less padding is then worth a shape
             length = min(length, 2 ** int(episodes.lengths[members].max() - 1).bit_length())
@@ -124,8 +119,7 @@ def make_batches(config: Config, episodes: Episodes) -> Iterator[Batch]:
         width *= min(mesh().size, -(-len(members) // width))
         for first in range(0, len(members), width):
             chosen = np.resize(members[first : first + width], width)
-            whole = bool(complete[chosen].all())
-            yield Batch(episodes, chosen, length, whole, whole and ahead)
+            yield Batch(episodes, chosen, length, bool(complete[chosen].all()), ahead)
 
 
 def run_both_ways(
@@ -192,14 +186,6 @@ class Report(NamedTuple):
     children: Any
 
 
-def prepare_row(
-    config: Config, params: Params, complete: bool, chunk: Chunk, elapsed: Elapsed | None
-) -> tuple[Setup, Cue, Elapsed]:
-    """`prepare_cues`, for one row of a chunk that follows `elapsed`."""
-    elapsed = elapsed or Elapsed()
-    return prepare_cues(config, params, make_cues(config, *chunk, elapsed), complete, elapsed)
-
-
 @compiled("kind", brief=True)
 def _begin(kind: Filter, params: Params, keys: Array, chunk: Chunk) -> Memory:
     config, method, number, *shortcuts = kind
@@ -218,7 +204,8 @@ def _advance(
     config: Config, complete: bool, params: Params, tempering: Array, memory: Memory, chunk: Chunk
 ) -> tuple[Memory, Report]:
     def one(memory: Memory, chunk: Chunk) -> tuple[Memory, Report]:
-        setup, cues, elapsed = prepare_row(config, params, complete, chunk, memory.elapsed)
+        cues = make_cues(config, *chunk, memory.elapsed)
+        setup, cues, elapsed = prepare_cues(config, params, cues, complete, memory.elapsed)
 
         def update(state: smc.State, cue: Cue) -> tuple[smc.State, Report]:
             state, told = smc.update(state, setup._replace(tempering=tempering), cue.y, u=cue)

@@ -12,13 +12,13 @@ from jax import Array
 
 from compsmc.data.episodes import Episodes, joined
 from compsmc.modular.model.config import Config, outputs_of
-from compsmc.modular.model.cues import begin_elapsed
+from compsmc.modular.model.cues import begin_elapsed, make_cues, prepare_cues
 from compsmc.modular.model.gates.markov import Markov
 from compsmc.modular.model.network import begin_hidden
 from compsmc.modular.model.outputs import smoothing
 from compsmc.modular.model.paths import follow
 from compsmc.modular.model.records import FARTHEST, Params, PyTree
-from compsmc.modular.posterior.chunks import Batch, Chunk, make_batches, prepare_row, run_both_ways
+from compsmc.modular.posterior.chunks import Batch, Chunk, make_batches, run_both_ways
 from compsmc.modular.posterior.decoders.base import Decoded
 from compsmc.training.compiling import compiled
 from compsmc.training.devices import spread
@@ -40,7 +40,8 @@ def _forward(
 
     def one(memory: PyTree, chunk: Chunk, path: Array) -> PyTree:
         hidden, elapsed, before = memory
-        setup, cues, elapsed = prepare_row(config, params, complete, chunk, elapsed)
+        cues = make_cues(config, *chunk, elapsed)
+        setup, cues, elapsed = prepare_cues(config, params, cues, complete, elapsed)
         hidden, along = follow(config, setup, path, cues, hidden)
         if linear is None:
             return (hidden, elapsed, None), (along.means, along.variances, along.log_emissions)
@@ -107,9 +108,7 @@ def fill_gaps(
     ys, inputs = (np.split(x, episodes.starts[1:]) for x in episodes[:2])
     gappy = {index: found[index] for index, y in enumerate(ys) if np.isnan(y).any()}
     real = config.real
-    wild = {
-        i: _flag_glitches(ys[i], x) & (np.abs(ys[i]) > FARTHEST) & real for i, x in gappy.items()
-    }
+    wild = {i: _flag_glitches(ys[i], x) & (abs(ys[i]) > FARTHEST) & real for i, x in gappy.items()}
     if again := [index for index in wild if wild[index].any()]:
         for index in again:
             ys[index] = np.where(wild[index], np.nan, ys[index])
@@ -125,9 +124,8 @@ def fill_gaps(
         wanted = [index for index, each in variants.items() if turn < len(each)]
         outputs, paths = zip(*(variants[index][turn] for index in wanted), strict=True)
         for batch in make_batches(config, joined(outputs, [inputs[index] for index in wanted])):
-            for place, (mean, variance) in predict_along(
-                config, params, batch, paths, True
-            ).items():
+            filled = predict_along(config, params, batch, paths, True)
+            for place, (mean, variance) in filled.items():
                 index = wanted[place]
                 first, total = results.get(index, (mean, 0))
                 total += (variance + (mean - first) ** 2) / len(variants[index])

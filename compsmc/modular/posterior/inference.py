@@ -104,11 +104,8 @@ def infer(
         One result an episode.
     """
     given, episodes, scalings, _, doubts = take(model, ys, inputs, lengths, groups)
-    config, key, measure = (
-        model.config,
-        jax.random.key(checked_seed(seed)),
-        get_yardstick(model.config),
-    )
+    config, key = model.config, jax.random.key(checked_seed(seed))
+    measure = get_yardstick(config)
     tempering = checked_tempering(model.tempering if tempering is None else tempering)
     if not isinstance(method, Decoder):
         one_of("method", method, (*DECODERS, None))

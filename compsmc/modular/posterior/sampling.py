@@ -1,6 +1,7 @@
 """Draws new episodes from a model."""
 
 import dataclasses
+import functools
 import operator
 import warnings
 from typing import Any
@@ -99,9 +100,7 @@ def _draw_pasts(model: FittedModel, keys: Array, starts: Episodes) -> dict[int, 
         kind, own = Merging().make_filter(model.config, batch), keys[batch.members]
         state, elapsed = run_forward(kind, model.params, own[:, 0], batch)[0]
         chosen = np.asarray(jax.vmap(jax.random.categorical)(own[:, 1], state.log_weights))
-        particles, elapsed = jax.device_get(
-            (state.particles, elapsed._replace(doubt=None, past=None))
-        )
+        particles, elapsed = jax.device_get((state.particles, Elapsed(*elapsed[:2])))
         for row, index in enumerate(batch.members.tolist()):
             hidden = jax.tree.map(operator.itemgetter((row, chosen[row])), particles)
             found[index] = hidden, jax.tree.map(operator.itemgetter(row), elapsed)
@@ -126,10 +125,6 @@ def _take_starts(
     taken = fitted.scale_episodes(model, past, fitted.check_groups(model, start, groups))
     fitted.check_values(model.config.emissions, past, start)
     return taken, drives
-
-
-def _stack(*arrays: np.ndarray) -> np.ndarray:
-    return np.stack(arrays)
 
 
 def _take_drives(inputs: Any, lengths: Any) -> list[np.ndarray]:
@@ -226,13 +221,14 @@ def sample(
     symbols = {} if model.layout else fitted.symbols_of(model)  # as `Recordings` hold codes
 
     keys = jax.random.split(jax.random.key(checked_seed(seed)), len(drives))
+    stack = functools.partial(jax.tree.map, lambda *x: np.stack(x))
     samples, pasts = {}, _draw_pasts(model, keys, taken.episodes) if taken else {}
     for length, members in by_padded_length(np.array([len(drive) for drive in drives])):
         rows = [np.pad(drives[i], ((0, length - len(drives[i])), (0, 0))) for i in members]
-        begins = jax.tree.map(_stack, *map(pasts.get, members))
+        begins = stack(*map(pasts.get, members))
         own: Any = guides and [guides[i] for i in members]
         own = own if path is None else [np.resize(x, length) for x in own]
-        given = input_scaling.apply(np.stack(rows)), begins, own and jax.tree.map(_stack, *own)
+        given = input_scaling.apply(np.stack(rows)), begins, own and stack(*own)
         drawn = draw(model.config, model.params, keys[members], *given)
         for index, ys, modules in zip(members, *jax.device_get(drawn), strict=True):
             steps = len(drives[index])

@@ -72,15 +72,17 @@ def stream(
     """Returns a filter before an episode's first frame, whose `group` the model must know.
 
     The other options are those of `infer`, and so are the probabilities: the `filtered` of its
-    method "merge".
+    method "merge". With a `feedback` above 1, a very long episode's first frames differ a little.
     """
     scaling = scaling_of(model, group)
     check_groups(model, None, group)
     tempering = checked_tempering(model.tempering if tempering is None else tempering)
-    kind, key = (
-        Merging(num_particles).make_filter(model.config, None),
+    kind = Merging(num_particles).make_filter(model.config, None)
+    given = (
+        kind,
+        jax.device_put(model.params),
+        np.float32(tempering),
         jax.random.key(checked_seed(seed)),
     )
-    given = kind, jax.device_put(model.params), np.float32(tempering), key
     model = dataclasses.replace(model, output_scaling=scaling, groups={})
     return Stream(None, tempering, model, functools.partial(advance, *given), None)

@@ -34,9 +34,8 @@ Pilot = tuple[Chains, Solution]
 def refill_gaps(rng: Rng, family: Chains, best: Solution, rounds: int) -> Pilot:
     """Alternates EM with new draws of the missing cells (stochastic EM)."""
     for _ in range(rounds):
-        if (
-            filled := family.regression.draw_gaps(rng, best.modules, family.find_path(best))
-        ) is None:
+        filled = family.regression.draw_gaps(rng, best.modules, family.find_path(best))
+        if filled is None:
             break
         family = replace(family, regression=replace(family.regression, filled=filled))
         best = family.run(best.posterior, 2)
@@ -173,9 +172,8 @@ class FromChain(Start):
         """Moves the tempering until segments last about `length`, if they are far from it."""
         for leeway in (self.leeway, *[2] * 4):
             tried = family.run(best.posterior), family.draw_fresh(rng, len(best.merit))
-            ratio = (
-                min(mean_segment(family.find_path(x), family.frames.first) for x in tried) / length
-            )
+            paths = map(family.find_path, tried)
+            ratio = min(mean_segment(x, family.frames.first) for x in paths) / length
             if 1 / leeway < ratio < leeway:
                 break
             factor = family.tempering * np.clip(ratio, 0.7, 1.4)
@@ -221,9 +219,8 @@ class FromChain(Start):
             family = self._keep_pace(rng, family, best, brief.segment_length)
         if family.charge and number is None and len(frames.first) >= self.searched / 2:
             # Errors also persist where too few modules lump several together.
-            more = repair(
-                rng, replace(plain, moves=1), plain.draw_fresh(rng, self.pilots[1] + guess)
-            )
+            more = plain.draw_fresh(rng, self.pilots[1] + guess)
+            more = repair(rng, replace(plain, moves=1), more)
             if not (wider := self._temper(plain, more)).charge:
                 family, best = wider, more
         best = family.run(best.posterior)

@@ -102,7 +102,7 @@ class Chains(Family[Solution]):
     def kept(self) -> int:
         return int(self.frames.known.max()) + 1
 
-    def _temper_densities(self, modules: Modules) -> np.ndarray:
+    def _weigh(self, modules: Modules) -> np.ndarray:
         evidence, known = self.tempering * modules.log_densities, self.frames.known[:, None]
         if not self.kept:
             return evidence
@@ -123,7 +123,7 @@ class Chains(Family[Solution]):
             if modules is None or not fixed:
                 state = None if modules is None else modules.state
                 modules = self.regression.fit(posterior, self.pseudo_frames, state)
-            found = markov.smooth(transitions, self.frames.first, self._temper_densities(modules))
+            found = markov.smooth(transitions, self.frames.first, self._weigh(modules))
             posterior, counts = found.posterior, prior.copy()
             counts[:-1] += transitions[:-1] * (found.filtered[:-1].T @ found.ahead[1:])
             transitions = counts / counts.sum(axis=1, keepdims=True)
@@ -133,7 +133,7 @@ class Chains(Family[Solution]):
 
     def find_path(self, solution: Solution) -> np.ndarray:
         """Returns [S] the most probable path."""
-        evidence = self._temper_densities(solution.modules)
+        evidence = self._weigh(solution.modules)
         return markov.viterbi(solution.transitions, self.frames.first, evidence)
 
     def flickers(self, solution: Solution) -> bool:
@@ -174,9 +174,7 @@ class Chains(Family[Solution]):
         others = (use * (1 - stay) + 1e-9) * (1 - np.eye(len(use))) + 1e-12
         moves = np.diag(stay) + (1 - stay[:, None]) * others / others.sum(axis=1, keepdims=True)
         plain, modules = np.vstack([moves, use / use.sum()]), solution.modules
-        total = markov.smooth(
-            plain, self.frames.first, self._temper_densities(modules)
-        ).increments.sum()
+        total = markov.smooth(plain, self.frames.first, self._weigh(modules)).increments.sum()
         return float(total / self.tempering + modules.log_prior - modules.occam / 2)
 
     def limit_moves(self, free: int) -> tuple[int, int]:
@@ -188,10 +186,8 @@ class Chains(Family[Solution]):
         return self.rate_evidence(larger) - self.rate_evidence(smaller) > 1
 
     def pays(self, larger: Solution, smaller: Solution) -> bool:
-        before, least = (
-            self.rate_evidence(smaller),
-            self.worth * len(larger.posterior) / self.tempering,
-        )
+        before = self.rate_evidence(smaller)
+        least = self.worth * len(larger.posterior) / self.tempering
         if (added := smaller.posterior.shape[1] - 1) and not self.kept:
             least = np.clip(self.share * (before - self._evidence_of_one) / added, 1, least)
         return not self.flickers(larger) and self.rate_evidence(larger) - before >= least

@@ -106,9 +106,8 @@ def group_segments(
     segments = np.column_stack([starts, np.append(starts[1:], len(episodes.ys))])
     some, others = (rng.permutation(np.flatnonzero(x))[:_MOST_SEARCHED] for x in (wanted, ~wanted))
     guess = number or (round(1 / wanted.mean()) + 1 if others.size else _GUESSED_NUMBER)
-    clumps, mixtures = _propose_for_segments(
-        rng, episodes, segments[np.append(some, others)], len(some), guess
-    )
+    ordered = segments[np.append(some, others)]
+    clumps, mixtures = _propose_for_segments(rng, episodes, ordered, len(some), guess)
     clumps = clumps[:number] if number else [x for x in clumps if x.contrast > _BY_CHANCE]
     search = _Search(Policies(rng, episodes, *segments[some].T), clumps)
     found, labels = [search.fit_policies([np.arange(len(some))])], np.full(len(starts), -1)

@@ -16,7 +16,7 @@ import optax
 from jax import Array, lax
 
 from compsmc.data.episodes import episode_rows
-from compsmc.modular.model.cells import FeedForward, init_networks, read_out
+from compsmc.modular.model.cells import FeedForward, init_cells, read_out
 from compsmc.modular.model.config import MAX_MODULES
 from compsmc.modular.model.outputs.columns import Columns
 from compsmc.modular.model.records import Params
@@ -125,7 +125,7 @@ class FromLikelihood(Start):
 
     def _draw(self, key: Array, outputs: Columns, width: int, number: int) -> Params:
         def one(key: Array) -> Params:
-            found = init_networks(key, FeedForward(), width, 1, outputs.size + 1, 0.3)
+            found = init_cells(key, FeedForward(), width, 1, outputs.size + 1, 0.3)
             own = {"cell": found["cell"], "noise": outputs.init(1)}
             return jax.tree.map(lambda x: x[0], own) | {"readout": found["readout"]}
 

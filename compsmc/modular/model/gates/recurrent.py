@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from compsmc.modular.model.cells import Elman, init_networks, read_out
+from compsmc.modular.model.cells import Elman, init_cells, read_out
 from compsmc.modular.model.gates.base import Gate
 from compsmc.modular.model.records import Params, PyTree
 
@@ -23,9 +23,7 @@ class Recurrent(Gate):
     init_scale: float
 
     def init(self, key: Array, num_modules: int, input_size: int) -> Params:
-        gate = init_networks(
-            key, self.cell, input_size + num_modules, 1, num_modules, self.init_scale
-        )
+        gate = init_cells(key, self.cell, input_size + num_modules, 1, num_modules, self.init_scale)
         return gate | {"cell": jax.tree.map(lambda leaf: leaf[0], gate["cell"])}
 
     def start(self, params: Params) -> PyTree:
@@ -33,9 +31,9 @@ class Recurrent(Gate):
 
     def step(self, params: Params, state: PyTree, x: Array, choice: Array) -> tuple[PyTree, Array]:
         state, features = self.cell.apply({"params": params["cell"]}, state, jnp.append(x, choice))
-        return state, self._find_logits(read_out(params["readout"], features), choice)
+        return state, self._choose(read_out(params["readout"], features), choice)
 
-    def _find_logits(self, output: Array, choice: Array) -> Array:
+    def _choose(self, output: Array, choice: Array) -> Array:
         return output
 
     def _invert_chain(self, transitions: np.ndarray) -> np.ndarray:
@@ -70,7 +68,7 @@ class Recurrent(Gate):
 class Durations(Recurrent):
     """It says only when to switch. All other modules are equally likely to follow."""
 
-    def _find_logits(self, output: Array, choice: Array) -> Array:
+    def _choose(self, output: Array, choice: Array) -> Array:
         return choice * output
 
     def _invert_chain(self, transitions: np.ndarray) -> np.ndarray:
@@ -82,7 +80,7 @@ class Durations(Recurrent):
 class Uniform(Recurrent):
     """The paper's control without a gate."""
 
-    def _find_logits(self, output: Array, choice: Array) -> Array:
+    def _choose(self, output: Array, choice: Array) -> Array:
         return jnp.zeros_like(output)
 
 

@@ -93,13 +93,10 @@ class BySegment(Gate):
 
     def _begin_segment(self, params: Params, choice: Array, before: Array, x: Array) -> Array:
         """Returns [..., units] a segment of the module `choice`, after one of `before` steps."""
-        return read_out(
-            params["segment"], jnp.concatenate([choice, _ramp_ages(before), x], axis=-1)
-        )
+        features = jnp.concatenate([choice, _ramp_ages(before), x], axis=-1)
+        return read_out(params["segment"], features)
 
-    def _find_logits(
-        self, params: Params, summary: Array, choice: Array, age: Array, x: Array
-    ) -> Array:
+    def _choose(self, params: Params, summary: Array, choice: Array, age: Array, x: Array) -> Array:
         features = jnp.concatenate([summary, choice, _ramp_ages(age), x], axis=-1)
         change = read_out(params["readout"], jax.nn.relu(read_out(params["hidden"], features)))
         row = jnp.concatenate([choice, 1 - choice.sum(axis=-1, keepdims=True)], axis=-1)
@@ -114,9 +111,7 @@ class BySegment(Gate):
             state[2:],
         )
         age = (1 - new) * state.age + choice.sum()
-        return _State(choice, age, memory, summary), self._find_logits(
-            params, summary, choice, age, x
-        )
+        return _State(choice, age, memory, summary), self._choose(params, summary, choice, age, x)
 
     def along(self, params: Params, xs: Array, choices: Array, segments: int) -> Array:
         steps, begin = jnp.arange(len(xs)), self.start(params)
@@ -127,7 +122,7 @@ class BySegment(Gate):
         begun = self._begin_segment(params, choices[firsts], ages[firsts - 1], xs[firsts])
         _, summaries = lax.scan(lambda *now: self.remember(params["memory"], *now), begin[2], begun)
         summaries = jnp.vstack([begin.summary, summaries])[new.cumsum().clip(max=segments)]
-        return self._find_logits(params, summaries, choices, ages, xs)
+        return self._choose(params, summaries, choices, ages, xs)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,11 +130,8 @@ class Segment(BySegment):
     """Its memory is a gated recurrent unit (Cho et al. 2014)."""
 
     def init_memory(self, key: Array) -> Params:
-        first, second = jax.random.split(key)
-        return {
-            "segment": init_dense(first, self.units, 3 * self.units),
-            "loop": init_dense(second, self.units, 3 * self.units),
-        }
+        keys = zip(("segment", "loop"), jax.random.split(key), strict=True)
+        return {name: init_dense(x, self.units, 3 * self.units) for name, x in keys}
 
     def blank(self, like: Array) -> Array:
         return like

@@ -70,11 +70,8 @@ class Correlated(Outputs):
 
     @jax.default_matmul_precision("highest")
     def draw(self, key: Array, params: Params, hidden: Hidden, cue: Cue) -> tuple[Array, Seen]:
-        module, (past, *_), noise = (
-            hidden.choice.argmax(),
-            hidden.seen,
-            self._make_covariances(params),
-        )
+        module, past = hidden.choice.argmax(), hidden.seen.past
+        noise = self._make_covariances(params)
         draws = jax.random.normal(key, (1 + max(self.lags, 1), self.size), past.dtype)
         if self.full:
             error = jnp.linalg.cholesky(jax.vmap(kalman.add_jitter)(noise))[module] @ draws[0]

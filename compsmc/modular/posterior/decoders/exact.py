@@ -14,7 +14,7 @@ from jax import Array
 from compsmc.data.episodes import Episodes, episode_rows
 from compsmc.modular.model import markov
 from compsmc.modular.model.config import Config, outputs_of
-from compsmc.modular.model.cues import can_run_ahead, make_cues, prepare_cues, run_ahead
+from compsmc.modular.model.cues import make_cues, prepare_cues, run_ahead
 from compsmc.modular.model.gates.markov import Markov
 from compsmc.modular.model.records import Cue, Hidden, Params
 from compsmc.modular.posterior.chunks import RUNS_AHEAD
@@ -49,7 +49,7 @@ def are_markov(config: Config, episodes: Episodes) -> np.ndarray:
 
     Under a `feedback` of 2 or more it must be long, since `run_ahead` alters the first frames.
     """
-    plain = config.gate == Markov() and can_run_ahead(config)
+    plain = config.gate == Markov() and config.can_run_ahead
     return plain & episodes.complete & ((config.feedback < 2) | (episodes.lengths > RUNS_AHEAD))
 
 

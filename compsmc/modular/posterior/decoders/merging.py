@@ -15,15 +15,8 @@ from compsmc.data.arguments import whole_number
 from compsmc.data.episodes import Episodes
 from compsmc.modular.model.config import Config, gate_of
 from compsmc.modular.model.records import Params, PyTree
-from compsmc.modular.posterior.chunks import (
-    Batch,
-    Filter,
-    Report,
-    advance,
-    make_batches,
-    run_both_ways,
-    run_forward,
-)
+from compsmc.modular.posterior import chunks
+from compsmc.modular.posterior.chunks import Batch, Filter, Report, advance, run_both_ways
 from compsmc.modular.posterior.decoders.base import ALTERNATIVES, Decoded, Decoder
 from compsmc.modular.posterior.filling import predict_along
 from compsmc.training.compiling import compiled
@@ -132,7 +125,7 @@ class Merging(Decoder):
     ) -> np.ndarray:
         """Returns [S] the most probable paths, end to end."""
         found: dict[int, np.ndarray] = {}
-        for batch in make_batches(config, episodes):
+        for batch in chunks.make_batches(config, episodes):
             found |= self._find_paths(config, params, batch, tempering)
         return np.concatenate([found[index] for index in range(len(found))])
 
@@ -168,7 +161,7 @@ class Merging(Decoder):
     ) -> np.ndarray:
         """Returns [S] a draw of each episode's path from its posterior, end to end."""
         found: dict[int, Any] = {}
-        for number, batch in enumerate(make_batches(config, episodes)):
+        for number, batch in enumerate(chunks.make_batches(config, episodes)):
             own = jax.random.fold_in(key, number)
             found |= self._smooth_chunks(own, config, params, batch, tempering)
         drawn = [found[i][2][:, i % ALTERNATIVES] for i in range(len(found))]
@@ -189,7 +182,7 @@ class Merging(Decoder):
             found = self._smooth_chunks(key, config, params, batch, tempering, tick)
             if tempering == 1:
                 return found, {index: x[3] for index, x in found.items()}
-            return found, run_forward(kind, params, key, batch)[1]
+            return found, chunks.run_forward(kind, params, key, batch)[1]
 
         def best() -> Any:
             paths = self._find_paths(config, params, batch, tempering)
@@ -215,6 +208,6 @@ class Merging(Decoder):
     ) -> list[Decoded]:
         found: dict[int, Decoded] = {}
         with tqdm(total=len(episodes.ys), desc=label, unit=" frames", disable=not label) as bar:
-            for batch in make_batches(config, episodes):
+            for batch in chunks.make_batches(config, episodes):
                 found |= self._decode_batch(key, config, params, batch, tempering, bar.update)
         return [found[index] for index in range(len(found))]
