@@ -42,7 +42,18 @@ class Yardstick(NamedTuple):
 
     def novelty(self, reference: np.ndarray | None, increments: np.ndarray, y: np.ndarray) -> float:
         """Ranks `y` [T, D], with its `increments` [T], among its peers in `reference` [R, 3]."""
-        return rank(reference, self.summarise_fit(increments, y), self.nearest)
+        standing = self.summarise_fit(increments, y)
+        if reference is None or np.isnan(standing[2]):
+            return math.nan
+        gaps = np.abs(reference[:, :2] - standing[:2])
+        # Short or sparse episodes score lower. Lengths count less, so dense ones have dense peers.
+        distances = gaps[:, 0] + 4 * gaps[:, 1]
+        count = min(_PEERS, max(len(distances) // self.nearest, 1))
+        peers = reference[distances <= np.partition(distances, count - 1)[count - 1], 2]
+        # Past the worst peer ranks run out, so the last is stretched over all that lies beyond.
+        beyond = max(peers.min() - standing[2], 0)
+        above = np.sum(peers > standing[2]) + beyond / (beyond + peers.std() + 1e-6)
+        return float(above / (len(peers) + 1))
 
 
 _SHORT_EPISODES = Yardstick("expand", 256, 0, (1.0, 0.5, 0.25), False, (1, 2, 4), 1, False)
@@ -53,21 +64,6 @@ _RECORDINGS = Yardstick("merge", None, 1, (1.0, 0.8, 0.5), True, (1,), 3, True)
 def get_yardstick(config: Config) -> Yardstick:
     """Returns the yardstick of a model."""
     return _RECORDINGS if config.module_noise else _SHORT_EPISODES
-
-
-def rank(reference: np.ndarray | None, standing: np.ndarray, nearest: int = 1) -> float:
-    """Short or sparse episodes score lower and vary more, so peers are the nearest in both ways."""
-    if reference is None or np.isnan(standing[2]):
-        return math.nan
-    gaps = np.abs(reference[:, :2] - standing[:2])
-    # Lengths count for less, so that dense episodes have only dense peers.
-    distances = gaps[:, 0] + 4 * gaps[:, 1]
-    count = min(_PEERS, max(len(distances) // nearest, 1))
-    peers = reference[distances <= np.partition(distances, count - 1)[count - 1], 2]
-    # Past the worst peer ranks run out, so the last one is stretched over all that lies beyond.
-    beyond = max(peers.min() - standing[2], 0)
-    above = np.sum(peers > standing[2]) + beyond / (beyond + peers.std() + 1e-6)
-    return float(above / (len(peers) + 1))
 
 
 def _rate_changes(ys: np.ndarray, edges: np.ndarray) -> np.ndarray:
