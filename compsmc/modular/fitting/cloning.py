@@ -121,13 +121,7 @@ def _action_loss(
 
 
 def _goal_loss(
-    gate: Any,
-    key: Array,
-    goal: Params,
-    states: tuple[Array, ...],
-    steps: Array,
-    ramp: Array,
-    reach: float,
+    gate: Any, key: Array, goal: Params, states: tuple, steps: Array, ramp: Array, reach: float
 ) -> Array:
     """Returns [] one goal's loss, for segments of that many `steps`.
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -181,11 +182,7 @@ class Labelled:
         return np.nan_to_num(log_densities, nan=-1e9) * ~shown
 
     def try_designs(
-        self,
-        designs: list[Design],
-        priors: tuple[float, ...],
-        decode: bool = False,
-        rounds: int = 0,
+        self, designs: list[Design], priors: Sequence[float], decode: bool = False, rounds: int = 0
     ) -> list[Trial]:
         """Cross-validates each design with each of these pseudo-frames, and may `decode` too."""
         masks, ages, trials = self._split_folds(), self.base.frames.ages, []

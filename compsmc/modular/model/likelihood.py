@@ -115,13 +115,7 @@ def log_likelihood(
 
 
 def run_filter(
-    key: Array,
-    config: Config,
-    setup: Setup,
-    cues: Cue,
-    num_particles: int,
-    method: str,
-    **options: Any,
+    key: Array, config: Config, setup: Setup, cues: Cue, particles: int, method: str, **options: Any
 ) -> smc.Result:
     """Runs the filter on `cues` [T, ...] from `prepare_cues`, with any `options` of `smc.run`."""
     model, relaxed = state_space_model(config), setup.temperature is not None
@@ -133,7 +127,7 @@ def run_filter(
         model, method = _relaxed_guided_model(config), "bootstrap"
     gradient = "naive" if relaxed else "stop_gradient"
     options |= {"method": method, "ess_threshold": 1, "gradient": gradient, "mean": False}
-    return smc.run(key, model, setup, cues.y, num_particles, inputs=cues, **options)
+    return smc.run(key, model, setup, cues.y, particles, inputs=cues, **options)
 
 
 @functools.lru_cache(maxsize=64)

@@ -94,11 +94,7 @@ def _flag_glitches(y: np.ndarray, found: Decoded) -> np.ndarray:
 
 
 def fill_gaps(
-    config: Config,
-    params: Params,
-    episodes: Episodes,
-    found: list[Decoded],
-    decode: Callable[[Episodes], list[Decoded]],
+    config: Config, params: Params, episodes: Episodes, found: list[Decoded], decode: Callable
 ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """Returns the cells' means and variances [T, D], for each episode that has a missing cell.
 

@@ -14,10 +14,9 @@ from compsmc.data.arguments import checked_seed
 from compsmc.data.episodes import Episodes
 from compsmc.data.recordings import Recordings
 from compsmc.modular.fitted import FittedModel, take
-from compsmc.modular.model.config import Config, gate_of
+from compsmc.modular.model.config import gate_of
 from compsmc.modular.model.embedding import embed, simplify_config
 from compsmc.modular.model.markov import smooth
-from compsmc.modular.model.records import Params
 from compsmc.modular.posterior.chunks import make_batches, run_forward
 from compsmc.modular.posterior.decoders.exact import are_markov, pose_chain, score_modules
 from compsmc.modular.posterior.decoders.merging import Merging
@@ -51,14 +50,10 @@ class Score:
 
 
 def _sum_nats(
-    decoder: Merging,
-    config: Config,
-    params: Params,
-    episodes: Episodes,
-    keys: Array,
-    label: str | None = None,
+    decoder: Merging, model: FittedModel, episodes: Episodes, keys: Array, label: str | None = None
 ) -> np.ndarray:
     """Returns [keys] estimates of the log-likelihood of all `episodes`, in the model's units."""
+    config, params = model.config, model.params
     count, found = len(episodes.lengths), np.zeros(len(keys))
     exact = decoder.num_particles is None and are_markov(config, episodes).all()
     copies = episodes.select(np.tile(np.arange(count), 1 if exact else len(keys)))
@@ -109,12 +104,13 @@ def score(
         truth = numbered("labels", labels, episodes.lengths)[0]
         path = decoder.find_path(config, model.params, episodes, model.tempering)
         accuracy = matched_accuracy(path, truth)
-    runs = _sum_nats(decoder, config, model.params, episodes, keys, "score" if progress else None)
+    runs = _sum_nats(decoder, model, episodes, keys, "score" if progress else None)
     if not np.isfinite(runs).all():
         raise ValueError(f"The model finds some of `ys` impossible: {OVERFLOW}")
     for name, chain in (model.baselines or {}).items():
         simple = simplify_config(config, chain)
-        total = _sum_nats(Merging(), simple, embed(0, simple, chain), episodes, keys[:1])[0]
+        baseline = FittedModel(simple, embed(0, simple, chain))
+        total = _sum_nats(Merging(), baseline, episodes, keys[:1])[0]
         others[name] = float((total - stretch) / frames)
     return Score(
         log_likelihood=float((runs.mean() - stretch) / frames),

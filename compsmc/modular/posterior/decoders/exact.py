@@ -76,7 +76,9 @@ class Exact(Decoder):
         return [found[index] for index in range(len(found))]
 
 
-def _map_blocks(config: Config, params: Params, episodes: Episodes, keep: Callable) -> np.ndarray:
+def _map_blocks(
+    config: Config, params: Params, episodes: Episodes, keep: Callable, tick: Callable = int
+) -> np.ndarray:
     """Joins `keep(steps, log_densities, means)` over blocks of the episodes, laid end to end."""
     rows, lags, params = episode_rows(episodes), int(config.feedback), jax.device_put(params)
     ages = (rows - episodes.starts.repeat(episodes.lengths)).astype(np.int32)
@@ -85,6 +87,7 @@ def _map_blocks(config: Config, params: Params, episodes: Episodes, keep: Callab
         places = np.arange(first - lags, first + _ROWS).clip(0, len(rows) - 1)
         given = episodes.ys[rows[places]], episodes.inputs[rows[places[lags:]]], ages[places[lags:]]
         steps = np.arange(first, min(first + _ROWS, len(rows)))
+        tick(len(steps))
         return keep(steps, *(np.asarray(x)[: len(steps)] for x in _score(config, params, *given)))
 
     return np.vstack(in_threads([functools.partial(score, x) for x in range(0, len(rows), _ROWS)]))
@@ -94,12 +97,7 @@ def score_modules(
     config: Config, params: Params, episodes: Episodes, tick: Callable[[int], Any] = int
 ) -> np.ndarray:
     """Returns each module's log-densities [S, N], and tells `tick` how many frames are done."""
-
-    def keep(steps: np.ndarray, log_densities: np.ndarray, _: np.ndarray) -> np.ndarray:
-        tick(len(steps))
-        return log_densities
-
-    return _map_blocks(config, params, episodes, keep)
+    return _map_blocks(config, params, episodes, lambda _, densities, __: densities, tick)
 
 
 def pose_chain(params: Params, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:

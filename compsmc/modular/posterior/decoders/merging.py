@@ -79,6 +79,66 @@ def _trace(last: Array, ancestors: Array) -> tuple[Array, Array]:
     return jax.vmap(back)(last, ancestors)
 
 
+def _find_paths(kind: Filter, params: Params, batch: Batch, tempering: float) -> dict[int, Any]:
+    given = kind._replace(method="viterbi"), params, np.float32(tempering), jax.random.key(0)
+
+    def forward(memory: PyTree, number: int) -> PyTree:
+        memory, report = advance(*given, memory, batch.chunk(number))
+        return memory, (memory.state.log_weights, report.ancestors)
+
+    def backward(later: Array | None, found: tuple[Array, Array]) -> PyTree:
+        heaviest = np.asarray(found[0]).argmax(axis=1).astype(np.int32)
+        return _trace(heaviest if later is None else later, found[1])
+
+    with batch.place(params, kind.num_particles):
+        slots = run_both_ways(batch, forward, backward)
+    return batch.by_episode([x % kind.config.num_modules for x in slots])
+
+
+def _smooth_chunks(
+    key: Array, kind: Filter, params: Params, batch: Batch, tempering: float, tick: Callable = int
+) -> dict[int, Any]:
+    seed = int.from_bytes(np.asarray(jax.random.key_data(key)).tobytes(), "little")
+
+    def forward(memory: PyTree, number: int) -> PyTree:
+        chunk = batch.chunk(number)
+        memory, report = advance(kind, params, np.float32(tempering), key, memory, chunk)
+        return memory, (np.int64(number), report)
+
+    def backward(later: PyTree, found: tuple[np.int64, Report]) -> PyTree:
+        # JAX's own draws would take seconds to compile. A count gives four, whatever the chunk.
+        number, report = int(found[0]), found[1]
+        bits = np.random.Philox(counter=number * batch.length * ALTERNATIVES // 4, key=seed)
+        uniforms = np.random.Generator(bits).uniform(0, 1 - 1e-6, (batch.length, ALTERNATIVES))
+        return _smooth(later or _draw_last(seed, report), np.float32(uniforms), report)
+
+    with batch.place(params, kind.num_particles):
+        return batch.by_episode(run_both_ways(batch, forward, backward, tick))
+
+
+def _decode_batch(
+    key: Array, kind: Filter, params: Params, batch: Batch, tempering: float, tick: Callable
+) -> dict[int, Decoded]:
+    def smooth() -> Any:
+        found = _smooth_chunks(key, kind, params, batch, tempering, tick)
+        if tempering == 1:
+            return found, {index: x[3] for index, x in found.items()}
+        return found, chunks.run_forward(kind, params, key, batch)[1]
+
+    def follow_best() -> Any:
+        paths = _find_paths(kind, params, batch, tempering)
+        return paths, predict_along(kind.config, params, batch, paths, False)
+
+    both = in_threads([smooth, follow_best], spanning=True)
+    (found, increments), (paths, followed), results = *both, {}
+    for index, (filtered, smoothed, drawn, _) in found.items():
+        drawn = drawn[:, : _ALTERNATIVES_IF_LONG if len(drawn) > _LONG else None]
+        means, _, log_emissions = followed[index]
+        parts = paths[index], filtered, smoothed, means, log_emissions, drawn
+        results[index] = Decoded(*parts, increments[index])
+    return results
+
+
 @dataclasses.dataclass(frozen=True)
 class Merging(Decoder):
     """Keeps several histories for each module. One is exact for a hidden Markov model.
@@ -91,7 +151,7 @@ class Merging(Decoder):
 
     num_particles: int | None = None
 
-    def make_filter(self, config: Config, batch: Batch | None, method: str = "merge") -> Filter:
+    def make_filter(self, config: Config, batch: Batch | None) -> Filter:
         """Returns the filter that it runs on `batch`, or on any short episode."""
         long = batch is not None and batch.count * batch.length > _LONGEST_WITH_HISTORIES
         histories = 1 if long else gate_of(config).histories
@@ -100,25 +160,7 @@ class Merging(Decoder):
         wanted = usual if self.num_particles is None else self.num_particles
         wanted = whole_number("num_particles", wanted, most=_MOST_PARTICLES)
         number = -(-wanted // config.num_modules) * config.num_modules
-        return Filter(config, method, number, *(batch[3:] if batch else ()))
-
-    def _find_paths(
-        self, config: Config, params: Params, batch: Batch, tempering: float
-    ) -> dict[int, Any]:
-        kind = self.make_filter(config, batch, "viterbi")
-        given = kind, params, np.float32(tempering), jax.random.key(0)
-
-        def forward(memory: PyTree, number: int) -> PyTree:
-            memory, report = advance(*given, memory, batch.chunk(number))
-            return memory, (memory.state.log_weights, report.ancestors)
-
-        def backward(later: Array | None, found: tuple[Array, Array]) -> PyTree:
-            heaviest = np.asarray(found[0]).argmax(axis=1).astype(np.int32)
-            return _trace(heaviest if later is None else later, found[1])
-
-        with batch.place(params, kind.num_particles):
-            slots = run_both_ways(batch, forward, backward)
-        return batch.by_episode([x % config.num_modules for x in slots])
+        return Filter(config, "merge", number, *(batch[3:] if batch else ()))
 
     def find_path(
         self, config: Config, params: Params, episodes: Episodes, tempering: float
@@ -126,35 +168,8 @@ class Merging(Decoder):
         """Returns [S] the most probable paths, end to end."""
         found: dict[int, np.ndarray] = {}
         for batch in chunks.make_batches(config, episodes):
-            found |= self._find_paths(config, params, batch, tempering)
+            found |= _find_paths(self.make_filter(config, batch), params, batch, tempering)
         return np.concatenate([found[index] for index in range(len(found))])
-
-    def _smooth_chunks(
-        self,
-        key: Array,
-        config: Config,
-        params: Params,
-        batch: Batch,
-        tempering: float,
-        tick: Callable[[int], Any] = int,
-    ) -> dict[int, Any]:
-        kind = self.make_filter(config, batch)
-        seed = int.from_bytes(np.asarray(jax.random.key_data(key)).tobytes(), "little")
-
-        def forward(memory: PyTree, number: int) -> PyTree:
-            chunk = batch.chunk(number)
-            memory, report = advance(kind, params, np.float32(tempering), key, memory, chunk)
-            return memory, (np.int64(number), report)
-
-        def backward(later: PyTree, found: tuple[np.int64, Report]) -> PyTree:
-            # JAX's own draws would take seconds to compile. A count gives four, whatever the chunk.
-            number, report = int(found[0]), found[1]
-            bits = np.random.Philox(counter=number * batch.length * ALTERNATIVES // 4, key=seed)
-            uniforms = np.random.Generator(bits).uniform(0, 1 - 1e-6, (batch.length, ALTERNATIVES))
-            return _smooth(later or _draw_last(seed, report), np.float32(uniforms), report)
-
-        with batch.place(params, kind.num_particles):
-            return batch.by_episode(run_both_ways(batch, forward, backward, tick))
 
     def draw_paths(
         self, key: Array, config: Config, params: Params, episodes: Episodes, tempering: float
@@ -162,40 +177,10 @@ class Merging(Decoder):
         """Returns [S] a draw of each episode's path from its posterior, end to end."""
         found: dict[int, Any] = {}
         for number, batch in enumerate(chunks.make_batches(config, episodes)):
-            own = jax.random.fold_in(key, number)
-            found |= self._smooth_chunks(own, config, params, batch, tempering)
+            given = jax.random.fold_in(key, number), self.make_filter(config, batch), params
+            found |= _smooth_chunks(*given, batch, tempering)
         drawn = [found[i][2][:, i % ALTERNATIVES] for i in range(len(found))]
         return np.concatenate(drawn, dtype=np.int32)
-
-    def _decode_batch(
-        self,
-        key: Array,
-        config: Config,
-        params: Params,
-        batch: Batch,
-        tempering: float,
-        tick: Callable[[int], Any],
-    ) -> dict[int, Decoded]:
-        kind = self.make_filter(config, batch)
-
-        def probabilities() -> Any:
-            found = self._smooth_chunks(key, config, params, batch, tempering, tick)
-            if tempering == 1:
-                return found, {index: x[3] for index, x in found.items()}
-            return found, chunks.run_forward(kind, params, key, batch)[1]
-
-        def best() -> Any:
-            paths = self._find_paths(config, params, batch, tempering)
-            return paths, predict_along(config, params, batch, paths, False)
-
-        both = in_threads([probabilities, best], spanning=True)
-        (found, increments), (paths, followed), results = *both, {}
-        for index, (filtered, smoothed, drawn, _) in found.items():
-            drawn = drawn[:, : _ALTERNATIVES_IF_LONG if len(drawn) > _LONG else None]
-            means, _, log_emissions = followed[index]
-            parts = paths[index], filtered, smoothed, means, log_emissions, drawn
-            results[index] = Decoded(*parts, increments[index])
-        return results
 
     def decode(
         self,
@@ -209,5 +194,6 @@ class Merging(Decoder):
         found: dict[int, Decoded] = {}
         with tqdm(total=len(episodes.ys), desc=label, unit=" frames", disable=not label) as bar:
             for batch in chunks.make_batches(config, episodes):
-                found |= self._decode_batch(key, config, params, batch, tempering, bar.update)
+                kind = self.make_filter(config, batch)
+                found |= _decode_batch(key, kind, params, batch, tempering, bar.update)
         return [found[index] for index in range(len(found))]
