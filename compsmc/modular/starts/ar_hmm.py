@@ -23,7 +23,7 @@ from compsmc.modular.starts.frames import (
     scatter_labels,
     select_frames,
 )
-from compsmc.modular.starts.least_squares import Trimmed
+from compsmc.modular.starts.least_squares import LeastSquares, Trimmed
 from compsmc.modular.starts.regression import Regression
 from compsmc.modular.starts.search import Rng, prune, repair, resize, restart
 from compsmc.training.devices import in_threads
@@ -73,7 +73,7 @@ class FromChain(Start):
     optimum of a wrong model has a quirk like any other, so the restarts then vote.
 
     Attributes:
-        feedback, most_feedback: how many past frames modules see. None takes as many as pay.
+        feedback: how many past frames modules see. None takes as many as pay, up to 3.
         tempering: None follows from the frames' redundancy, and from any `segment_length`.
         restarts: how many independent searches there are. None is 12 if they vote, else 2.
         least_tempering: more would merge modules, since fewer of them pay for fewer switches.
@@ -84,7 +84,7 @@ class FromChain(Start):
             with curves or after the vote. Before it, a rare behaviour could not pay the charge.
         charge: as in `Chains`, for each frame by which the redundancy exceeds 1.
         worth, share: as in `Chains`.
-        lags_worth: the nats that the first past frame must gain a frame, and further ones a cell.
+        lags_worth: the nats a cell that a second past frame must gain.
         degrees: of the Student-t noise in the first fits, lest a module stand for outliers.
         units, curves_worth, fewest_for_curves: modules also see so many random curves of the last
             frame, if those gain so many nats a cell, and there are so many episodes.
@@ -104,8 +104,7 @@ class FromChain(Start):
     charge: float = 2.0
     worth: float = 0.01
     share: float = 0.25
-    lags_worth: float = 0.005
-    most_feedback: int = 3
+    lags_worth: float = 0.02
     degrees: float = 2.1
     units: int = 48
     curves_worth: float = 0.3
@@ -125,22 +124,24 @@ class FromChain(Start):
         same = none[0].regression.filled is one[0].regression.filled
         fair = one[0] if same else _refit(1, *none)[0]
         rival = max(((fair, fair.run(x[1].posterior)) for x in (none, one)), key=_rate)
-        if _rate(none) + self.lags_worth > _rate(rival):
+        if _rate(none) + self.lags_worth / 4 > _rate(rival):
             return none
-        return refill_gaps(rng, *(max(one, rival, key=_rate) if same else one), 3)
+        one = refill_gaps(rng, *(max(one, rival, key=_rate) if same else one), 3)
+        return self._lengthen_feedback(one) if isinstance(one[0].regression, LeastSquares) else one
 
-    def _lengthen_feedback(self, first: Pilot) -> Pilot:
+    def _lengthen_feedback(self, one: Pilot) -> Pilot:
         """Adds past frames while they pay, or spare modules would come to stand in for them.
 
-        They are kept only if the gains come to an end, and the errors no longer persist. On smooth
-        recordings every further frame pays, and labels are no better for it.
+        On smooth recordings every further frame pays, and labels are no better for it. So the gains
+        must come to an end, and three frames must leave errors that do not persist.
         """
-        pilot, least = first, self.lags_worth * first[0].frames.ys.shape[1]
-        while 0 < (lags := pilot[0].regression.lags) <= self.most_feedback:
-            if _rate(longer := _refit(lags + 1, *pilot)) - _rate(pilot) < least:
-                return first if lags == 1 or self._temper(*pilot).charge else pilot
-            pilot = longer
-        return first
+        two, worth = _refit(2, *one), self.lags_worth * one[0].frames.ys.shape[1]
+        if _rate(two) - _rate(one) < worth:
+            return one
+        if _rate(three := _refit(3, *two)) - _rate(two) < worth / 4:
+            return two
+        ends = _rate(_refit(4, *three)) - _rate(three) < worth / 4
+        return three if ends and not self._temper(*three).charge else one
 
     def _bend(self, regression: Regression) -> np.ndarray:
         """Returns [S, units] random curves of the last frame."""
@@ -212,8 +213,6 @@ class FromChain(Start):
                 family, best = curved, found
         plain = family
         if real and plain.regression.extra is None:  # curves' own errors persist in any data
-            if self.feedback is None:
-                plain, best = self._lengthen_feedback((plain, best))
             family = self._temper(plain, best)
         if family.charge and brief.segment_length and not self.tempering:
             family = self._keep_pace(rng, family, best, brief.segment_length)

@@ -20,9 +20,11 @@ LONGEST = 12
 MISSING, PADDING = -1, -2
 _CANDIDATES = 96
 _NONE = np.zeros((0, LONGEST), np.int32)
+_SPARE = 2
 _SWEEPS = 3
 _ROOM = 4  # dictionaries are padded to a multiple of it, since each size compiles
 _LETTER = 0.006  # nats a symbol of the data, for each symbol of the dictionary
+_ALIKE = 0.04  # likewise, for a motif that begins as another does, which a listener must guess
 # In nats.
 _MOTIF, _REPEAT, _STRAY, _REPLACED, _BROKEN, _NEVER = 1.0, 0.5, 4.5, 4.25, 4.0, 1e4
 
@@ -106,7 +108,9 @@ def find_motifs(symbols: np.ndarray, most: int, given: np.ndarray = _NONE) -> np
     def price(chosen: frozenset[int]) -> float:
         size = len(given) + len(chosen)
         motifs = np.vstack([given, pool[[*chosen] + [-1] * (-size % _ROOM)]])
-        return float(_price_parse(motifs, symbols)) / count + _LETTER * np.sum(motifs >= 0)
+        alike = size - len(set(motifs[:size, 0]))
+        spelling = _LETTER * np.sum(motifs >= 0) + _ALIKE * alike
+        return float(_price_parse(motifs, symbols)) / count + spelling
 
     def add_best(chosen: frozenset[int]) -> frozenset[int]:
         return min((chosen | {new} for new in range(_CANDIDATES)), key=price)
@@ -117,10 +121,12 @@ def find_motifs(symbols: np.ndarray, most: int, given: np.ndarray = _NONE) -> np
     chosen, fewest = add_best(frozenset()), int(not len(given))
     for _ in range(_SWEEPS):
         before = chosen
-        while len(chosen) < most and (more := add_best(chosen)) != chosen:
+        while len(chosen) < most + _SPARE and (more := add_best(chosen)) != chosen:
             chosen = more
-        while len(chosen) > fewest and price(fewer := remove_worst(chosen)) < price(chosen):
-            chosen = fewer
+        while len(chosen) > most or (
+            len(chosen) > fewest and price(remove_worst(chosen)) < price(chosen)
+        ):
+            chosen = remove_worst(chosen)
         for gone in sorted(chosen):
             chosen = add_best(chosen - {gone})
         if chosen == before:
