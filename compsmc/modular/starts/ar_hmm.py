@@ -133,7 +133,7 @@ class FromChain(Start):
         """Adds past frames while they pay, or spare modules would come to stand in for them.
 
         On smooth recordings every further frame pays, and labels are no better for it. So the gains
-        must come to an end, and three frames must leave errors that do not persist.
+        must come to an end, and a third is taken only where errors do not persist.
         """
         two, worth = _refit(2, *one), self.lags_worth * one[0].frames.ys.shape[1]
         if _rate(two) - _rate(one) < worth:
@@ -141,7 +141,9 @@ class FromChain(Start):
         if _rate(three := _refit(3, *two)) - _rate(two) < worth / 4:
             return two
         ends = _rate(_refit(4, *three)) - _rate(three) < worth / 4
-        return three if ends and not self._temper(*three).charge else one
+        # Errors that persist cannot be shown to have stopped in a small sample.
+        judged = three if len(one[0].frames.first) >= self.searched / 2 else one
+        return three if ends and not self._temper(*judged).charge else one
 
     def _bend(self, regression: Regression) -> np.ndarray:
         """Returns [S, units] random curves of the last frame."""
