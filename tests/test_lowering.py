@@ -250,7 +250,7 @@ def first_guesses():
         first_call(templates, "improve", lambda: family.draw_fresh(rng, 2)),
         first_call(least_squares, "_draw", draw),
         *(first_call(gradient_steps, name, pose) for name in ("_climb", "_differentiate")),
-        first_call(gradient_steps, "_add_changes", lambda: other.chain(modules, halves)),
+        first_call(gradient_steps, "_add_changes", lambda: other.build_chain(modules, halves)),
     ]
     return lambda: ([job() for job in jobs], semi_markov.drop_tails(shapes, ONE / 2))
 

@@ -210,8 +210,9 @@ class FromChain(Start):
             curved = replace(curved, pseudo_frames=self.pseudo_frames[1])
             found = max((curved.run(x.posterior) for x in (found, best)), key=curved.score)
             found = repair(rng, curved, found)
-            gain = _rate((curved, found)) - _rate((family, best))
-            if gain > self.curves_worth * frames.ys.shape[1]:
+            straight = _refit(1, family, best) if family.regression.lags > 2 else (family, best)
+            least = _rate(straight) + self.curves_worth * frames.ys.shape[1]
+            if _rate((curved, found)) > max(least, _rate((family, best))):
                 family, best = curved, found
         plain = family
         if real and plain.regression.extra is None:  # curves' own errors persist in any data
