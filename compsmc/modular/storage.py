@@ -67,9 +67,7 @@ def _build(field: str, description: Any, own: Sequence[Any]) -> Any:
     if description is None or isinstance(description, list):
         return description and tuple(_build(field, one, own) for one in description)
     name, settings = description["type"], description.get("settings", description)
-    settings = {
-        x: _freeze_lists(value) for x, value in settings.items() if (x, value) != ("type", name)
-    }
+    settings = {x: _freeze_lists(y) for x, y in settings.items() if (x, y) != ("type", name)}
     if name != "own":
         if name not in _TABLES[field]:
             raise ValueError(f"it names the unknown {field.split('_')[-1]} {name!r}")

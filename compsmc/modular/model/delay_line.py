@@ -40,10 +40,8 @@ class DelayLine(FlatCell):
     @nn.compact
     def __call__(self, carry: Array, inputs: Array) -> tuple[Array, Array]:
         """Returns the line [window * width], latest first, and the units [features]."""
-        kernel, bias = (
-            self.param(name, lambda _, x=x: jnp.asarray(x))
-            for name, x in self.draw_weights().items()
-        )
+        first = self.draw_weights()
+        kernel, bias = (self.param(x, lambda _, x=x: jnp.asarray(first[x])) for x in first)
         line = jnp.concatenate([inputs[: self.width], carry[: -self.width]])
         return line, jnp.tanh(line @ kernel + bias)
 
