@@ -44,7 +44,8 @@ def _forward(
         setup, cues, elapsed = prepare_cues(config, params, cues, complete, elapsed)
         hidden, along = follow(config, setup, path, cues, hidden)
         if linear is None:
-            return (hidden, elapsed, None), (along.means, along.variances, along.log_emissions)
+            second = along.variances if filling else along.log_emissions
+            return (hidden, elapsed, None), (along.means, second)
         carry = linear.carry[path, : along.past.shape[1], : config.output_size]
         offsets = along.means - jnp.einsum("ti,tij->tj", along.past, carry, precision="highest")
         stretch = smoothing.Stretch(path, offsets, cues.y, (cues.gap < 0) | ~cues.live)
@@ -57,7 +58,7 @@ def _forward(
 @compiled("config")
 def _backward(config: Config, params: Params, later: PyTree, found: PyTree) -> PyTree:
     if (linear := outputs_of(config).dynamics(params)) is None:
-        return None, found[:2]
+        return None, found
     return spread(jax.vmap(lambda a, b: smoothing.backward(linear, *b, a)))(later, found)
 
 
@@ -66,8 +67,8 @@ def predict_along(
 ) -> dict[int, Any]:
     """Follows each episode's path [T] in `paths`.
 
-    Returns its means and variances [T, D], which are those of the missing cells if `filling`.
-    Otherwise they are one step ahead, and the log-densities [T] come third.
+    If `filling`, it returns the missing cells' means and variances [T, D]. Otherwise it returns the
+    means one step ahead, and the log-densities [T].
     """
     # Given the path, the gate has no effect, so the cheapest one stands in.
     config, number = dataclasses.replace(config, gate=Markov()), config.num_modules

@@ -133,7 +133,7 @@ def _decode_batch(
     (found, increments), (paths, followed), results = *both, {}
     for index, (filtered, smoothed, drawn, _) in found.items():
         drawn = drawn[:, : _ALTERNATIVES_IF_LONG if len(drawn) > _LONG else None]
-        means, _, log_emissions = followed[index]
+        means, log_emissions = followed[index]
         parts = paths[index], filtered, smoothed, means, log_emissions, drawn
         results[index] = Decoded(*parts, increments[index])
     return results
