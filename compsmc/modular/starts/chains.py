@@ -240,7 +240,7 @@ class Chains(Family[Solution]):
         posterior = np.eye(solution.posterior.shape[1])[self._hand_on(solution, module)]
         return self.run(np.delete(posterior, module, axis=1))
 
-    def renew(self, rng: Rng, solution: Solution, module: int) -> Solution:
+    def renew(self, rng: Rng, solution: Solution, module: int, attempt: int) -> Solution:
         """`module` takes a random stretch, or one half of a random module."""
         labels = self._hand_on(solution, module)
         frame = rng.choice(np.flatnonzero((self.frames.known < 0) | (self.frames.known.min() >= 0)))

@@ -60,7 +60,7 @@ class Family(abc.ABC, Generic[S]):
         """Removes `module`."""
 
     @abc.abstractmethod
-    def renew(self, rng: Rng, solution: S, module: int) -> S:
+    def renew(self, rng: Rng, solution: S, module: int, attempt: int) -> S:
         """Starts `module`, which may be one more, somewhere else."""
 
     @abc.abstractmethod
@@ -77,7 +77,7 @@ def repair(rng: Rng, family: Family[S], best: S) -> S:
     number, failures = len(best.merit), 0
     moves, patience = family.limit_moves((number - family.kept) * (number > 1))
     for _ in range(moves):
-        tried = family.renew(rng, best, family.find_spare(best, rng))
+        tried = family.renew(rng, best, family.find_spare(best, rng), failures)
         gain = family.score(tried) - family.score(best)
         best = tried if gain > 0 else best
         failures = 0 if gain > family.worthwhile else failures + 1
@@ -103,10 +103,10 @@ def prune(family: Family[S], best: S, keeps: Callable[[S, S], bool]) -> S:
 
 def _enlarge(rng: Rng, family: Family[S], best: S, number: int) -> Iterator[S]:
     """Yields tries at one more module than the `number` of `best`."""
-    yield family.renew(rng, best, number)
+    yield family.renew(rng, best, number, 0)
     yield family.draw_fresh(rng, number + 1)
-    for _ in range(1, family.attempts):
-        yield family.renew(rng, best, number)
+    for attempt in range(1, family.attempts):
+        yield family.renew(rng, best, number, attempt)
     for module in range(family.kept, number):
         yield family.split(rng, best, module)
 

@@ -18,6 +18,25 @@ _SPARE_SEEDS = 3
 _SEED_STEPS = 2
 _SEED_VARIANCE = 0.05
 _CANDIDATES = 2000
+_NEIGHBOURS = 6
+
+
+def _find_openings(rng: Rng, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+    """Returns places [C, 2], and two sets of weights [2, C] for whether a template begins there.
+
+    One favours the starts of episodes. Within a template the last steps settle the next one, so the
+    other favours places where steps like the last two are followed by many different things.
+    """
+    seen = ~np.isnan(steps.ys).all(axis=-1)
+    places = rng.permutation(np.argwhere(seen | ~seen.any()))[:_CANDIDATES]
+    values, (episode, step) = np.nan_to_num(steps.ys), places.T
+    earlier = episode[:, None], np.maximum(step[:, None] - [1, 2], 0)
+    before = values[earlier].reshape(len(places), -1)
+    follows = (step > 1) & seen[earlier].all(axis=1)
+    distances = (before**2).sum(axis=1) - 2 * before @ before.T + np.where(follows, 0, np.inf)
+    neighbours = np.argsort(distances, axis=1)[:, :_NEIGHBOURS]
+    spread = values[episode, step][neighbours].var(axis=1).mean(axis=1)
+    return places, np.array([step == 0, follows * np.minimum(3 * spread, 1) ** 2]) + 1e-6
 
 
 class Templates(Family[Solution]):
@@ -28,13 +47,10 @@ class Templates(Family[Solution]):
     def __init__(self, rng: Rng, steps: Steps, segment_length: float) -> None:
         self._steps, self._leave = steps, np.asarray(1 / max(segment_length, 2), steps.ys.dtype)
         self._ages = int(np.clip(math.ceil(2.5 * segment_length), 8, 64))
-        seen = ~np.isnan(steps.ys).all(axis=-1)
-        self._places = rng.permutation(np.argwhere(seen | ~seen.any()))[:_CANDIDATES]
+        self._places, self._signs = _find_openings(rng, steps)
         episode, step = self._places.T[..., None]
         self._windows = episode, np.minimum(step + np.arange(_SEED_STEPS), steps.ys.shape[1] - 1)
-        # Seeds come from episodes' starts, where a template likely begins, or from anywhere.
-        self._signs = np.array([step[:, 0] == 0, step[:, 0] >= 0]) + 1e-6
-        self.num_steps = int(seen.sum())
+        self.num_steps = int((~np.isnan(steps.ys).all(axis=-1)).sum())
 
     @property
     def kept(self) -> int:
@@ -61,7 +77,7 @@ class Templates(Family[Solution]):
         weights = weights.astype(np.float64) + 1e-12
         return self._steps.ys[self._windows][rng.choice(len(weights), p=weights / weights.sum())]
 
-    def _read_opening(self, module: int) -> np.ndarray:
+    def _known_opening(self, module: int) -> np.ndarray:
         """Returns the first steps [2 or fewer, D] of a segment that is known to be `module`."""
         episode, step = np.argwhere(self._steps.known == module)[0]
         return self._steps.ys[episode, step : step + _SEED_STEPS]
@@ -77,9 +93,9 @@ class Templates(Family[Solution]):
         shapes = jax.tree.map(lambda *x: np.concatenate(x).astype(self._leave.dtype), *parts)
         shapes = shapes._replace(shares=np.full_like(shapes.shares, 1 / len(shapes.shares)))
         solution = jax.device_get(improve(self._steps, shapes, self._leave))
-        return solution._replace(merit=solution.merit * ~self._find_halves(solution).any(axis=0))
+        return solution._replace(merit=solution.merit * ~self._halves(solution).any(axis=0))
 
-    def _rate_pairs(self, solution: Solution) -> np.ndarray:
+    def _successions(self, solution: Solution) -> np.ndarray:
         """Returns [2, N, N] how often one template leads to another, as a share of each's uses."""
         labels, ages = solution.labels, solution.ages
         begins, pairs = (ages == 0) & self._steps.real, np.zeros((len(solution.merit),) * 2)
@@ -88,10 +104,10 @@ class Templates(Family[Solution]):
         uses = np.maximum(np.bincount(labels[begins], minlength=len(pairs)), 1)
         return np.array([pairs / uses[:, None], pairs / uses])
 
-    def _find_halves(self, solution: Solution) -> np.ndarray:
+    def _halves(self, solution: Solution) -> np.ndarray:
         """Returns [N, N] whether two templates are one, since they only ever occur in a row."""
         free = np.arange(len(solution.merit)) >= self.kept
-        return (self._rate_pairs(solution) > _ALWAYS).all(axis=0) & free
+        return (self._successions(solution) > _ALWAYS).all(axis=0) & free
 
     def _append_templates(self, solution: Solution, pairs: np.ndarray) -> Shapes:
         """Returns the templates, with the second of each of `pairs` [P, 2] added to the first."""
@@ -109,7 +125,7 @@ class Templates(Family[Solution]):
         A skill that ends much as another begins would otherwise borrow that one's steps. The score
         cannot judge this, since it would also join two skills that merely come in a fixed order.
         """
-        for pair in np.argwhere(self._rate_pairs(solution)[0] > _ALWAYS):
+        for pair in np.argwhere(self._successions(solution)[0] > _ALWAYS):
             tried = self._run(self._append_templates(solution, pair[None]))
             gain = (tried.fits - solution.fits).sum()
             if gain > abs(tried.size - solution.size) * np.log(self.num_steps + 1):
@@ -122,7 +138,7 @@ class Templates(Family[Solution]):
         distances, signs = np.full(len(openings), 1e6), rng.choice(self._signs)
         for module in range(number + _SPARE_SEEDS):
             if module in self._steps.known:
-                parts.append(self._seed_template(self._read_opening(module)))
+                parts.append(self._seed_template(self._known_opening(module)))
             else:
                 parts.append(self._seed_template(self._draw_opening(rng, signs * distances)))
             squares = (openings - parts[-1].means[0, :_SEED_STEPS]) ** 2
@@ -134,15 +150,19 @@ class Templates(Family[Solution]):
 
     def remove(self, solution: Solution, module: int) -> Solution:
         """If `module` is the second half of another, that one takes over its steps."""
-        pairs = np.argwhere(self._find_halves(solution))
+        pairs = np.argwhere(self._halves(solution))
         shapes = self._append_templates(solution, pairs[pairs[:, 1] == module])
         return self._run(jax.tree.map(lambda x: np.delete(x, module, 0), shapes))
 
-    def renew(self, rng: Rng, solution: Solution, module: int) -> Solution:
-        """Seeds it where the fit is worst."""
-        shapes = jax.device_get(drop_tails(solution.shapes, self._leave))
-        misfits = -solution.fits[self._windows].sum(axis=1)
-        weights = (misfits - misfits.min()).astype(np.float64) ** 4
+    def renew(self, rng: Rng, solution: Solution, module: int, attempt: int) -> Solution:
+        """Seeds by turns where the fit is worst, and where no template begins yet."""
+        shapes, _, ages, fits = solution[3:]
+        shapes = jax.device_get(drop_tails(shapes, self._leave))
+        if attempt % 2:
+            weights = 1.0 * (ages[tuple(self._places.T)] > 0)
+        else:
+            misfits = -fits[self._windows].sum(axis=1)
+            weights = (misfits - misfits.min()).astype(np.float64) ** 4
         before = jax.tree.map(lambda x: x[:module], shapes)
         after = jax.tree.map(lambda x: x[module + 1 :], shapes)
         opening = self._draw_opening(rng, weights * rng.choice(self._signs))
