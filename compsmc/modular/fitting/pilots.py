@@ -19,7 +19,12 @@ from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.starts import FromChain
 from compsmc.modular.starts.base import Found
-from compsmc.modular.starts.frames import interpolate_gaps, mean_segment, select_frames
+from compsmc.modular.starts.frames import (
+    interpolate_gaps,
+    mean_segment,
+    number_segments,
+    select_frames,
+)
 
 
 class Rating(NamedTuple):
@@ -42,7 +47,7 @@ def _measure_periodicity(episodes: Episodes, path: np.ndarray) -> float:
     """Returns how far the autocorrelation comes back after its first zero, in a usual segment."""
     frames = select_frames(episodes, path, np.flatnonzero(path >= 0))
     ys, total = interpolate_gaps(frames.ys, frames.first), 0.0
-    for y in np.split(ys, np.flatnonzero(np.diff(frames.known) | frames.first[1:]) + 1):
+    for y in np.split(ys, np.flatnonzero(np.diff(number_segments(frames.known, frames.first))) + 1):
         power = np.sum(np.abs(scipy.fft.rfft(y - y.mean(axis=0), 2 * len(y), axis=0)) ** 2, axis=1)
         sums = scipy.fft.irfft(power)[: len(y) // 3 + 2]
         total += len(y) * np.max(sums - np.minimum.accumulate(sums).clip(0)) / (sums[0] + 1e-9)

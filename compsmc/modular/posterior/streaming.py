@@ -78,11 +78,7 @@ def stream(
     check_groups(model, None, group)
     tempering = checked_tempering(model.tempering if tempering is None else tempering)
     kind = Merging(num_particles).make_filter(model.config, None)
-    given = (
-        kind,
-        jax.device_put(model.params),
-        np.float32(tempering),
-        jax.random.key(checked_seed(seed)),
-    )
+    key = jax.random.key(checked_seed(seed))
+    given = kind, jax.device_put(model.params), np.float32(tempering), key
     model = dataclasses.replace(model, output_scaling=scaling, groups={})
     return Stream(None, tempering, model, functools.partial(advance, *given), None)

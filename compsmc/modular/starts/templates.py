@@ -77,7 +77,7 @@ class Templates(Family[Solution]):
         weights = weights.astype(np.float64) + 1e-12
         return self._steps.ys[self._windows][rng.choice(len(weights), p=weights / weights.sum())]
 
-    def _known_opening(self, module: int) -> np.ndarray:
+    def _read_opening(self, module: int) -> np.ndarray:
         """Returns the first steps [2 or fewer, D] of a segment that is known to be `module`."""
         episode, step = np.argwhere(self._steps.known == module)[0]
         return self._steps.ys[episode, step : step + _SEED_STEPS]
@@ -93,9 +93,9 @@ class Templates(Family[Solution]):
         shapes = jax.tree.map(lambda *x: np.concatenate(x).astype(self._leave.dtype), *parts)
         shapes = shapes._replace(shares=np.full_like(shapes.shares, 1 / len(shapes.shares)))
         solution = jax.device_get(improve(self._steps, shapes, self._leave))
-        return solution._replace(merit=solution.merit * ~self._halves(solution).any(axis=0))
+        return solution._replace(merit=solution.merit * ~self._find_halves(solution).any(axis=0))
 
-    def _successions(self, solution: Solution) -> np.ndarray:
+    def _rate_pairs(self, solution: Solution) -> np.ndarray:
         """Returns [2, N, N] how often one template leads to another, as a share of each's uses."""
         labels, ages = solution.labels, solution.ages
         begins, pairs = (ages == 0) & self._steps.real, np.zeros((len(solution.merit),) * 2)
@@ -104,10 +104,10 @@ class Templates(Family[Solution]):
         uses = np.maximum(np.bincount(labels[begins], minlength=len(pairs)), 1)
         return np.array([pairs / uses[:, None], pairs / uses])
 
-    def _halves(self, solution: Solution) -> np.ndarray:
+    def _find_halves(self, solution: Solution) -> np.ndarray:
         """Returns [N, N] whether two templates are one, since they only ever occur in a row."""
         free = np.arange(len(solution.merit)) >= self.kept
-        return (self._successions(solution) > _ALWAYS).all(axis=0) & free
+        return (self._rate_pairs(solution) > _ALWAYS).all(axis=0) & free
 
     def _append_templates(self, solution: Solution, pairs: np.ndarray) -> Shapes:
         """Returns the templates, with the second of each of `pairs` [P, 2] added to the first."""
@@ -125,7 +125,7 @@ class Templates(Family[Solution]):
         A skill that ends much as another begins would otherwise borrow that one's steps. The score
         cannot judge this, since it would also join two skills that merely come in a fixed order.
         """
-        for pair in np.argwhere(self._successions(solution)[0] > _ALWAYS):
+        for pair in np.argwhere(self._rate_pairs(solution)[0] > _ALWAYS):
             tried = self._run(self._append_templates(solution, pair[None]))
             gain = (tried.fits - solution.fits).sum()
             if gain > abs(tried.size - solution.size) * np.log(self.num_steps + 1):
@@ -138,7 +138,7 @@ class Templates(Family[Solution]):
         distances, signs = np.full(len(openings), 1e6), rng.choice(self._signs)
         for module in range(number + _SPARE_SEEDS):
             if module in self._steps.known:
-                parts.append(self._seed_template(self._known_opening(module)))
+                parts.append(self._seed_template(self._read_opening(module)))
             else:
                 parts.append(self._seed_template(self._draw_opening(rng, signs * distances)))
             squares = (openings - parts[-1].means[0, :_SEED_STEPS]) ** 2
@@ -150,7 +150,7 @@ class Templates(Family[Solution]):
 
     def remove(self, solution: Solution, module: int) -> Solution:
         """If `module` is the second half of another, that one takes over its steps."""
-        pairs = np.argwhere(self._halves(solution))
+        pairs = np.argwhere(self._find_halves(solution))
         shapes = self._append_templates(solution, pairs[pairs[:, 1] == module])
         return self._run(jax.tree.map(lambda x: np.delete(x, module, 0), shapes))
 
