@@ -20,16 +20,13 @@ from compsmc.modular.model.records import Params
 class Recipe:
     """A budget and a schedule. Fields are as in `modular.Train` and `modular.MarginalLikelihood`.
 
-    Attributes:
-        by_part: whether gate, modules and noise are clipped apart, each with its own rate and
-            weight decay. As the noise shrinks, the modules' gradient dwarfs the others.
+    A `batch_size` counts episodes.
     """
 
     num_steps: int = 1500
     batch_size: int = 32
     learning_rate: float = 5e-3
     decay: bool = True
-    by_part: bool = True
     method: str = "expand"
     num_particles: int = 6
     temperature: float | None = None
@@ -60,8 +57,7 @@ class MarginalLikelihood:
 
     def optimizer(self) -> optax.GradientTransformation:
         fields = {x: getattr(self.recipe, x) for x in ("num_steps", "learning_rate", "decay")}
-        stage = dataclasses.replace(PRECISE, **fields)
-        return stage.optimizer() if self.recipe.by_part else stage.adam(stage.learning_rate, 0.0)
+        return dataclasses.replace(PRECISE, **fields).optimizer()
 
     def episode(self, key: Array, data: Any) -> tuple[Array, Array]:
         """Returns the ys [length, D] and inputs [length, U] of a random episode."""

@@ -34,6 +34,7 @@ class Rating(NamedTuple):
         nats: the joint log-likelihood of a held-out frame and its label.
         path_nats: what the label alone costs.
         waves, jumps: whether a long memory predicts best; or else levels that jump.
+        bonus: the nats that the labels get for changing where the level does.
     """
 
     found: Found
@@ -41,6 +42,7 @@ class Rating(NamedTuple):
     path_nats: float
     waves: bool
     jumps: bool
+    bonus: float
 
 
 def _measure_periodicity(episodes: Episodes, path: np.ndarray) -> float:
@@ -52,6 +54,24 @@ def _measure_periodicity(episodes: Episodes, path: np.ndarray) -> float:
         sums = scipy.fft.irfft(power)[: len(y) // 3 + 2]
         total += len(y) * np.max(sums - np.minimum.accumulate(sums).clip(0)) / (sums[0] + 1e-9)
     return total / len(ys)
+
+
+def _measure_contrast(labelled: Labelled) -> float:
+    """Returns the log of how much more the level changes at a switch than just before and after.
+
+    Levels are means over a quarter of a segment. The contrast is about 1 where labels merely slice
+    a smooth course, and is shrunk to that by `RULES.pseudo_switches`.
+    """
+    ys, weights, first = labelled.base.filled.astype(float), labelled.weights, labelled.first
+    errors = ys - weights @ (weights.T @ ys / weights.sum(axis=0).clip(1)[:, None])
+    root = np.linalg.cholesky(errors.T @ errors / len(ys) + 1e-4 * np.eye(ys.shape[1]))
+    sums = np.pad(ys @ np.linalg.inv(root).T, ((1, 0), (0, 0))).cumsum(axis=0)
+    starts = np.flatnonzero(np.diff(number_segments(labelled.path, first), prepend=-1))
+    lengths = np.diff(starts, append=len(ys))
+    widths = np.minimum(lengths[1:], lengths[:-1]) // 4 * ~first[starts[1:]]
+    edges = (starts[1:, None] + widths[:, None] * np.arange(-2, 3))[widths > 0]
+    before, across, after = np.sum(np.diff(sums[edges], 2, axis=1) ** 2, axis=2).T + 1e-9
+    return np.log(2 * across / (before + after)).sum() / (len(edges) + RULES.pseudo_switches)
 
 
 class Pilots:
@@ -76,7 +96,9 @@ class Pilots:
         trials += level.try_designs([Design(StudentT(), *linear[-1])], RULES.priors[-1:])
         best = max(trials, key=lambda x: x.labelled_nats)
         waves = best.design.cell != Linear()
-        return Rating(found, best.labelled_nats - cost, cost, waves, best is trials[-1])
+        contrast = max(_measure_contrast(labelled) - np.log(RULES.least_contrast), 0)
+        bonus = RULES.tie * labelled.size * contrast
+        return Rating(found, best.labelled_nats - cost, cost, waves, best is trials[-1], bonus)
 
     def _run(self, feedback: int | None) -> Rating:
         """Rates the labels of a quick AR-HMM."""
@@ -84,22 +106,20 @@ class Pilots:
         plan = replace(self.plan, start=quick, num_modules=self.plan.num_modules or 4)
         return self._rate(plan.search(self.data))
 
-    def _beats_one(self, rating: Rating) -> bool:
+    def _beats_one(self, found: Found, nats: float) -> bool:
         """Whether labels beat none, by Schwarz's criterion. Noise that drifts has levels too."""
-        path = rating.found.path
+        path = found.path
         one, used = self._rate(Found(1, path=np.minimum(path, 0))), path[path >= 0]
         levels = (len(np.unique(used)) - 1) * len(self.projection.scales)
-        return bool(rating.nats - one.nats > levels * np.log(len(used)) / 2 / len(used))
+        return bool(nats - one.nats > levels * np.log(len(used)) / 2 / len(used))
 
     def show_levels(self) -> bool:
-        """Whether a feedback of 0 finds better labels than one of 1, with levels that jump.
-
-        In a single episode it is enough that they last. Among several, they may tell those apart.
-        """
+        """Whether a feedback of 0 finds better labels than one of 1."""
         plain, first = self.run(0), self.data.episodes.first
-        lasting = mean_segment(plain.found.path, first) >= RULES.shortest_level
-        levels = plain.jumps or (lasting and first.sum() == 1)
-        return levels and plain.nats > self.run(1).nats and self._beats_one(plain)
+        if mean_segment(plain.found.path, first) < RULES.shortest_level:
+            return False
+        nats, rival = plain.nats + plain.bonus, self.run(1)
+        return nats > rival.nats + rival.bonus and self._beats_one(plain.found, nats)
 
     def measure_lead(self, windows: Found) -> float:
         """Returns the nats a frame by which `windows` beat the AR-HMM of either feedback."""
@@ -114,7 +134,7 @@ class Pilots:
         explained = linear.found.tempering == 1  # so its likelihood can be believed
         periodic = periodicity > RULES.periodicity * (1 + (explained and not ours.waves))
         periodic &= not rival.jumps  # levels that take turns are no wave
-        if not (periodic or self._beats_one(ours)):
+        if not (periodic or self._beats_one(ours.found, ours.nats)):
             return -np.inf
         kept = 1 if periodic else (windows.notes or {})["recurrence"]
         weight, tie = RULES.switch_weight * kept**2, RULES.tie * kept

@@ -48,8 +48,7 @@ class Trial(NamedTuple):
     """How a `design` did.
 
     Attributes:
-        nats, labelled_nats: the log-likelihood a held-out frame, and the same given its label;
-            less a toll for the memory.
+        nats, labelled_nats: the log-likelihood a held-out frame, and the same given its label.
         agreement: the share of the labels that its best path finds again, under `tempering`. For
             the user's labels it is their mean probability, held out, less a toll for the memory.
     """
@@ -193,11 +192,10 @@ class Labelled:
             whole = self._pose(design)
             folds = [dataclasses.replace(whole, shown=shown) for shown in masks]
             steps = math.log2(1 + design.feedback) + 3 * isinstance(design.cell, DelayLine)
-            toll = RULES.memory_worth * self.size * steps
             for prior in priors:
                 own = np.sum([self._hold_out(fold, prior, rounds) for fold in folds], axis=0)
                 both = markov.smooth(self.chain, self.first, own).increments, self.weights * own
-                nats = [float(x[scored].sum() / max(scored.sum(), 1)) - toll for x in both]
+                nats = [float(x[scored].sum() / max(scored.sum(), 1)) for x in both]
                 if decode and not self.given:
                     own = whole.settle(self.weights, prior).log_densities
                 agreement, tempering = self._find_tempering(own, votes) if decode else (0, 1)

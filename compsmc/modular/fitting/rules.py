@@ -17,16 +17,18 @@ class Rules:
         periodicity: states count as periodic if their autocorrelation comes back to this. Against
             an AR-HMM that explains the data it takes twice that, unless a long memory pays.
         tie: the nats a frame that periodic states get. Others get that share of it, or nothing
-            against an AR-HMM that explains the data.
+            against an AR-HMM that explains the data. An AR-HMM's labels get as many a cell, for
+            each factor of e by which their contrast exceeds the least.
+        least_contrast, pseudo_switches: slices of a random walk have about that contrast; and so
+            many switches without any are added to those that are seen.
         shortest_wave, longest_template: segment lengths, beyond which that start is not tried.
         shortest_level: briefer modules without feedback are likely a mere codebook of values.
         template_lead, fewest_for_templates: the nats a cell, and the frames, that templates need.
         priors, discrete_priors: the pseudo-frames that are tried.
-        memory_worth: the held-out nats a cell that each doubling of the feedback must gain. A delay
-            line must gain three times that.
         most_lagged, most_delayed: how many numbers a feedback above 1, and a delay line, may hold.
             The start's own feedback is tried on up to `most_lagged` columns.
-        toll: as `memory_worth`, in shares of the user's labels.
+        toll: the share of the user's labels that each doubling of the feedback must gain. A delay
+            line must gain three times that.
         slack: the share of labels that may be lost for likelihood; half as much of the user's.
         narrow_lead: a lead over one module of fewer half nats a parameter is tested again.
         fewest_tasks, most_segments, task_noise: episodes are tasks if there are so many, of so few
@@ -45,14 +47,15 @@ class Rules:
     switch_weight: float = 30.0
     periodicity: float = 0.3
     tie: float = 0.1
+    least_contrast: float = 2.0
+    pseudo_switches: int = 8
     shortest_wave: float = 80
-    shortest_level: float = 25
+    shortest_level: float = 8
     longest_template: float = 16
     template_lead: float = 0.1
     fewest_for_templates: int = 1000
     priors: tuple[float, ...] = (3.0, 30.0, 300.0)
     discrete_priors: tuple[float, ...] = (1.0, 3.0, 10.0, 30.0)
-    memory_worth: float = 0.005
     most_lagged: int = 32
     most_delayed: int = 512
     toll: float = 0.003

@@ -23,11 +23,9 @@ USUAL_STEPS = 3000
 # From random weights, a rate that falls to zero is what makes modules precise.
 PRECISE = Train(
     learning_rate=5e-3,
-    noise_speed=3.0,
     decay=True,
     averaging=1.0,
     weight_decay=0.0,
-    gate_decay=0.3,
     batch_frames=512,
     patience=None,
     fitted=(),
@@ -62,12 +60,12 @@ def _train_further(
     config, real = model.config, bool(model.config.real.any())
     # With more data, a prior counts for less.
     halvings = min(max(round(2 * math.log2(frames / RULES.little_data)), 0), 4)
-    decays: dict = dict.fromkeys(("weight_decay", "gate_decay"), Train.weight_decay / 2**halvings)
+    decay = Train.weight_decay / 2**halvings
     method = "guided" if options.method == "guided" else "merge"
     loss = MarginalLikelihood(method=method, num_particles=config.num_modules)
     loss = replace(loss, tempering=model.tempering)
     budget = int(np.clip(frames / RULES.frames_a_step, steps // 5, steps // 2)) or 1
-    train = Train(loss=loss, num_steps=budget, learning_rate=4e-3 if real else 1e-2, **decays)
+    train = Train(loss=loss, num_steps=budget, learning_rate=4e-3 if real else 1e-2, weight_decay=decay)
     fixed = type(config.module_cell) in (Linear, DelayLine)
     if not fixed and begun.certain and method == "merge":
         stages.append(replace(train, loss=GivenLabels(), fitted=("noise",) + ("direct",) * real))
@@ -75,7 +73,7 @@ def _train_further(
         stages.append(train)
     reason = "Each is kept only if it pays, held out." if stages else "The regression is the fit."
 
-    gate = TrainGate(num_steps=max(steps // 5, 1), **decays)
+    gate = TrainGate(num_steps=max(steps // 5, 1), weight_decay=decay)
     segments = np.sum(begun.labels >= 0) / model.segment_length
     fewest = max(RULES.fewest_segments, RULES.segments_a_pair * config.num_modules**2)
     fewest = RULES.fewest_if_certain if begun.certain or config.input_size else fewest

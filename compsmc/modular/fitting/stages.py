@@ -82,15 +82,14 @@ def cut_rows(seed: int, episodes: Episodes, longest: int) -> tuple[np.ndarray, .
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Descent(Stage):
-    """A stage that takes steps of Adam. The gate, the modules and the noise are clipped apart.
+    """A stage that takes steps of Adam, with gradients clipped to a norm of 1.
 
     Attributes:
         num_steps: the budget.
-        learning_rate: Adam's. The noise's is `noise_speed` times that: its logarithm has far to go.
+        learning_rate, weight_decay: AdamW's.
         decay: whether the rate falls to zero over the second half of the budget.
         averaging: the rate of a running average of the weights, which is the result (Polyak and
             Juditsky 1992). Below 1, any step is as good a place to stop as the end of a decay.
-        weight_decay, gate_decay: of the modules, and of the gate.
         batch_frames: about how many frames a batch has.
         patience: it stops after this many fiftieths of the budget without a gain on held-out
             stretches, and takes the best weights. None holds out nothing.
@@ -101,11 +100,9 @@ class Descent(Stage):
 
     num_steps: int = 1500
     learning_rate: float = 1e-2
-    noise_speed: float = 1.0
     decay: bool = False
     averaging: float = 0.015
     weight_decay: float = 0.6
-    gate_decay: float = 0.6
     batch_frames: int = 1024
     patience: int | None = 8
     last_share: float = 0.3
@@ -114,22 +111,13 @@ class Descent(Stage):
     def __post_init__(self) -> None:
         whole_number("num_steps", self.num_steps)
 
-    def adam(self, rate: float, weight_decay: float) -> optax.GradientTransformation:
-        """Returns the optimiser of one part."""
-        level = self.num_steps // 2
+    def optimizer(self) -> optax.GradientTransformation:
+        """Returns the optimiser, without the running average."""
+        rate, level = self.learning_rate, self.num_steps // 2
         falling = optax.cosine_decay_schedule(rate, self.num_steps - level, 1e-3)
         rates = (lambda step: falling((step - level).clip(0))) if self.decay else rate
-        steps = optax.adamw(rates, b2=0.999 if self.decay else 0.99, weight_decay=weight_decay)
+        steps = optax.adamw(rates, b2=0.999 if self.decay else 0.99, weight_decay=self.weight_decay)
         return optax.chain(optax.clip_by_global_norm(1.0), steps)
-
-    def optimizer(self) -> optax.GradientTransformation:
-        """Returns that of a dictionary with any of a model's three parts."""
-        parts = {
-            "gate": self.adam(self.learning_rate, self.gate_decay),
-            "modules": self.adam(self.learning_rate, self.weight_decay),
-            "noise": self.adam(self.noise_speed * self.learning_rate, self.weight_decay),
-        }
-        return optax.partition(parts, lambda params: {name: name for name in params})
 
     def descend(
         self,
