@@ -23,7 +23,6 @@ _WITHOUT: dict[str, Record] = {
     "no curriculum": {"curriculum": 0.0},
     "no sticky prior": {"sticky": 0.0},
     "no first-switch cost": {"first_switch_cost": 0.0},
-    "no separate parts": {"by_part": False},
     "no falling rate": {"decay": False},
     "no linear modules": {"module_cell": modular.Elman(activation="relu")},
 }

@@ -50,7 +50,7 @@ class Rules:
     least_contrast: float = 2.0
     pseudo_switches: int = 8
     shortest_wave: float = 80
-    shortest_level: float = 8
+    shortest_level: float = 10
     longest_template: float = 16
     template_lead: float = 0.1
     fewest_for_templates: int = 1000
