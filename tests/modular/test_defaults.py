@@ -14,6 +14,8 @@ from compsmc.data.dependence import find_noise_columns
 from compsmc.data.episodes import gather
 from compsmc.data.sentinels import find_sentinels
 from compsmc.experiments import hidden_markov
+from compsmc.modular.fitting.pilots import measure_contrast
+from compsmc.modular.fitting.rules import RULES
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.starts import FromChain, FromWindows
 from compsmc.modular.starts.base import Brief
@@ -105,6 +107,24 @@ def test_dynamics_that_take_strict_turns_are_not_one_wave():
     for t, module in enumerate(truth):
         ys[t] = ys[t - 1] @ maps[module] + 0.5 * np.eye(3, 2)[module] + rng.normal(0, 0.3, 2)
     assert accuracy([ys], truth, num_modules=None)[0] > 0.95
+
+
+@pytest.mark.parametrize(("step", "ratio"), [(0, 1), (30, 16), (90, 100)])
+def test_the_contrast_of_steps_on_a_ramp_is_known(step, ratio):
+    # Quarters of 10 frames differ by 10 on the ramp, and by a step more across each of 8 switches.
+    frames = np.arange(360)
+    ys, path = (frames + step * (frames // 40))[:, None], frames // 40 % 2
+    expected = ratio ** (8 / (8 + RULES.pseudo_switches))
+    assert measure_contrast(ys, path, frames == 0) == pytest.approx(expected)
+    assert measure_contrast(ys, path, frames % 40 == 0) == 1  # a new episode is no switch
+
+
+@pytest.mark.slow
+def test_levels_are_found_in_a_recording_that_was_smoothed():
+    truth, rng = states(3000, 1, length=70)[1], np.random.default_rng(0)
+    raw = 3 * np.eye(3)[truth] + rng.standard_normal((3000, 3))
+    ys = [scipy.signal.filtfilt(*scipy.signal.butter(2, 0.2), raw, axis=0)]
+    assert accuracy(ys, truth)[0] > 0.95 > 0.8 > accuracy(ys, truth, feedback=1)[0]
 
 
 @pytest.mark.slow

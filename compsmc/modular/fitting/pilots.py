@@ -44,6 +44,11 @@ class Rating(NamedTuple):
     jumps: bool
     bonus: float
 
+    @property
+    def score(self) -> float:
+        """Ranks an AR-HMM's labels. Likelihood alone would prefer the phases of a smooth course."""
+        return self.nats + self.bonus
+
 
 def _measure_periodicity(episodes: Episodes, path: np.ndarray) -> float:
     """Returns how far the autocorrelation comes back after its first zero, in a usual segment."""
@@ -56,22 +61,23 @@ def _measure_periodicity(episodes: Episodes, path: np.ndarray) -> float:
     return total / len(ys)
 
 
-def _measure_contrast(labelled: Labelled) -> float:
-    """Returns the log of how much more the level changes at a switch than just before and after.
+def measure_contrast(ys: np.ndarray, path: np.ndarray, first: np.ndarray) -> float:
+    """Returns how much more the level of `ys` [S, D] changes at a switch than just beside it.
 
-    Levels are means over a quarter of a segment. The contrast is about 1 where labels merely slice
-    a smooth course, and is shrunk to that by `RULES.pseudo_switches`.
+    Levels are means over a quarter of a segment of `path` [S], and changes are squared Mahalanobis
+    distances. It is the geometric mean over the switches, and over `RULES.pseudo_switches` of 1.
     """
-    ys, weights, first = labelled.base.filled.astype(float), labelled.weights, labelled.first
+    weights = np.eye(path.max() + 1)[path]
     errors = ys - weights @ (weights.T @ ys / weights.sum(axis=0).clip(1)[:, None])
     root = np.linalg.cholesky(errors.T @ errors / len(ys) + 1e-4 * np.eye(ys.shape[1]))
     sums = np.pad(ys @ np.linalg.inv(root).T, ((1, 0), (0, 0))).cumsum(axis=0)
-    starts = np.flatnonzero(np.diff(number_segments(labelled.path, first), prepend=-1))
+    starts = np.flatnonzero(np.diff(number_segments(path, first), prepend=-1))
     lengths = np.diff(starts, append=len(ys))
     widths = np.minimum(lengths[1:], lengths[:-1]) // 4 * ~first[starts[1:]]
     edges = (starts[1:, None] + widths[:, None] * np.arange(-2, 3))[widths > 0]
     before, across, after = np.sum(np.diff(sums[edges], 2, axis=1) ** 2, axis=2).T + 1e-9
-    return np.log(2 * across / (before + after)).sum() / (len(edges) + RULES.pseudo_switches)
+    total = np.log(2 * across / (before + after)).sum()
+    return float(np.exp(total / (len(edges) + RULES.pseudo_switches)))
 
 
 class Pilots:
@@ -96,8 +102,8 @@ class Pilots:
         trials += level.try_designs([Design(StudentT(), *linear[-1])], RULES.priors[-1:])
         best = max(trials, key=lambda x: x.labelled_nats)
         waves = best.design.cell != Linear()
-        contrast = max(_measure_contrast(labelled) - np.log(RULES.least_contrast), 0)
-        bonus = RULES.tie * labelled.size * contrast
+        contrast = measure_contrast(labelled.base.filled, labelled.path, labelled.first)
+        bonus = RULES.tie * labelled.size * max(np.log(contrast / RULES.least_contrast), 0)
         return Rating(found, best.labelled_nats - cost, cost, waves, best is trials[-1], bonus)
 
     def _run(self, feedback: int | None) -> Rating:
@@ -118,8 +124,7 @@ class Pilots:
         plain, first = self.run(0), self.data.episodes.first
         if mean_segment(plain.found.path, first) < RULES.shortest_level:
             return False
-        nats, rival = plain.nats + plain.bonus, self.run(1)
-        return nats > rival.nats + rival.bonus and self._beats_one(plain.found, nats)
+        return plain.score > self.run(1).score and self._beats_one(plain.found, plain.score)
 
     def measure_lead(self, windows: Found) -> float:
         """Returns the nats a frame by which `windows` beat the AR-HMM of either feedback."""
@@ -128,7 +133,7 @@ class Pilots:
             return -np.inf
         # States that differ in how they resonate look like one wave, and need several past frames.
         linear = self.run(1 if windows.number > 1 else None)
-        rival = max(self.run(0), linear, key=lambda x: x.nats)
+        rival = max(self.run(0), linear, key=lambda x: x.score)
         shared = np.where(rival.found.path >= 0, windows.path, -1)  # the same frames, if any
         ours = self._rate(Found(0, path=shared) if shared.max() >= 0 else windows)
         explained = linear.found.tempering == 1  # so its likelihood can be believed
@@ -136,7 +141,8 @@ class Pilots:
         periodic &= not rival.jumps  # levels that take turns are no wave
         if not (periodic or self._beats_one(ours.found, ours.nats)):
             return -np.inf
-        kept = 1 if periodic else (windows.notes or {})["recurrence"]
+        clear = periodic * min(periodicity / (2 * RULES.periodicity), 1)
+        kept = max(clear, (windows.notes or {})["recurrence"])
         weight, tie = RULES.switch_weight * kept**2, RULES.tie * kept
         if explained and not (periodic and linear.waves):
             weight, tie = min(weight, 1), tie * periodic

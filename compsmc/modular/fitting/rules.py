@@ -11,16 +11,16 @@ class Rules:
         components: the most principal components in which modules differ.
         fewest_idle: fewer columns of noise do no harm, and one may tell something given the module.
         switch_weight: how many times the cost of an AR-HMM's further switches counts against it, if
-            the windows' states are periodic, or keep all their links. Else it falls as that share
-            squared. It is at most 1 if the AR-HMM needs no tempering, and so explains the data;
-            unless those are periodic, and a long memory improves on it.
-        periodicity: states count as periodic if their autocorrelation comes back to this. Against
-            an AR-HMM that explains the data it takes twice that, unless a long memory pays.
-        tie: the nats a frame that periodic states get. Others get that share of it, or nothing
-            against an AR-HMM that explains the data. An AR-HMM's labels get as many a cell, for
+            the windows' states are fully periodic, or keep all their links. Else it falls as the
+            larger share squared. It is at most 1 if the AR-HMM needs no tempering, and so explains
+            the data; unless those are periodic, and a long memory improves on it.
+        periodicity: states are periodic if their autocorrelation comes back to this, and fully at
+            twice that. An AR-HMM that explains the data demands that, unless a long memory pays.
+        tie: the nats a frame that the windows' states get, times that share. Against an AR-HMM that
+            explains the data they must be periodic. An AR-HMM's labels get as many nats a cell, for
             each factor of e by which their contrast exceeds the least.
-        least_contrast, pseudo_switches: slices of a random walk have about that contrast; and so
-            many switches without any are added to those that are seen.
+        least_contrast, pseudo_switches: slices of a random walk have about that contrast; and the
+            prior's weight in `measure_contrast`, since a few switches can have any by chance.
         shortest_wave, longest_template: segment lengths, beyond which that start is not tried.
         shortest_level: briefer modules without feedback are likely a mere codebook of values.
         template_lead, fewest_for_templates: the nats a cell, and the frames, that templates need.

@@ -65,7 +65,9 @@ def _train_further(
     loss = MarginalLikelihood(method=method, num_particles=config.num_modules)
     loss = replace(loss, tempering=model.tempering)
     budget = int(np.clip(frames / RULES.frames_a_step, steps // 5, steps // 2)) or 1
-    train = Train(loss=loss, num_steps=budget, learning_rate=4e-3 if real else 1e-2, weight_decay=decay)
+    train = Train(
+        loss=loss, num_steps=budget, learning_rate=4e-3 if real else 1e-2, weight_decay=decay
+    )
     fixed = type(config.module_cell) in (Linear, DelayLine)
     if not fixed and begun.certain and method == "merge":
         stages.append(replace(train, loss=GivenLabels(), fitted=("noise",) + ("direct",) * real))

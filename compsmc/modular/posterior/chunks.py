@@ -188,13 +188,13 @@ class Report(NamedTuple):
 
 @compiled("kind", brief=True)
 def _begin(kind: Filter, params: Params, keys: Array, chunk: Chunk) -> Memory:
-    config, method, number, *shortcuts = kind
+    config, method, number, complete, ahead = kind
     options: dict = {"method": method, "summary": _group_weights if method == "merge" else None}
 
     def one(key: Array, chunk: Chunk) -> Memory:
         given = jax.random.fold_in(key, 0), config, Setup(params), make_cues(config, *chunk)
         state = start_filter(*given, number, **options)
-        return Memory(state, begin_elapsed(config, params, *shortcuts))
+        return Memory(state, begin_elapsed(config, params, complete, ahead))
 
     return spread(jax.vmap(one))(jnp.broadcast_to(keys, len(chunk.lengths)), chunk)
 

@@ -136,11 +136,11 @@ class FromChain(Start):
         must come to an end, and a third is taken only where errors do not persist.
         """
         two, worth = _refit(2, *one), self.lags_worth * one[0].frames.ys.shape[1]
-        if _rate(two) - _rate(one) < worth:
+        if (second := _rate(two)) - _rate(one) < worth:
             return one
-        if _rate(three := _refit(3, *two)) - _rate(two) < worth / 4:
+        if (third := _rate(three := _refit(3, *two))) - second < worth / 4:
             return two
-        ends = _rate(_refit(4, *three)) - _rate(three) < worth / 4
+        ends = _rate(_refit(4, *three)) - third < worth / 4
         # Errors that persist cannot be shown to have stopped in a small sample.
         judged = three if len(one[0].frames.first) >= self.searched / 2 else one
         return three if ends and not self._temper(*judged).charge else one

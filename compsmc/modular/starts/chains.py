@@ -20,7 +20,6 @@ from compsmc.modular.starts.regression import Modules, Regression
 from compsmc.modular.starts.search import Family, Rng
 
 _ROUNDS_OF_K_MEANS = 6
-_LEAST_ORDER, _SHARE_OF_ORDER = 0.02, 0.1
 _FEWEST_ANCHORS, _FEWEST_POOLED = 20, 200
 
 
@@ -77,6 +76,8 @@ class Chains(Family[Solution]):
         charge: the nats taken from the score for each that the modules tell about the episodes.
         worth, share: a module is added unasked if it gains so many tempered nats a frame, or this
             share of what the others did on average. The latter finds those that all differ little.
+        order: two modules flicker if their neighbours tell less than the first share of which is
+            which, or than the second of what they tell of the clearest pair.
         moves: the most that a repair tries for each module.
         tick: called at each run of EM.
     """
@@ -89,6 +90,7 @@ class Chains(Family[Solution]):
     charge: float = 0.0
     worth: float = 0.01
     share: float = 0.25
+    order: tuple[float, float] = (0.02, 0.1)
     moves: int = 3
     tick: Callable[[], object] = int
     attempts, worthwhile = 6, 4.0
@@ -148,7 +150,7 @@ class Chains(Family[Solution]):
             for x in (pairs, pairs.sum(axis=3, keepdims=True))
         )
         told = np.max(1 - given / alone, axis=0)[math.comb(self.kept, 2) :]
-        return bool(np.any(told < max(_LEAST_ORDER, _SHARE_OF_ORDER * told.max(initial=0))))
+        return bool(np.any(told < max(self.order[0], self.order[1] * told.max(initial=0))))
 
     def score(self, solution: Solution) -> float:
         """Returns the fit, less the charge for modules that tell the episodes apart.

@@ -160,7 +160,8 @@ class Merging(Decoder):
         wanted = usual if self.num_particles is None else self.num_particles
         wanted = whole_number("num_particles", wanted, most=_MOST_PARTICLES)
         number = -(-wanted // config.num_modules) * config.num_modules
-        return Filter(config, "merge", number, *(batch[3:] if batch else ()))
+        kind = Filter(config, "merge", number)
+        return kind._replace(complete=batch.complete, ahead=batch.ahead) if batch else kind
 
     def find_path(
         self, config: Config, params: Params, episodes: Episodes, tempering: float
