@@ -120,9 +120,13 @@ class Pilots:
         return bool(nats - one.nats > levels * np.log(len(used)) / 2 / len(used))
 
     def show_levels(self) -> bool:
-        """Whether a feedback of 0 finds better labels than one of 1."""
+        """Whether a feedback of 0 finds better labels than one of 1.
+
+        Among several episodes their levels must jump, or they may merely tell those apart.
+        """
         plain, first = self.run(0), self.data.episodes.first
-        if mean_segment(plain.found.path, first) < RULES.shortest_level:
+        levels = plain.jumps or plain.bonus > 0 or first.sum() == 1
+        if not levels or mean_segment(plain.found.path, first) < RULES.shortest_level:
             return False
         return plain.score > self.run(1).score and self._beats_one(plain.found, plain.score)
 
