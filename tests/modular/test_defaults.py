@@ -120,6 +120,15 @@ def test_the_contrast_of_steps_on_a_ramp_is_known(step, ratio):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1])
+def test_takes_that_each_differ_a_little_are_not_counted_as_states(seed):
+    rng, truth = np.random.default_rng(seed), np.repeat(np.arange(9) % 3, 90)
+    takes = np.repeat(rng.standard_normal((54, 12)), 15, axis=0)
+    ys = 1.5 * rng.standard_normal((3, 12))[truth] + takes + 0.7 * rng.standard_normal((810, 12))
+    assert accuracy([ys], truth, num_modules=None, feedback=0)[0] > 0.75
+
+
+@pytest.mark.slow
 def test_levels_are_found_in_a_recording_that_was_smoothed():
     truth, rng = states(3000, 1, length=70)[1], np.random.default_rng(0)
     raw = 3 * np.eye(3)[truth] + rng.standard_normal((3000, 3))

@@ -76,6 +76,8 @@ class Chains(Family[Solution]):
         charge: the nats taken from the score for each that the modules tell about the episodes.
         worth, share: a module is added unasked if it gains so many tempered nats a frame, or this
             share of what the others did on average. The latter finds those that all differ little.
+        surcharge: it must also gain this times `charge` times its Occam's term, since redundant
+            frames overstate any gain. Quasi-likelihood criteria scale their penalty alike.
         order: two modules flicker if their neighbours tell less than the first share of which is
             which, or than the second of what they tell of the clearest pair.
         moves: the most that a repair tries for each module.
@@ -90,6 +92,7 @@ class Chains(Family[Solution]):
     charge: float = 0.0
     worth: float = 0.01
     share: float = 0.25
+    surcharge: float = 0.125
     order: tuple[float, float] = (0.02, 0.1)
     moves: int = 3
     tick: Callable[[], object] = int
@@ -192,6 +195,8 @@ class Chains(Family[Solution]):
         least = self.worth * len(larger.posterior) / self.tempering
         if (added := smaller.posterior.shape[1] - 1) and not self.kept:
             least = np.clip(self.share * (before - self._evidence_of_one) / added, 1, least)
+        occam = larger.modules.occam - smaller.modules.occam
+        least = max(least, self.surcharge * self.charge * occam)
         return not self.flickers(larger) and self.rate_evidence(larger) - before >= least
 
     @functools.cached_property
