@@ -96,5 +96,6 @@ FAMILIES = {
         generated.recover_states, *_draw_twice(*KINDS), 2, "the true model"
     ),
     "switching rotations": Family(generated.count_dynamics, _DYNAMICS[0], _DYNAMICS[1]),
+    "blurred levels": Family(generated.count_levels, *_draw_twice("smoothed", "drifting", "held")),
     "simulated song": Family(generated.recover_motifs, (0,), (1,)),
 }

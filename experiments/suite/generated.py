@@ -6,6 +6,7 @@ A member is a kind of data and a number, which with the seed draws the data.
 from typing import NamedTuple
 
 import numpy as np
+from scipy import signal
 from scipy.stats import ortho_group
 
 import compsmc
@@ -88,13 +89,30 @@ def recover_states(member: tuple[str, int], seed: int) -> Record:
     return {"score": ours, "rival": np.mean(best == data.path)}
 
 
-def count_dynamics(member: tuple[int, int, int], seed: int) -> Record:
-    """Accuracy on switching rotations of (modules, length, draw), with no count and no length."""
-    rng = np.random.default_rng([member[2], seed])
-    ys, truth = switching.recording(rng, 6000, 4, *member[:2])
+def _score_uncounted(ys: np.ndarray, truth: np.ndarray, seed: int) -> Record:
     model = fit([ys], num_modules=None, seed=seed)
     accuracy = matched_accuracy(infer_path(model, [ys]), truth)
     return {"score": accuracy, "modules": model.config.num_modules}
+
+
+def count_dynamics(member: tuple[int, int, int], seed: int) -> Record:
+    """Accuracy on switching rotations of (modules, length, draw), with no count and no length."""
+    rng = np.random.default_rng([member[2], seed])
+    return _score_uncounted(*switching.recording(rng, 6000, 4, *member[:2]), seed)
+
+
+def count_levels(member: tuple[str, int], seed: int) -> Record:
+    """The same on 3 levels in 8 columns. They are smoothed, or their noise drifts or is held."""
+    rng = np.random.default_rng([member[1], seed])
+    truth = np.repeat(rng.integers(1, 3, 20).cumsum() % 3, rng.integers(30, 110, 20))
+    levels, noise = 1.5 * rng.standard_normal((3, 8))[truth], rng.standard_normal((len(truth), 8))
+    held = rng.standard_normal(noise.shape)[np.arange(len(truth)) // 15]
+    ys = {
+        "smoothed": signal.filtfilt(*signal.butter(2, 0.25), levels + noise, axis=0),
+        "drifting": levels + signal.lfilter([0.5], [1, -0.85], noise, axis=0),
+        "held": levels + 0.7 * noise + held,
+    }[member[0]]
+    return _score_uncounted(ys, truth, seed)
 
 
 def recover_motifs(draw: int, seed: int) -> Record:
