@@ -3,7 +3,7 @@ import pytest
 
 from compsmc.experiments import scoring, suite
 from compsmc.experiments.harness import claim
-from compsmc.experiments.suite import families, real, running
+from compsmc.experiments.suite import families, generated, real, running
 from tests.modular.chains import as_model, random_chain, simulate
 
 
@@ -46,3 +46,9 @@ def test_scores_follow_from_the_models_and_fit_sees_no_label(monkeypatch, tmp_pa
     assert failed == ["sets that lack their data", "motion, score"]
     assert seen == [((1, 60, 2), ["num_modules", "seed"])] * 2
     assert (tmp_path / "suite.png").exists()
+
+
+@pytest.mark.slow
+def test_smoothed_levels_are_counted_though_one_module_predicts_them_as_well():
+    found = generated.count_levels(("smoothed", 0), 0)
+    assert found["modules"] == 3 and found["score"] > 0.95

@@ -112,12 +112,13 @@ class Pilots:
         plan = replace(self.plan, start=quick, num_modules=self.plan.num_modules or 4)
         return self._rate(plan.search(self.data))
 
-    def _beats_one(self, found: Found, nats: float) -> bool:
+    def _beats_one(self, rating: Rating, bonus: float = 0.0) -> bool:
         """Whether labels beat none, by Schwarz's criterion. Noise that drifts has levels too."""
-        path = found.path
+        path = rating.found.path
         one, used = self._rate(Found(1, path=np.minimum(path, 0))), path[path >= 0]
         levels = (len(np.unique(used)) - 1) * len(self.projection.scales)
-        return bool(nats - one.nats > levels * np.log(len(used)) / 2 / len(used))
+        gain = max(rating.nats - one.nats, -rating.path_nats)  # modules could all be alike
+        return bool(gain + bonus > levels * np.log(len(used)) / 2 / len(used))
 
     def show_levels(self) -> bool:
         """Whether a feedback of 0 finds better labels than one of 1.
@@ -128,7 +129,7 @@ class Pilots:
         levels = plain.jumps or plain.bonus > 0 or first.sum() == 1
         if not levels or mean_segment(plain.found.path, first) < RULES.shortest_level:
             return False
-        return plain.score > self.run(1).score and self._beats_one(plain.found, plain.score)
+        return plain.score > self.run(1).score and self._beats_one(plain, plain.bonus)
 
     def measure_lead(self, windows: Found) -> float:
         """Returns the nats a frame by which `windows` beat the AR-HMM of either feedback."""
@@ -143,7 +144,7 @@ class Pilots:
         explained = linear.found.tempering == 1  # so its likelihood can be believed
         periodic = periodicity > RULES.periodicity * (1 + (explained and not ours.waves))
         periodic &= not rival.jumps  # levels that take turns are no wave
-        if not (periodic or self._beats_one(ours.found, ours.nats)):
+        if not (periodic or self._beats_one(ours)):
             return -np.inf
         clear = periodic * min(periodicity / (2 * RULES.periodicity), 1)
         kept = max(clear, (windows.notes or {})["recurrence"])
