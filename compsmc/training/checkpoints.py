@@ -117,10 +117,14 @@ class Checkpoints:
             return start, []
         notes = self._read(step, notes=self._args.JsonRestore())["notes"]
         check_run(self._directory, notes, self._run)
-        leaves, structure = jax.tree.flatten(start)
-        blanks = [np.zeros(leaf.size + 1, leaf.dtype) for leaf in leaves]
-        arrays = self._read(step, arrays=self._args.StandardRestore(blanks))["arrays"]
-        shaped = [x[:-1].reshape(leaf.shape) for x, leaf in zip(arrays, leaves, strict=True)]
+        (leaves, structure), arrays = jax.tree.flatten(start), self.read_leaves()
+        # An optimiser whose state is now laid out otherwise begins anew, with the stored weights.
+        state = slice(len(jax.tree.leaves(start[:3])), -len(jax.tree.leaves(start[4:])))
+        if [x.size for x in arrays[state]] != [x.size for x in leaves[state]]:
+            arrays[state] = leaves[state]
+        shaped = [
+            np.asarray(x, y.dtype).reshape(y.shape) for x, y in zip(arrays, leaves, strict=True)
+        ]
         return jax.tree.unflatten(structure, shaped), notes["log"]
 
     def read_leaves(self) -> list[np.ndarray]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import chex
 import jax
 import numpy as np
+import optax
 import pytest
 
 import compsmc
@@ -83,6 +84,17 @@ def test_a_checkpoint_of_format_version_1_still_resumes(tmp_path, unbroken):
     )
     assert (len(calls), len(log)) == (42, 50)
     chex.assert_trees_all_close(params, unbroken[0], rtol=1e-5)
+
+
+def test_another_optimiser_goes_on_from_the_stored_weights(tmp_path):
+    class Still(toy.Centre):
+        def optimizer(self):
+            return optax.sgd(0.0)
+
+    params, log = toy.train(checkpoint_dir=tmp_path, stop=lambda log: len(log) == 9)
+    resumed, whole = toy.train(Still(), checkpoint_dir=tmp_path)
+    chex.assert_trees_all_equal(resumed, params)
+    assert whole[:9] == log and whole[-1]["step"] == 200
 
 
 def test_a_runs_description_survives_a_new_field_but_no_other_setting():
