@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import signal
+from scipy.interpolate import make_interp_spline
 from scipy.stats import ortho_group
 
 import compsmc
@@ -102,15 +103,19 @@ def count_dynamics(member: tuple[int, int, int], seed: int) -> Record:
 
 
 def count_levels(member: tuple[str, int], seed: int) -> Record:
-    """The same on 3 levels in 8 columns. They are smoothed, or their noise drifts or is held."""
+    """The same on 3 levels in 8 columns, which are blurred, or recorded in some usual way."""
     rng = np.random.default_rng([member[1], seed])
     truth = np.repeat(rng.integers(1, 3, 20).cumsum() % 3, rng.integers(30, 110, 20))
     levels, noise = 1.5 * rng.standard_normal((3, 8))[truth], rng.standard_normal((len(truth), 8))
-    held = rng.standard_normal(noise.shape)[np.arange(len(truth)) // 15]
+    held = rng.standard_normal(noise.shape)[(steps := np.arange(len(truth))) // 15]
     ys = {
         "smoothed": signal.filtfilt(*signal.butter(2, 0.25), levels + noise, axis=0),
         "drifting": levels + signal.lfilter([0.5], [1, -0.85], noise, axis=0),
         "held": levels + 0.7 * noise + held,
+        "precise": levels + 0.01 * noise,
+        "rounded": np.round((levels + noise) / 3),
+        "repeated": (levels + noise)[np.maximum.accumulate(steps * (rng.random(len(steps)) < 0.7))],
+        "upsampled": make_interp_spline(steps[::3], (levels + noise)[::3], k=1)(steps),
     }[member[0]]
     return _score_uncounted(ys, truth, seed)
 

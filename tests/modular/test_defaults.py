@@ -227,9 +227,12 @@ def test_a_few_short_episodes_are_not_learned_by_heart(modules):
 
 @pytest.mark.slow
 def test_modules_that_do_not_beat_one_are_not_counted():
-    ys = switching.recording(np.random.default_rng(1), 2640, 4, 2, 12)[0].reshape(-1, 12, 4)[:20]
-    plan = compsmc.plan(ys, progress=False)
-    assert "do not beat one" in str(plan)
+    # On so few frames the search is erratic, and about one draw in six keeps its modules.
+    draws = (switching.recording(np.random.default_rng(x), 2640, 4, 2, 12)[0] for x in range(5))
+    plans = [(ys := x[:144].reshape(-1, 12, 4), compsmc.plan(ys, progress=False)) for x in draws]
+    refused = [x for x in plans if "do not beat one" in str(x[1])]
+    assert len(refused) >= 3
+    ys, plan = refused[0]
     assert compsmc.fit(ys, plan=plan, progress=False).config.num_modules == 1
 
 
@@ -332,3 +335,35 @@ def test_modules_that_all_differ_little_are_counted():
     found, absolute = (FromChain(share=x).find(np.random.default_rng(0), brief) for x in (0.25, 9))
     assert absolute.number < 7 <= found.number <= 9
     assert matched_accuracy(found.path, truth) > 0.75
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("noise", "summed"), [(0, False), (0.01, False), (0, True)])
+def test_steps_and_ramps_with_little_or_no_noise_are_found(noise, summed):
+    levels, path = states(1500, 3)
+    ys = (levels - levels.mean(axis=0)).cumsum(axis=0) if summed else levels
+    ys = ys + noise * np.random.default_rng(0).standard_normal(ys.shape)
+    assert accuracy([ys], path)[0] > 0.99
+
+
+@pytest.mark.slow
+def test_a_state_of_perfect_rest_is_found_among_noisy_moves():
+    levels, path = states(1500, 3, length=12)
+    moves = 2 * levels + 0.5 * np.random.default_rng(0).standard_normal(levels.shape)
+    moves = (moves - moves[path > 0].mean(axis=0)) * (path > 0)[:, None]
+    assert accuracy([moves.cumsum(axis=0)], path)[0] > 0.95
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["doubled", "a slow column", "a coarse column"])
+def test_modules_do_not_stand_for_values_that_the_recorder_repeats(fault):
+    ys, path = switching.recording(np.random.default_rng(3), 2500, 4, 3, 80)
+    if fault == "doubled":
+        ys, path = ys.repeat(2, axis=0), path.repeat(2)
+    elif fault == "a slow column":
+        ys[:, 0] = ys[::4, 0].repeat(4)
+    else:
+        ys = np.c_[ys, np.random.default_rng(0).normal(0, 0.3, len(ys)).round()]
+    found, model = accuracy([ys], path, num_modules=None)
+    assert model.config.num_modules == 3
+    assert found > 0.9

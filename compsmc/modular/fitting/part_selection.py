@@ -22,7 +22,7 @@ from compsmc.modular.starts.base import Found
 from compsmc.modular.starts.frames import mean_segment, select_frames
 
 _MOST_COVARIANCES, _MOST_FED_BACK = 2**21, 1024
-_ALL_ALIKE = 1e6  # pseudo-frames
+_ALL_ALIKE = 1e12  # pseudo-frames; enough after any discount
 _NATS = attrgetter("nats")
 
 

@@ -53,8 +53,8 @@ class Plan:
         components: nor do they see more than this many principal components; None sees columns.
         emission, feedback, module_cell, own_cells, noise, reset, gate, transitions, context: as in
             `Config`.
-        pseudo_frames: modules are first regressed on the labels, each with this many frames of the
-            fit to all frames. None leaves their weights random.
+        pseudo_frames: modules are first regressed on the labels, each with up to so many frames of
+            the fit to all frames. None leaves their weights random.
         tempering: as in `FittedModel`.
         stages: train the model, in turn.
         held_out: the share of the episodes that they never see, to calibrate novelty on, if that

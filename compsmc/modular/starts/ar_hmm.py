@@ -167,6 +167,7 @@ class FromChain(Start):
         if min(redundancy, least) < 1 + 2 * 6.5 / math.sqrt(len(family.frames.first)):
             return likeliest[0]
         priors: Any = {"pseudo_switches": self.pseudo_switches, "pseudo_frames": usual}
+        priors["regression"] = replace(others[0].regression, redundant=True)
         family = replace(others[0], charge=self.charge * (redundancy - 1), **priors)
         factor = max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
         return replace(family, tempering=self.tempering or factor)
@@ -253,7 +254,9 @@ class FromChain(Start):
         posterior = np.zeros((len(rows), len(best.merit)))
         posterior[np.searchsorted(rows, some)] = best.posterior
         if len(rows) > len(some):
-            regression = pose_regression(law, select_frames(*given, rows), lags)
+            regression = pose_regression(
+                law, select_frames(*given, rows), lags, bool(family.charge)
+            )
             if family.regression.extra is not None:
                 regression = replace(regression, extra=self._bend(regression))
             family = replace(family, regression=regression)

@@ -23,10 +23,13 @@ _ROUNDS_OF_K_MEANS = 6
 _FEWEST_ANCHORS, _FEWEST_POOLED = 20, 200
 
 
-def pose_regression(emission: Any, frames: Frames, lags: int) -> Regression:
+def pose_regression(
+    emission: Any, frames: Frames, lags: int, redundant: bool = False
+) -> Regression:
     """Returns the regression that suits `emission`, with straight lines across gaps."""
     if isinstance(emission, Gaussian):
-        return LeastSquares(emission, frames, lags, interpolate_gaps(frames.ys, frames.first))
+        filled = interpolate_gaps(frames.ys, frames.first)
+        return LeastSquares(emission, frames, lags, filled, redundant=redundant)
     each = (emission,) * frames.ys.shape[1] if isinstance(emission, Emission) else emission
     filled = interpolate_gaps(Columns(each, 0).feed_back(frames.ys), frames.first)
     return GradientSteps(each, frames, lags, filled)

@@ -1,7 +1,7 @@
 """Modules with Gaussian or Student-t noise, fitted in closed form.
 
 It works on whitened features and whitened residuals of the pooled regression. There the prior is a
-multiple of the identity, and float32 suffices however smooth or redundant the columns are. It is
+multiple of the identity, and only sums need float64, however smooth the columns are. It is
 NumPy's work, since every new shape would take JAX longer to compile than to run.
 """
 
@@ -17,13 +17,14 @@ from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.model.outputs import kalman, smoothing
 from compsmc.modular.model.records import Chain
 from compsmc.modular.starts.regression import Modules, Regression
+from compsmc.modular.starts.ties import find_copies, measure_rounding
 from compsmc.training.compiling import compiled
 
 _BLOCK = 512
 _MOST_DRAWN = 32  # columns. The work grows with their cube.
 _REWEIGHTINGS = 30
 _LONGEST_MEMORY = 32
-_NO_NOISE = 0.1  # Squared errors so far below the floor are only the prior's bias.
+_PRECISE, _BELIEVED = 0.015, 1e-3  # of the pooled fit's variance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,14 +44,15 @@ class Trimmed(Gaussian):
 
 
 class _State(NamedTuple):
-    """Weights [N, P, D], covariances [N, D, D], maps [N, D, P + D] to whitened errors, and each
-    frame's `Gaussian.trust` [S, N] or None.
+    """Weights [N, P, D], covariances [N, D, D], maps [N, D, P + D] to whitened errors, each frame's
+    `Gaussian.trust` [S, N] or None, and the covariances' parts that are floor and prior.
     """
 
     weights: np.ndarray
     covariances: np.ndarray
     errors: np.ndarray
     trust: Any
+    assumed: np.ndarray
 
 
 @compiled()
@@ -74,6 +76,9 @@ class LeastSquares(Regression):
     iterations, rounds = 7, 1
     full: bool = True
 
+    def _find_usable(self) -> np.ndarray:
+        return super()._find_usable() & ~find_copies(self.frames.ys)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         size, count = self.filled.shape[1], max(self.fitted.sum(), 1)
@@ -83,6 +88,8 @@ class LeastSquares(Regression):
         # A glitch that has widened the noise is no longer beyond reach, so `Trimmed` needs a lead.
         law = StudentT() if isinstance(self.emission, Trimmed) else self.emission
         trust, unit, before = self.fitted * 1.0, np.eye(self.features.shape[1]), np.inf
+        # It is the same for any features, or it would decide among them where noise is slight.
+        least = np.diag(1e-6 + measure_rounding(self.frames.ys[self.usable]))
         for _ in range(_REWEIGHTINGS):
             # The features are white with their prior, but not under the weights.
             weighted = self.features.T * trust
@@ -91,7 +98,7 @@ class LeastSquares(Regression):
             residuals = targets - self.features @ self.pooled
             spread = (residuals.T * trust) @ residuals + self.scarcity * np.eye(size)
             spread *= self.coupled / (count + self.scarcity)
-            floor = np.diag(1e-3 * np.diag(spread) + 1e-6)
+            floor = least + self.redundant * _BELIEVED * np.diag(np.diag(spread))
             self.root = np.linalg.cholesky(spread + floor).T
             residuals = residuals @ (inverse := np.linalg.inv(self.root))
             self.trust = law.trust(np.sum(residuals**2, axis=1, keepdims=True), size)
@@ -102,17 +109,33 @@ class LeastSquares(Regression):
         self.columns = np.hstack([self.features, residuals], dtype=np.float32)
         self.floor = inverse.T @ floor @ inverse
 
+    def _discount_prior(self, moments: np.ndarray, count: float) -> float:
+        """Returns the share of their pseudo-frames that modules with these `moments` get.
+
+        Where they are far more precise than the pooled fit, its frames would be all their noise.
+        """
+        size, width = len(self.floor), len(self.pooled)
+        if self.redundant or (spare := count - len(moments) * width - size) <= count / 2:
+            return 1.0
+        gram, mixed = moments[:, :width, :width] + 1e-6 * np.eye(width), moments[:, :width, width:]
+        within = np.sum(moments[:, width:, width:] - mixed.mT @ np.linalg.solve(gram, mixed), 0)
+        # A pseudo-frame brings the pooled fit's noise, and a module's distance from that fit.
+        brought = np.eye(size) + self.coupled * moments[:, width:, width:].sum(axis=0) / count
+        least = scipy.linalg.eigvalsh(self.coupled * within / spare + self.floor, brought)[0]
+        return min(least / _PRECISE, 1.0)
+
     def fit(self, weights: np.ndarray, pseudo_frames: float, state: Any = None) -> Modules:
-        size, width, prior = len(self.floor), len(self.pooled), pseudo_frames
+        size, width = len(self.floor), len(self.pooled)
         counts = (self.usable @ weights)[:, None, None]
         trusted = weights if self.trust is None else weights * (state or self).trust
 
         def sum_products(own: np.ndarray) -> np.ndarray:
             rows = np.flatnonzero(own > 1e-3)
-            some = self.columns[rows] * np.sqrt(own[rows, None], dtype=np.float32)
+            some = self.columns[rows] * np.sqrt(own[rows, None], dtype=float)
             return some.T @ some
 
         moments = np.array(list(map(sum_products, trusted.T.copy())), float)
+        prior = pseudo_frames * self._discount_prior(moments, counts.sum())
         gram = moments[:, :width, :width] / prior + np.eye(width)
         slopes = np.linalg.solve(gram, moments[:, :width, width:] / prior)
         # The floor counts as noise on every frame, so a column without any favours no module.
@@ -127,9 +150,10 @@ class LeastSquares(Regression):
         squared += np.sum(inverse @ self.floor * inverse, axis=(1, 2), dtype=np.float32)
         log_unit = np.float32(log_scale + np.log(np.diag(self.root)).sum())
         occam = size * np.linalg.slogdet(gram)[1].sum() / 2
+        assumed = self.floor + prior * (np.eye(size) + slopes.mT @ slopes) / (counts + prior)
         return Modules(
             (self.emission.radial(squared, size) - log_unit) * self.usable[:, None],
-            _State(slopes, covariances, maps, self.emission.trust(squared, size)),
+            _State(slopes, covariances, maps, self.emission.trust(squared, size), assumed),
             -prior * np.sum(log_scale + (np.sum(maps**2, axis=(1, 2)) - size) / 2),
             occam + (self.coupled.sum() + size) / 4 * np.log1p(counts / prior).sum(),
         )
@@ -151,13 +175,16 @@ class LeastSquares(Regression):
     def measure_redundancy(self, modules: Modules, path: np.ndarray) -> float:
         """Returns how many frames along `path` [S] are worth one independent frame.
 
-        Under the right model, neither the errors nor their sizes would persist.
+        Under the right model, neither the errors nor their sizes would persist. What a module
+        only assumes of its noise is drawn, since errors below that may follow any pattern.
         """
-        errors = np.zeros_like(self.columns[:, len(self.pooled) :])
+        errors = np.random.default_rng(0).standard_normal(self.filled.shape, np.float32)
+        roots = np.linalg.cholesky(self.coupled * modules.state.assumed)
         for module, own in enumerate(modules.state.errors):
-            errors[path == module] = self.columns[path == module] @ own.T
+            rows, drawn = path == module, own[:, len(self.pooled) :] @ roots[module]
+            errors[rows] = self.columns[rows] @ own.T + errors[rows] @ drawn.T
         sizes = np.sum(errors[self.usable] ** 2, axis=1)
-        if not sizes.size or sizes.mean() < _NO_NOISE:
+        if not sizes.size:
             return 1.0
         ranks = sum(np.searchsorted(np.sort(sizes), sizes, side) for side in ("left", "right"))
         series: Any = errors[self.usable].clip(-3, 3), ranks - float(len(sizes))

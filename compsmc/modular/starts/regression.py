@@ -37,7 +37,8 @@ class Regression(abc.ABC):
         filled: [S, F] what later frames see of each, with its gaps filled.
         extra: [S, E] further features, or None.
         shown: [S] false for frames that are held out.
-        usable: [S] whether a frame has its past, and is not deep in a gap.
+        redundant: whether errors persist. Modules then seem more precise than they are.
+        usable: [S] whether a frame has its past, is not deep in a gap, and is no mere copy.
         features: [S, P] the inputs, the past frames, the `extra` features and a one; whitened.
         whitening: [P, P] the map that did so.
         iterations, rounds: of EM in a usual run, and of `fit` in `settle`.
@@ -51,11 +52,15 @@ class Regression(abc.ABC):
     filled: np.ndarray
     extra: Any = None
     shown: Any = True
+    redundant: bool = False
+
+    def _find_usable(self) -> np.ndarray:
+        seen = ~np.isnan(self.frames.ys).all(axis=1)
+        return (np.convolve(seen, np.ones(5))[2:-2] > 0) & (self.frames.ages >= self.lags)
 
     def __post_init__(self) -> None:
         frames, filled, lags, extra = self.frames, self.filled, self.lags, self.extra
-        seen = ~np.isnan(frames.ys).all(axis=1)
-        self.usable = (np.convolve(seen, np.ones(5))[2:-2] > 0) & (frames.ages >= lags)
+        self.usable = self._find_usable()
         self.fitted = self.usable & self.shown
         past = [np.roll(filled, lag + 1, axis=0) for lag in range(lags)]
         columns = frames.inputs, *past, *[extra] * (extra is not None), np.ones(len(filled))
