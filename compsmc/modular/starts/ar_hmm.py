@@ -77,6 +77,8 @@ class FromChain(Start):
         tempering: None follows from the frames' redundancy, and from any `segment_length`.
         restarts: how many independent searches there are. None is 12 if they vote, else 2.
         least_tempering: more would merge modules, since fewer of them pay for fewer switches.
+        stopped: errors that persisted have stopped under more modules if the redundancy is surely
+            below this. Many modules overfit a small sample, which hides some of it.
         leeway: segments within this factor of a given length leave the tempering as it is.
         least_evidence: a tempered segment is expected to be worth at least this many frames.
         pseudo_switches: as in `Chains`, where frames are redundant.
@@ -97,6 +99,7 @@ class FromChain(Start):
     tempering: float | None = None
     restarts: int | None = None
     least_tempering: float = 1 / 8
+    stopped: float = 1.3
     leeway: float = 4.0
     least_evidence: float = 7.0
     pseudo_switches: float = 0.5
@@ -133,17 +136,15 @@ class FromChain(Start):
         """Adds past frames while they pay, or spare modules would come to stand in for them.
 
         On smooth recordings every further frame pays, and labels are no better for it. So the gains
-        must come to an end, and a third is taken only where errors do not persist.
+        must end abruptly, and a third is taken only where errors do not persist.
         """
         two, worth = _refit(2, *one), self.lags_worth * one[0].frames.ys.shape[1]
         if (second := _rate(two)) - _rate(one) < worth:
             return one
         if (third := _rate(three := _refit(3, *two))) - second < worth / 4:
             return two
-        ends = _rate(_refit(4, *three)) - third < worth / 4
-        # Errors that persist cannot be shown to have stopped in a small sample.
-        judged = three if len(one[0].frames.first) >= self.searched / 2 else one
-        return three if ends and not self._temper(*judged).charge else one
+        ends = third - second >= worth and _rate(_refit(4, *three)) - third < worth / 4
+        return three if ends and not self._temper(*three).charge else one
 
     def _bend(self, regression: Regression) -> np.ndarray:
         """Returns [S, units] random curves of the last frame."""
@@ -151,8 +152,11 @@ class FromChain(Start):
         past = np.roll(regression.filled, 1, axis=0)
         return line.run_along(line.draw_weights(), past, regression.frames.ages)
 
-    def _temper(self, family: Chains, best: Solution) -> Chains:
-        """Sets the noise's law, the tempering and the charge, by the frames' redundancy."""
+    def _temper(self, family: Chains, best: Solution, below: float = math.inf) -> Chains:
+        """Sets the noise's law, the tempering and the charge, by the frames' redundancy.
+
+        It counts unless it is within two standard errors of 1, and that far `below` a bound.
+        """
         laws = Trimmed(), StudentT()
         usual, family = family.pseudo_frames, replace(family, pseudo_frames=self.pseudo_frames[0])
         best = family.run(best.posterior)
@@ -163,8 +167,8 @@ class FromChain(Start):
             x.regression.measure_redundancy(y.modules, x.find_path(y))
             for x, y in (pilots[0], likeliest)
         )
-        # It must be two standard errors above 1.
-        if min(redundancy, least) < 1 + 2 * 6.5 / math.sqrt(len(family.frames.first)):
+        margin = 2 * 6.5 / math.sqrt(len(family.frames.first))
+        if min(redundancy, least) < min(1 + margin, below - margin):
             return likeliest[0]
         priors: Any = {"pseudo_switches": self.pseudo_switches, "pseudo_frames": usual}
         priors["regression"] = replace(others[0].regression, redundant=True)
@@ -220,11 +224,11 @@ class FromChain(Start):
             family = self._temper(plain, best)
         if family.charge and brief.segment_length and not self.tempering:
             family = self._keep_pace(rng, family, best, brief.segment_length)
-        if family.charge and number is None and len(frames.first) >= self.searched / 2:
+        if family.charge and number is None:
             # Errors also persist where too few modules lump several together.
             more = plain.draw_fresh(rng, self.pilots[1] + guess)
             more = repair(rng, replace(plain, moves=1), more)
-            if not (wider := self._temper(plain, more)).charge:
+            if not (wider := self._temper(plain, more, self.stopped)).regression.redundant:
                 family, best = wider, more
         best = family.run(best.posterior)
         usual_length = mean_segment(family.find_path(best), frames.first)
