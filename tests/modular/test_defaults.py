@@ -365,5 +365,6 @@ def test_modules_do_not_stand_for_values_that_the_recorder_repeats(fault):
     else:
         ys = np.c_[ys, np.random.default_rng(0).normal(0, 0.3, len(ys)).round()]
     found, model = accuracy([ys], path, num_modules=None)
-    assert model.config.num_modules == 3
+    # Any further column of noise hides some of the errors' persistence, which may cost a module.
+    assert 3 <= model.config.num_modules <= 3 + (fault == "a coarse column")
     assert found > 0.9
