@@ -77,8 +77,8 @@ class FromChain(Start):
         tempering: None follows from the frames' redundancy, and from any `segment_length`.
         restarts: how many independent searches there are. None is 12 if they vote, else 2.
         least_tempering: more would merge modules, since fewer of them pay for fewer switches.
-        stopped: errors that persisted have stopped under more modules if the redundancy is surely
-            below this. Many modules overfit a small sample, which hides some of it.
+        stopped: errors that persisted have stopped, under more lags or modules, if the redundancy
+            is surely below this. Those overfit a small sample, which hides some of it.
         leeway: segments within this factor of a given length leave the tempering as it is.
         least_evidence: a tempered segment is expected to be worth at least this many frames.
         pseudo_switches: as in `Chains`, where frames are redundant.
@@ -144,7 +144,8 @@ class FromChain(Start):
         if (third := _rate(three := _refit(3, *two))) - second < worth / 4:
             return two
         ends = third - second >= worth and _rate(_refit(4, *three)) - third < worth / 4
-        return three if ends and not self._temper(*three).charge else one
+        judged = (self._temper(*x).regression for x in ((*three, self.stopped), one))
+        return three if ends and not all(x.redundant for x in judged) else one
 
     def _bend(self, regression: Regression) -> np.ndarray:
         """Returns [S, units] random curves of the last frame."""

@@ -24,6 +24,7 @@ _BLOCK = 512
 _MOST_DRAWN = 32  # columns. The work grows with their cube.
 _REWEIGHTINGS = 30
 _LONGEST_MEMORY = 32
+_NO_NOISE = 0.1  # Squared errors so far below the floor are only the prior's bias.
 _PRECISE, _BELIEVED = 0.015, 1e-3  # of the pooled fit's variance
 
 
@@ -44,15 +45,14 @@ class Trimmed(Gaussian):
 
 
 class _State(NamedTuple):
-    """Weights [N, P, D], covariances [N, D, D], maps [N, D, P + D] to whitened errors, each frame's
-    `Gaussian.trust` [S, N] or None, and the covariances' parts that are floor and prior.
+    """Weights [N, P, D], covariances [N, D, D], maps [N, D, P + D] to whitened errors, and each
+    frame's `Gaussian.trust` [S, N] or None.
     """
 
     weights: np.ndarray
     covariances: np.ndarray
     errors: np.ndarray
     trust: Any
-    assumed: np.ndarray
 
 
 @compiled()
@@ -150,10 +150,9 @@ class LeastSquares(Regression):
         squared += np.sum(inverse @ self.floor * inverse, axis=(1, 2), dtype=np.float32)
         log_unit = np.float32(log_scale + np.log(np.diag(self.root)).sum())
         occam = size * np.linalg.slogdet(gram)[1].sum() / 2
-        assumed = self.floor + prior * (np.eye(size) + slopes.mT @ slopes) / (counts + prior)
         return Modules(
             (self.emission.radial(squared, size) - log_unit) * self.usable[:, None],
-            _State(slopes, covariances, maps, self.emission.trust(squared, size), assumed),
+            _State(slopes, covariances, maps, self.emission.trust(squared, size)),
             -prior * np.sum(log_scale + (np.sum(maps**2, axis=(1, 2)) - size) / 2),
             occam + (self.coupled.sum() + size) / 4 * np.log1p(counts / prior).sum(),
         )
@@ -175,19 +174,20 @@ class LeastSquares(Regression):
     def measure_redundancy(self, modules: Modules, path: np.ndarray) -> float:
         """Returns how many frames along `path` [S] are worth one independent frame.
 
-        Under the right model, neither the errors nor their sizes would persist. What a module
-        only assumes of its noise is drawn, since errors below that may follow any pattern.
+        Under the right model, neither the errors nor their sizes would persist. Modules with no
+        noise are left out, and those that the floor or the prior has widened are scaled back.
         """
-        errors = np.random.default_rng(0).standard_normal(self.filled.shape, np.float32)
-        roots = np.linalg.cholesky(self.coupled * modules.state.assumed)
+        errors, noisy = np.zeros_like(self.columns[:, len(self.pooled) :]), self.usable.copy()
         for module, own in enumerate(modules.state.errors):
-            rows, drawn = path == module, own[:, len(self.pooled) :] @ roots[module]
-            errors[rows] = self.columns[rows] @ own.T + errors[rows] @ drawn.T
-        sizes = np.sum(errors[self.usable] ** 2, axis=1)
-        if not sizes.size:
+            rows = self.usable & (path == module)
+            found = self.columns[rows] @ own.T
+            size = np.sum(found.clip(-5, 5) ** 2) / max(len(found), 1)
+            noisy[rows] = size > _NO_NOISE
+            errors[rows] = found / np.sqrt(np.clip(size / len(own), 1e-9, 1))
+        if not (sizes := np.sum(errors[noisy] ** 2, axis=1)).size:
             return 1.0
         ranks = sum(np.searchsorted(np.sort(sizes), sizes, side) for side in ("left", "right"))
-        series: Any = errors[self.usable].clip(-3, 3), ranks - float(len(sizes))
+        series: Any = errors[noisy].clip(-3, 3), ranks - float(len(sizes))
         return max(*map(autocorrelation_time, series), 1.0)
 
     def draw_gaps(self, rng: np.random.Generator, modules: Modules, path: np.ndarray) -> Any:
