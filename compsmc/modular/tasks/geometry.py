@@ -41,13 +41,16 @@ def _find_carried(hand: np.ndarray, objects: np.ndarray, step: float) -> np.ndar
     return along
 
 
-def _find_meetings(distances: np.ndarray, carried: np.ndarray) -> dict[int, int]:
-    """Returns, by step, the object that is taken up or visited there. Both arrays are [T, K]."""
+def _find_meetings(distances: np.ndarray, carried: np.ndarray, slow: np.ndarray) -> dict[int, int]:
+    """Returns, by step, the object that is taken up or visited there.
+
+    The first two arrays are [T, K]. An effector that is not `slow` [T] merely passes by.
+    """
     found: dict[int, int] = {}
     for number, (away, along) in enumerate(zip(distances.T, carried.T, strict=True)):
         nearest, shape = scipy.signal.find_peaks(-away, prominence=0)
         near = away[nearest] < _NEAR * (away[nearest] + shape["prominences"])
-        visits = nearest[near]
+        visits = nearest[near & slow[nearest]]
         taken = np.flatnonzero(along)[:1]
         found |= dict.fromkeys([*visits[visits < min(taken, default=np.inf)], *taken], number)
     return dict(sorted(found.items()))
@@ -85,7 +88,8 @@ def _cut_legs(
     """
     distances, last = _norm(objects - hand[:, None]), len(hand) - 1
     carried = _find_carried(hand, objects, step)
-    ends = _find_meetings(distances, carried) | {last: -1}
+    speeds = _norm(np.diff(hand, axis=0, prepend=hand[:1]))
+    ends = _find_meetings(distances, carried, speeds <= np.median(speeds)) | {last: -1}
     legs, begin = [], 0
     for end, number in ends.items():
         rows = slice(begin, end + 1)
