@@ -12,14 +12,12 @@ import scipy
 
 from compsmc.modular.fitted import FittedModel, get_scalings
 from compsmc.modular.posterior.task import Track
-from compsmc.modular.posterior.unexplained import find_stretches
 from compsmc.modular.scaling import Scaling
 
 _SMOOTHED = 5  # steps
 _SLIP, _LEAST_CARRIED = 0.9, 1.0  # of the effector's own move; and usual steps
 _NEAR = 0.25  # of how far it came, and of how far it goes on
 _MOST_DRIFT = 0.1  # of the actions' spread, on average, where errors are mere noise
-_LASTS = 0.8  # the least chance that a skill goes on for as long as was shown
 _BLENDED = 0.4, 0.9  # of a leg's way: with a free hand, and with an object in it
 _ONWARD, _BEYOND = 0.5, 2.0  # of the last leg's steps; and usual steps
 
@@ -41,16 +39,12 @@ def _find_carried(hand: np.ndarray, objects: np.ndarray, step: float) -> np.ndar
     return along
 
 
-def _find_meetings(distances: np.ndarray, carried: np.ndarray, slow: np.ndarray) -> dict[int, int]:
-    """Returns, by step, the object that is taken up or visited there.
-
-    The first two arrays are [T, K]. An effector that is not `slow` [T] merely passes by.
-    """
+def _find_meetings(distances: np.ndarray, carried: np.ndarray) -> dict[int, int]:
+    """Returns, by step, the object that is taken up or visited there. Both arrays are [T, K]."""
     found: dict[int, int] = {}
     for number, (away, along) in enumerate(zip(distances.T, carried.T, strict=True)):
         nearest, shape = scipy.signal.find_peaks(-away, prominence=0)
-        near = away[nearest] < _NEAR * (away[nearest] + shape["prominences"])
-        visits = nearest[near & slow[nearest]]
+        visits = nearest[away[nearest] < _NEAR * (away[nearest] + shape["prominences"])]
         taken = np.flatnonzero(along)[:1]
         found |= dict.fromkeys([*visits[visits < min(taken, default=np.inf)], *taken], number)
     return dict(sorted(found.items()))
@@ -88,8 +82,7 @@ def _cut_legs(
     """
     distances, last = _norm(objects - hand[:, None]), len(hand) - 1
     carried = _find_carried(hand, objects, step)
-    speeds = _norm(np.diff(hand, axis=0, prepend=hand[:1]))
-    ends = _find_meetings(distances, carried, speeds <= np.median(speeds)) | {last: -1}
+    ends = _find_meetings(distances, carried) | {last: -1}
     legs, begin = [], 0
     for end, number in ends.items():
         rows = slice(begin, end + 1)
@@ -109,40 +102,30 @@ def _cut_legs(
 
 
 class Parse(NamedTuple):
-    """A demonstration of T steps in the model's units, its best `path`, and how that was `seen`."""
+    """A demonstration of T steps in the model's units, its best `path`, and the `means` on it."""
 
     ys: np.ndarray
     inputs: np.ndarray
     path: np.ndarray
-    seen: Any
-    surprise: np.ndarray
+    means: np.ndarray
 
 
 def list_steps(model: FittedModel, scaling: Scaling, shown: Parse) -> tuple[Any, ...]:
     """Returns the modules of a demonstration, and their tracks.
 
-    A segment is left to its skill if that would act as was shown, and for as long. What lies
-    between such segments is cut into legs.
+    A segment is left to its skill if that would act as was shown. The rest is cut into legs.
     """
-    (ys, inputs, path, seen, surprise), count = shown, model.scene.count
+    (ys, inputs, path, means), count = shown, model.scene.count
     hand, objects = model.scene.locate(inputs * get_scalings(model)[1].scale)
-    means, stays = seen.means[: len(path)], seen.log_gate[range(len(path)), path]
     actions, errors = scaling.undo(np.where(np.isnan(ys), means, ys)), np.nan_to_num(ys - means)
     errors *= model.config.real
-    strange = np.zeros(len(path) + 1, bool)
-    for first, stop, _ in find_stretches(surprise, FittedModel.tolerance):
-        strange[first:stop] = True
-    switches = np.diff(path, prepend=-1, append=-1) != 0
-    edges = np.flatnonzero(switches | np.diff(strange, prepend=False))
-    ended = switches | np.append(stays < np.log(0.5), True)
+    edges = np.flatnonzero(np.diff(path, prepend=-1, append=-1))
     # Errors that persist, as the tempering tells, will be other ones in another scene.
     most = _MOST_DRIFT * model.tempering**2
     steps: list[tuple[Any, Track | None]] = []
 
     def is_explained(rows: slice) -> bool:
-        drift = np.abs(errors[rows].cumsum(axis=0)).max() / len(errors[rows])
-        lasts = stays[rows][1:].sum() > np.log(_LASTS) and ended[rows.stop]
-        return drift < most and lasts and not strange[rows.start]
+        return np.abs(errors[rows].cumsum(axis=0)).max() / len(errors[rows]) < most
 
     segments = itertools.starmap(slice, itertools.pairwise(edges))
     for explained, group in itertools.groupby(segments, is_explained):

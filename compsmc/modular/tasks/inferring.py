@@ -130,7 +130,7 @@ def infer_task(
             surprise = rate_surprise(config, y - seen.means, seen.variances)[:size]
             stretches += [(index, *x[:2]) for x in find_stretches(surprise, model.tolerance)]
             path = paths[log_weights.argmax(), :size]
-            shown[index] = Parse(y[:size], x[:size], path, seen, surprise)
+            shown[index] = Parse(y[:size], x[:size], path, seen.means[:size])
 
     # A sequence that a demonstration's paths lack is no likelier than the least that they have.
     candidates = list({modules: None for belief in beliefs for modules in belief})
