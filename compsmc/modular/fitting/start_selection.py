@@ -16,7 +16,6 @@ from compsmc.modular.starts.base import Brief, Found, Start
 from compsmc.modular.starts.effects import suits_effects
 from compsmc.modular.starts.frames import mean_segment
 from compsmc.modular.starts.motifs import spells_motifs
-from compsmc.modular.starts.ties import measure_rounding
 
 
 def _screen_columns(plan: Plan, data: Data, options: Options) -> Plan:
@@ -94,11 +93,7 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
         length = max(length, starts.FromTemplates.segment_length)
         templates, few = starts.FromTemplates(segment_length=length), min(found.number, 8)
         trial = replace(plan, start=replace(templates, restarts=1), num_modules=few)
-        # The AR-HMM counts rounding as noise, so templates must not gain from its ties either.
-        ys, rng = data.episodes.ys, np.random.default_rng(options.seed)
-        ys = ys + np.float32(rng.normal(0, np.sqrt(measure_rounding(ys)), ys.shape))
-        blurred = data._replace(episodes=data.episodes._replace(ys=ys))
-        lead = (trial.search(blurred).nats - found.nats) / len(plan.project(data).scales)
+        lead = (trial.search(data).nats - found.nats) / len(plan.project(data).scales)
         if lead > RULES.template_lead:
             return run(templates, f"Templates fit {lead:.2f} nats a cell better than an AR-HMM.")
     return chosen, found

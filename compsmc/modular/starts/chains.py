@@ -18,6 +18,7 @@ from compsmc.modular.starts.gradient_steps import GradientSteps
 from compsmc.modular.starts.least_squares import LeastSquares
 from compsmc.modular.starts.regression import Modules, Regression
 from compsmc.modular.starts.search import Family, Rng
+from compsmc.modular.starts.ties import find_copies, measure_rounding
 
 _ROUNDS_OF_K_MEANS = 6
 _FEWEST_ANCHORS, _FEWEST_POOLED = 20, 200
@@ -28,8 +29,9 @@ def pose_regression(
 ) -> Regression:
     """Returns the regression that suits `emission`, with straight lines across gaps."""
     if isinstance(emission, Gaussian):
-        filled = interpolate_gaps(frames.ys, frames.first)
-        return LeastSquares(emission, frames, lags, filled, redundant=redundant)
+        filled, copies = interpolate_gaps(frames.ys, frames.first), find_copies(frames.ys)
+        ties: Any = {"copies": copies, "rounding": measure_rounding(frames.ys[~copies])}
+        return LeastSquares(emission, frames, lags, filled, redundant=redundant, **ties)
     each = (emission,) * frames.ys.shape[1] if isinstance(emission, Emission) else emission
     filled = interpolate_gaps(Columns(each, 0).feed_back(frames.ys), frames.first)
     return GradientSteps(each, frames, lags, filled)

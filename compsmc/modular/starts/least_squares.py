@@ -17,7 +17,6 @@ from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.model.outputs import kalman, smoothing
 from compsmc.modular.model.records import Chain
 from compsmc.modular.starts.regression import Modules, Regression
-from compsmc.modular.starts.ties import find_copies, measure_rounding
 from compsmc.training.compiling import compiled
 
 _BLOCK = 512
@@ -71,13 +70,11 @@ def autocorrelation_time(values: np.ndarray) -> float:
 
 @dataclasses.dataclass(eq=False)
 class LeastSquares(Regression):
-    """The noise's covariances are `full` or diagonal."""
+    """The noise's covariances are `full` or diagonal, and have `rounding` [D] for a floor."""
 
     iterations, rounds = 7, 1
     full: bool = True
-
-    def _find_usable(self) -> np.ndarray:
-        return super()._find_usable() & ~find_copies(self.frames.ys)
+    rounding: Any = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -89,7 +86,7 @@ class LeastSquares(Regression):
         law = StudentT() if isinstance(self.emission, Trimmed) else self.emission
         trust, unit, before = self.fitted * 1.0, np.eye(self.features.shape[1]), np.inf
         # It is the same for any features, or it would decide among them where noise is slight.
-        least = np.diag(1e-6 + measure_rounding(self.frames.ys[self.usable]))
+        least = np.eye(size) * (1e-6 + self.rounding)
         for _ in range(_REWEIGHTINGS):
             # The features are white with their prior, but not under the weights.
             weighted = self.features.T * trust

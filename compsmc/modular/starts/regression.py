@@ -38,7 +38,8 @@ class Regression(abc.ABC):
         extra: [S, E] further features, or None.
         shown: [S] false for frames that are held out.
         redundant: whether errors persist. Modules then seem more precise than they are.
-        usable: [S] whether a frame has its past, is not deep in a gap, and is no mere copy.
+        copies: [S] true for frames that only repeat or interpolate others.
+        usable: [S] whether a frame has its past, is not deep in a gap, and is no such copy.
         features: [S, P] the inputs, the past frames, the `extra` features and a one; whitened.
         whitening: [P, P] the map that did so.
         iterations, rounds: of EM in a usual run, and of `fit` in `settle`.
@@ -53,14 +54,12 @@ class Regression(abc.ABC):
     extra: Any = None
     shown: Any = True
     redundant: bool = False
-
-    def _find_usable(self) -> np.ndarray:
-        seen = ~np.isnan(self.frames.ys).all(axis=1)
-        return (np.convolve(seen, np.ones(5))[2:-2] > 0) & (self.frames.ages >= self.lags)
+    copies: Any = np.False_
 
     def __post_init__(self) -> None:
         frames, filled, lags, extra = self.frames, self.filled, self.lags, self.extra
-        self.usable = self._find_usable()
+        near = np.convolve(~np.isnan(frames.ys).all(axis=1), np.ones(5))[2:-2] > 0
+        self.usable = near & (frames.ages >= lags) & ~self.copies
         self.fitted = self.usable & self.shown
         past = [np.roll(filled, lag + 1, axis=0) for lag in range(lags)]
         columns = frames.inputs, *past, *[extra] * (extra is not None), np.ones(len(filled))

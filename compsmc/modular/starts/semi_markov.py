@@ -40,11 +40,15 @@ class Shapes(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """B episodes: `ys` [B, T, D] padded with NaN, anchors `known` [B, T], and `lengths` [B]."""
+    """B episodes: `ys` [B, T, D] padded with NaN, anchors `known` [B, T], and `lengths` [B].
+
+    The variance `rounding` [D] counts as noise on every step, as it does in the AR-HMM.
+    """
 
     ys: np.ndarray
     known: np.ndarray
     lengths: np.ndarray
+    rounding: Any = 0.0
 
     @property
     def real(self) -> np.ndarray:
@@ -72,14 +76,18 @@ class Solution(NamedTuple):
     fits: Any
 
 
+def _list_statistics(steps: Steps) -> Array:
+    """Returns [T, B, 3 D] whether each cell is seen, its value, and its expected square."""
+    seen, values = ~jnp.isnan(steps.ys), jnp.nan_to_num(steps.ys)
+    return jnp.dstack([seen, values, values**2 + seen * steps.rounding]).swapaxes(0, 1)
+
+
 def _expect(steps: Steps, shapes: Shapes) -> tuple[Array, Array, Array, Array]:
     """Returns the log-likelihood [], log-densities and posterior [T, B, N, A], and ends [N, A]."""
-    ys, known = steps.ys.swapaxes(0, 1), steps.known.T[..., None, None]
-    seen, values, precisions = ~jnp.isnan(ys), jnp.nan_to_num(ys), 1 / shapes.variances
-    statistics = jnp.concatenate([seen, values, values**2], axis=-1)
+    known, precisions = steps.known.T[..., None, None], 1 / shapes.variances
     constants = shapes.means**2 * precisions + jnp.log(shapes.variances)
     weights = jnp.concatenate([constants, -2 * shapes.means * precisions, precisions], axis=-1)
-    log_densities = -0.5 * jnp.einsum("tbs,nas->tbna", statistics, weights)
+    log_densities = -0.5 * jnp.einsum("tbs,nas->tbna", _list_statistics(steps), weights)
     ruled_out = (known >= 0) & (known != jnp.arange(len(weights))[:, None])
     log_densities = jnp.where(ruled_out, -1e4, log_densities)
     hazards, entry = shapes.hazards, shapes.shares[:, None] * (jnp.arange(weights.shape[1]) == 0)
@@ -94,9 +102,9 @@ def _expect(steps: Steps, shapes: Shapes) -> tuple[Array, Array, Array, Array]:
         return aged + _LEAK * filtered.sum()
 
     first = (1 - _MID_SEGMENT_START) * entry + _MID_SEGMENT_START / entry.size
-    passes = functools.partial(forward_backward, move, first, jnp.arange(len(ys)) == 0)
+    passes = functools.partial(forward_backward, move, first, jnp.arange(len(known)) == 0)
     increments, filtered, posterior, ahead = jax.vmap(passes, 1, 1)(log_densities)
-    real = (jnp.arange(len(ys))[:, None] < steps.lengths)[..., None, None]
+    real = (jnp.arange(len(known))[:, None] < steps.lengths)[..., None, None]
     endings = hazards * (ahead[..., 0] @ successors.T)[..., None] * real
     ends = (filtered[:-1] * endings[1:]).sum((0, 1))
     return increments.sum(), log_densities, posterior * real, ends
@@ -108,14 +116,12 @@ def _maximise(steps: Steps, posterior: Array, ends: Array, leave: Array, late: A
     At first they blur every age, which lets templates move. `late` [] confines them to rare ages,
     since blurred steps of different skills would be cheaper as one.
     """
-    ys = steps.ys.swapaxes(0, 1)
-    seen, values = ~jnp.isnan(ys), jnp.nan_to_num(ys)
-    statistics = jnp.concatenate([seen, values, values**2], axis=-1)
+    statistics = _list_statistics(steps)
     counts, sums, squares = jnp.split(jnp.einsum("tbna,tbs->nas", posterior, statistics), 3, -1)
     pseudo = _PSEUDO_STEPS * jnp.exp(-counts * late / _RARE_STEPS)
     means = sums / (counts + pseudo)
     variances = (squares + pseudo) / (counts + pseudo) - means**2
-    followed = jnp.arange(1, len(ys) + 1)[:, None] < steps.lengths
+    followed = jnp.arange(1, len(statistics) + 1)[:, None] < steps.lengths
     visits = jnp.einsum("tbna,tb->na", posterior, followed.astype(posterior.dtype))
     starts = posterior[..., 0].sum((0, 1)) + 1
     hazards = jnp.clip((ends + leave) / (visits + 1), 1e-4, 1 - 1e-4)

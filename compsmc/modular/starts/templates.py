@@ -11,6 +11,7 @@ from compsmc.modular.starts.base import Brief, Found, Start
 from compsmc.modular.starts.frames import scatter_labels
 from compsmc.modular.starts.search import Family, Rng, prune, resize, restart
 from compsmc.modular.starts.semi_markov import Shapes, Solution, Steps, drop_tails, improve
+from compsmc.modular.starts.ties import measure_rounding
 
 _A_MODULES_WORTH = 0.02  # nats a step
 _ALWAYS = 0.8
@@ -209,8 +210,9 @@ class FromTemplates(Start):
         rows = (pieces.starts[order, None] + np.arange(longest)).clip(max=len(brief.known) - 1)
         real = np.arange(longest) < pieces.lengths[order, None]
         known = np.where(real, brief.known[rows], -1)
-        steps = Steps(padded(pieces, order, longest)[0], known, pieces.lengths[order])
-        family = Templates(rng, steps, length)
+        ys = padded(pieces, order, longest)[0]
+        rounding = measure_rounding(ys[real]).astype(ys.dtype)
+        family = Templates(rng, Steps(ys, known, pieces.lengths[order], rounding), length)
         best = restart(rng, family, number or family.kept or 4, self.restarts)
         best = prune(family, best, family.needs) if number else resize(rng, family, best)
         # A segment under way at a piece's start is left open, since no module could play it.
