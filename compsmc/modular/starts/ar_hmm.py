@@ -83,7 +83,7 @@ class FromChain(Start):
         least_evidence: a tempered segment is expected to be worth at least this many frames.
         pseudo_switches: as in `Chains`, where frames are redundant.
         pseudo_frames: likewise where they are not, since more would bias a precise module; and
-            with curves or after the vote. Before it, a rare behaviour could not pay the charge.
+            with curves.
         charge: as in `Chains`, for each frame by which the redundancy exceeds 1.
         worth, share: as in `Chains`.
         lags_worth: the nats a cell that a second past frame must gain.
@@ -243,7 +243,6 @@ class FromChain(Start):
         count = self.restarts or (12 if votes else 2)
         results = in_threads([functools.partial(search, own) for own in rng.spawn(count)])
         if votes and count >= 3:
-            family = replace(family, pseudo_frames=self.pseudo_frames[1])
             best = family.run(vote([x.posterior for x in results]))
         else:
             results = [x for x in results if number or not family.flickers(x)]
