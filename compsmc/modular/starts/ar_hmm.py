@@ -164,12 +164,14 @@ class FromChain(Start):
         others = [replace(family, regression=replace(family.regression, emission=x)) for x in laws]
         pilots: Any = [*((x, x.run(best.posterior)) for x in others), (family, best)]
         likeliest = max(pilots, key=_rate)
-        redundancy, least = (
+        times, least = (
             x.regression.measure_redundancy(y.modules, x.find_path(y))
             for x, y in (pilots[0], likeliest)
         )
-        margin = 2 * 6.5 / math.sqrt(len(family.frames.first))
-        if min(redundancy, least) < min(1 + margin, below - margin):
+        # Errors give a sample a cell, and their sizes one a frame.
+        samples = np.minimum([family.frames.ys.size, len(family.frames.ys)], self.searched)
+        margin, redundancy = 2 * 6.5 / np.sqrt(samples), float(times.max())
+        if any(np.all(x < np.minimum(1 + margin, below - margin)) for x in (times, least)):
             return likeliest[0]
         priors: Any = {"pseudo_switches": self.pseudo_switches, "pseudo_frames": usual}
         priors["regression"] = replace(others[0].regression, redundant=True)

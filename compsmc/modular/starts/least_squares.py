@@ -168,8 +168,8 @@ class LeastSquares(Regression):
         residuals = self.columns[:, len(self.pooled) :].clip(-4, 4)
         return [residuals, np.log(residuals**2 + 0.1)]
 
-    def measure_redundancy(self, modules: Modules, path: np.ndarray) -> float:
-        """Returns how many frames along `path` [S] are worth one independent frame.
+    def measure_redundancy(self, modules: Modules, path: np.ndarray) -> np.ndarray:
+        """Returns [2] how many frames along `path` [S] are worth one, by errors and by their sizes.
 
         Under the right model, neither the errors nor their sizes would persist. Modules with no
         noise are left out, and those that the floor or the prior has widened are scaled back.
@@ -182,10 +182,10 @@ class LeastSquares(Regression):
             noisy[rows] = size > _NO_NOISE
             errors[rows] = found / np.sqrt(np.clip(size / len(own), 1e-9, 1))
         if not (sizes := np.sum(errors[noisy] ** 2, axis=1)).size:
-            return 1.0
+            return np.ones(2)
         ranks = sum(np.searchsorted(np.sort(sizes), sizes, side) for side in ("left", "right"))
         series: Any = errors[noisy].clip(-3, 3), ranks - float(len(sizes))
-        return max(*map(autocorrelation_time, series), 1.0)
+        return np.maximum(list(map(autocorrelation_time, series)), 1)
 
     def draw_gaps(self, rng: np.random.Generator, modules: Modules, path: np.ndarray) -> Any:
         """Draws them all at once, from both sides."""
