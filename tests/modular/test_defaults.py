@@ -14,11 +14,10 @@ from compsmc.data.dependence import find_noise_columns
 from compsmc.data.episodes import gather
 from compsmc.data.sentinels import find_sentinels
 from compsmc.experiments import hidden_markov
-from compsmc.modular.fitting.pilots import measure_contrast
-from compsmc.modular.fitting.rules import RULES
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.starts import FromChain, FromWindows
 from compsmc.modular.starts.base import Brief
+from compsmc.modular.starts.contrast import measure_contrast
 from compsmc.training.devices import hold_blas_to_one_thread
 
 pytestmark = [pytest.mark.optimised, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
@@ -112,11 +111,11 @@ def test_dynamics_that_take_strict_turns_are_not_one_wave():
 @pytest.mark.parametrize(("step", "ratio"), [(0, 1), (30, 16), (90, 100)])
 def test_the_contrast_of_steps_on_a_ramp_is_known(step, ratio):
     # Quarters of 10 frames differ by 10 on the ramp, and by a step more across each of 8 switches.
+    # The prior adds 8 without a step.
     frames = np.arange(360)
     ys, path = (frames + step * (frames // 40))[:, None], frames // 40 % 2
-    expected = ratio ** (8 / (8 + RULES.pseudo_switches))
-    assert measure_contrast(ys, path, frames == 0) == pytest.approx(expected)
-    assert measure_contrast(ys, path, frames % 40 == 0) == 1  # a new episode is no switch
+    assert measure_contrast(ys, path, frames == 0) == pytest.approx(np.log(ratio**0.5 / 2))
+    assert measure_contrast(ys, path, frames % 40 == 0) == -np.log(2)  # a new episode is no switch
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.starts import FromChain
 from compsmc.modular.starts.base import Found
+from compsmc.modular.starts.contrast import measure_contrast
 from compsmc.modular.starts.frames import (
     interpolate_gaps,
     mean_segment,
@@ -61,25 +62,6 @@ def _measure_periodicity(episodes: Episodes, path: np.ndarray) -> float:
     return total / len(ys)
 
 
-def measure_contrast(ys: np.ndarray, path: np.ndarray, first: np.ndarray) -> float:
-    """Returns how much more the level of `ys` [S, D] changes at a switch than just beside it.
-
-    Levels are means over a quarter of a segment of `path` [S], and changes are squared Mahalanobis
-    distances. It is the geometric mean over the switches, and over `RULES.pseudo_switches` of 1.
-    """
-    weights = np.eye(path.max() + 1)[path]
-    errors = ys - weights @ (weights.T @ ys / weights.sum(axis=0).clip(1)[:, None])
-    root = np.linalg.cholesky(errors.T @ errors / len(ys) + 1e-4 * np.eye(ys.shape[1]))
-    sums = np.pad(ys @ np.linalg.inv(root).T, ((1, 0), (0, 0))).cumsum(axis=0)
-    starts = np.flatnonzero(np.diff(number_segments(path, first), prepend=-1))
-    lengths = np.diff(starts, append=len(ys))
-    widths = np.minimum(lengths[1:], lengths[:-1]) // 4 * ~first[starts[1:]]
-    edges = (starts[1:, None] + widths[:, None] * np.arange(-2, 3))[widths > 0]
-    before, across, after = np.sum(np.diff(sums[edges], 2, axis=1) ** 2, axis=2).T + 1e-9
-    total = np.log(2 * across / (before + after)).sum()
-    return float(np.exp(total / (len(edges) + RULES.pseudo_switches)))
-
-
 class Pilots:
     """Rates labels of the `data` under a `plan`. A `long` memory is tried only if asked for."""
 
@@ -103,7 +85,7 @@ class Pilots:
         best = max(trials, key=lambda x: x.labelled_nats)
         waves = best.design.cell != Linear()
         contrast = measure_contrast(labelled.base.filled, labelled.path, labelled.first)
-        bonus = RULES.tie * labelled.size * max(np.log(contrast / RULES.least_contrast), 0)
+        bonus = RULES.tie * labelled.size * max(contrast, 0)
         return Rating(found, best.labelled_nats - cost, cost, waves, best is trials[-1], bonus)
 
     def _run(self, feedback: int | None) -> Rating:

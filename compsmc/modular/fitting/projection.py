@@ -9,8 +9,10 @@ from compsmc.data.episodes import Episodes
 from compsmc.modular.fitting.rules import RULES
 from compsmc.modular.model.records import Chain
 from compsmc.modular.starts.frames import interpolate_gaps
+from compsmc.modular.starts.ties import measure_rounding
 
 _MOST_FRAMES = 20_000
+_COARSE = 0.01  # of a column's variance
 
 
 class Projection(NamedTuple):
@@ -62,11 +64,16 @@ def find_idle_columns(episodes: Episodes) -> tuple[int, ...]:
 def find_projection(episodes: Episodes, idle: tuple[int, ...], most: int | None) -> Projection:
     """Leaves out the `idle` columns, and then principal components: all but `most`, and pure noise.
 
-    With `most` None, or with gaps in no more columns than that, only columns are left out.
+    With `most` None, only columns are left out. So it is if no more than that many have gaps or
+    coarse rounding, which a rotation would hide.
     """
     columns = np.delete(np.eye(episodes.ys.shape[1]), list(idle), axis=1)
     plain, some = Projection(columns, np.ones(len(columns.T))), episodes.ys[:_MOST_FRAMES]
-    if most is None or (len(plain.scales) <= most and np.isnan(some).any()):
+    if most is None:
+        return plain
+    if len(plain.scales) <= most and (
+        np.isnan(some).any() or any(measure_rounding(some) > _COARSE)
+    ):
         return plain
     values = np.nan_to_num(some) @ columns
     variances, axes = np.linalg.eigh(values.T @ values / len(values))

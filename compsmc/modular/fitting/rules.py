@@ -18,9 +18,7 @@ class Rules:
             twice that. An AR-HMM that explains the data demands that, unless a long memory pays.
         tie: the nats a frame that the windows' states get, times that share. Against an AR-HMM that
             explains the data they must be periodic. An AR-HMM's labels get as many nats a cell, for
-            each factor of e by which their contrast exceeds the least.
-        least_contrast, pseudo_switches: slices of a random walk have about that contrast; and the
-            prior's weight in `measure_contrast`, since a few switches can have any by chance.
+            each unit of `measure_contrast`.
         shortest_wave, longest_template: segment lengths, beyond which that start is not tried.
         shortest_level: briefer modules without feedback are likely a mere codebook of values.
         template_lead, fewest_for_templates: the nats a cell, and the frames, that templates need.
@@ -47,8 +45,6 @@ class Rules:
     switch_weight: float = 30.0
     periodicity: float = 0.3
     tie: float = 0.1
-    least_contrast: float = 2.0
-    pseudo_switches: int = 8
     shortest_wave: float = 80
     shortest_level: float = 10
     longest_template: float = 16

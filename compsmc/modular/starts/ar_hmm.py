@@ -16,6 +16,7 @@ from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.starts.base import Brief, Found, Start
 from compsmc.modular.starts.chains import Chains, Solution, pose_regression
+from compsmc.modular.starts.contrast import measure_contrast
 from compsmc.modular.starts.frames import (
     Frames,
     mean_segment,
@@ -176,8 +177,13 @@ class FromChain(Start):
         priors: Any = {"pseudo_switches": self.pseudo_switches, "pseudo_frames": usual}
         priors["regression"] = replace(others[0].regression, redundant=True)
         family = replace(others[0], charge=self.charge * (redundancy - 1), **priors)
+        # Switches at which the level jumps are real, so their segments must keep enough evidence.
+        path, first = others[0].find_path(pilots[0][1]), family.frames.first
+        jumps = np.clip(2 * measure_contrast(family.regression.filled, path, first), 0, 1)
+        needed = min(jumps * self.least_evidence / mean_segment(path, first), 0.5)
         factor = max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
-        return replace(family, tempering=self.tempering or factor)
+        eased = max(float(needed) / factor, 1)  # a further module must still gain as much
+        return replace(family, tempering=self.tempering or factor * eased, worth=self.worth * eased)
 
     def _keep_pace(self, rng: Rng, family: Chains, best: Solution, length: float) -> Chains:
         """Moves the tempering until segments last about `length`, if they are far from it."""
@@ -260,9 +266,8 @@ class FromChain(Start):
         posterior = np.zeros((len(rows), len(best.merit)))
         posterior[np.searchsorted(rows, some)] = best.posterior
         if len(rows) > len(some):
-            regression = pose_regression(
-                law, select_frames(*given, rows), lags, bool(family.charge)
-            )
+            frames = select_frames(*given, rows)
+            regression = pose_regression(law, frames, lags, family.regression.redundant)
             if family.regression.extra is not None:
                 regression = replace(regression, extra=self._bend(regression))
             family = replace(family, regression=regression)
