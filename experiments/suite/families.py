@@ -54,6 +54,7 @@ _BIRDS = "bu86bu48 gr54bu78 gr57bu40 gr58bu60 rd49rd79 rd82wh13 wh08pk40 wh09pk8
 _TIMINGS = [[(x, "duration_ms", "gap_ms"), (x, "duration_ms")] for x in ("Bird0", "Bird9")]
 _SPLIT = ("validation",), ("test",)
 _DYNAMICS = [[(3, 20, draw), (5, 200, draw)] for draw in (0, 1)]
+_BLURRED = "smoothed", "drifting", "held", "brief"
 _RECORDED = "precise", "rounded", "repeated", "upsampled"
 _with_length = partial(real.segment_recording, length=True)
 
@@ -97,7 +98,7 @@ FAMILIES = {
         generated.recover_states, *_draw_twice(*KINDS), 2, "the true model"
     ),
     "switching rotations": Family(generated.count_dynamics, _DYNAMICS[0], _DYNAMICS[1]),
-    "blurred levels": Family(generated.count_levels, *_draw_twice("smoothed", "drifting", "held")),
+    "blurred levels": Family(generated.count_levels, *_draw_twice(*_BLURRED)),
     "recorded levels": Family(generated.count_levels, *_draw_twice(*_RECORDED)),
     "simulated song": Family(generated.recover_motifs, (0,), (1,)),
 }

@@ -105,12 +105,15 @@ def count_dynamics(member: tuple[int, int, int], seed: int) -> Record:
 def count_levels(member: tuple[str, int], seed: int) -> Record:
     """The same on 3 levels in 8 columns, which are blurred, or recorded in some usual way."""
     rng = np.random.default_rng([member[1], seed])
-    truth = np.repeat(rng.integers(1, 3, 20).cumsum() % 3, rng.integers(30, 110, 20))
+    count, spans = (120, (6, 20)) if member[0] == "brief" else (20, (30, 110))
+    truth = np.repeat(rng.integers(1, 3, count).cumsum() % 3, rng.integers(*spans, count))
     levels, noise = 1.5 * rng.standard_normal((3, 8))[truth], rng.standard_normal((len(truth), 8))
     held = rng.standard_normal(noise.shape)[(steps := np.arange(len(truth))) // 15]
+    drift = signal.lfilter([0.5], [1, -0.85], noise, axis=0)
     ys = {
         "smoothed": signal.filtfilt(*signal.butter(2, 0.25), levels + noise, axis=0),
-        "drifting": levels + signal.lfilter([0.5], [1, -0.85], noise, axis=0),
+        "drifting": levels + drift,
+        "brief": levels + drift,
         "held": levels + 0.7 * noise + held,
         "precise": levels + 0.01 * noise,
         "rounded": np.round((levels + noise) / 3),

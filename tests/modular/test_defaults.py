@@ -14,6 +14,7 @@ from compsmc.data.dependence import find_noise_columns
 from compsmc.data.episodes import gather
 from compsmc.data.sentinels import find_sentinels
 from compsmc.experiments import hidden_markov
+from compsmc.modular.fitting.projection import find_projection
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.starts import FromChain, FromWindows
 from compsmc.modular.starts.base import Brief
@@ -133,6 +134,29 @@ def test_levels_are_found_in_a_recording_that_was_smoothed():
     raw = 3 * np.eye(3)[truth] + rng.standard_normal((3000, 3))
     ys = [scipy.signal.filtfilt(*scipy.signal.butter(2, 0.2), raw, axis=0)]
     assert accuracy(ys, truth)[0] > 0.95 > 0.8 > accuracy(ys, truth, feedback=1)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("length", [4, 15])
+def test_brief_levels_are_not_merged_under_noise_that_persists(length):
+    truth, rng = states(2000, 1, length)[1], np.random.default_rng(0)
+    noise = scipy.signal.lfilter([0.6], [1, -0.8], rng.standard_normal((2000, 3)), axis=0)
+    assert accuracy([5 * np.eye(3)[truth] + noise], truth, num_modules=None)[0] > 0.9
+
+
+@pytest.mark.slow
+def test_square_waves_are_told_apart_and_not_cut_into_their_levels():
+    rng, truth = np.random.default_rng(0), np.arange(3).repeat(640)
+    phases = np.arange(1920) % 40 - rng.integers(5, 10, 48).repeat(40)
+    ys = 5 * ((phases >= 0) & (phases < 6 + 10 * truth)) + rng.normal(0, 0.5, 1920)
+    ys -= ys.reshape(48, 40).mean(axis=1).repeat(40)
+    assert accuracy([ys[:, None]], truth, num_modules=None)[0] > 0.95
+
+
+def test_coarsely_rounded_columns_are_not_rotated():
+    ys = 2 * states(2000, 8)[0] + np.random.default_rng(1).standard_normal((2000, 8))
+    found = (find_projection(gather([y - y.mean(axis=0)]), (), 32) for y in (ys, ys.round()))
+    assert [x.rotates for x in found] == [True, False]
 
 
 @pytest.mark.slow
@@ -364,6 +388,5 @@ def test_modules_do_not_stand_for_values_that_the_recorder_repeats(fault):
     else:
         ys = np.c_[ys, np.random.default_rng(0).normal(0, 0.3, len(ys)).round()]
     found, model = accuracy([ys], path, num_modules=None)
-    # Any further column of noise hides some of the errors' persistence, which may cost a module.
-    assert 3 <= model.config.num_modules <= 3 + (fault == "a coarse column")
+    assert model.config.num_modules == 3
     assert found > 0.9

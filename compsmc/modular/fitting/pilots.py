@@ -108,8 +108,8 @@ class Pilots:
         Among several episodes their levels must jump, or they may merely tell those apart.
         """
         plain, first = self.run(0), self.data.episodes.first
-        levels = plain.jumps or plain.bonus > 0 or first.sum() == 1
-        if not levels or mean_segment(plain.found.path, first) < RULES.shortest_level:
+        lasts = mean_segment(plain.found.path, first) >= RULES.shortest_level
+        if not (plain.bonus > 0 or (lasts and (plain.jumps or first.sum() == 1))):
             return False
         return plain.score > self.run(1).score and self._beats_one(plain, plain.bonus)
 
@@ -123,9 +123,9 @@ class Pilots:
         rival = max(self.run(0), linear, key=lambda x: x.score)
         shared = np.where(rival.found.path >= 0, windows.path, -1)  # the same frames, if any
         ours = self._rate(Found(0, path=shared) if shared.max() >= 0 else windows)
-        explained = linear.found.tempering == 1  # so its likelihood can be believed
+        explained = rival.found.tempering == 1  # so its likelihood can be believed
         periodic = periodicity > RULES.periodicity * (1 + (explained and not ours.waves))
-        periodic &= not rival.jumps  # levels that take turns are no wave
+        periodic &= windows.number > 1 or not rival.jumps  # levels that take turns are not one wave
         if not (periodic or self._beats_one(ours)):
             return -np.inf
         clear = periodic * min(periodicity / (2 * RULES.periodicity), 1)

@@ -64,16 +64,15 @@ def find_idle_columns(episodes: Episodes) -> tuple[int, ...]:
 def find_projection(episodes: Episodes, idle: tuple[int, ...], most: int | None) -> Projection:
     """Leaves out the `idle` columns, and then principal components: all but `most`, and pure noise.
 
-    With `most` None, only columns are left out. So it is if no more than that many have gaps or
-    coarse rounding, which a rotation would hide.
+    Only columns are left out if `most` is None; or if there are no more than that, and they have
+    gaps or coarse rounding, which a rotation would hide.
     """
     columns = np.delete(np.eye(episodes.ys.shape[1]), list(idle), axis=1)
     plain, some = Projection(columns, np.ones(len(columns.T))), episodes.ys[:_MOST_FRAMES]
     if most is None:
         return plain
-    if len(plain.scales) <= most and (
-        np.isnan(some).any() or any(measure_rounding(some) > _COARSE)
-    ):
+    few = len(plain.scales) <= most
+    if few and (np.isnan(some).any() or measure_rounding(some).max() > _COARSE):
         return plain
     values = np.nan_to_num(some) @ columns
     variances, axes = np.linalg.eigh(values.T @ values / len(values))

@@ -20,7 +20,7 @@ class Rules:
             explains the data they must be periodic. An AR-HMM's labels get as many nats a cell, for
             each unit of `measure_contrast`.
         shortest_wave, longest_template: segment lengths, beyond which that start is not tried.
-        shortest_level: briefer modules without feedback are likely a mere codebook of values.
+        shortest_level: briefer modules without feedback or jumps are a mere codebook of values.
         template_lead, fewest_for_templates: the nats a cell, and the frames, that templates need.
         priors, discrete_priors: the pseudo-frames that are tried.
         most_lagged, most_delayed: how many numbers a feedback above 1, and a delay line, may hold.

@@ -75,7 +75,7 @@ class FromChain(Start):
 
     Attributes:
         feedback: how many past frames modules see. None takes as many as pay, up to 3.
-        tempering: None follows from the frames' redundancy, and from any `segment_length`.
+        tempering: None follows from the frames' redundancy and jumps, and any `segment_length`.
         restarts: how many independent searches there are. None is 12 if they vote, else 2.
         least_tempering: more would merge modules, since fewer of them pay for fewer switches.
         stopped: errors that persisted have stopped, under more lags or modules, if the redundancy
@@ -172,18 +172,18 @@ class FromChain(Start):
         # Errors give a sample a cell, and their sizes one a frame.
         samples = np.minimum([family.frames.ys.size, len(family.frames.ys)], self.searched)
         margin, redundancy = 2 * 6.5 / np.sqrt(samples), float(times.max())
-        if any(np.all(x < np.minimum(1 + margin, below - margin)) for x in (times, least)):
+        if any(np.all(x < np.minimum(1 + margin, below - margin[1])) for x in (times, least)):
             return likeliest[0]
         priors: Any = {"pseudo_switches": self.pseudo_switches, "pseudo_frames": usual}
         priors["regression"] = replace(others[0].regression, redundant=True)
         family = replace(others[0], charge=self.charge * (redundancy - 1), **priors)
+        factor = max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
         # Switches at which the level jumps are real, so their segments must keep enough evidence.
         path, first = others[0].find_path(pilots[0][1]), family.frames.first
-        jumps = np.clip(2 * measure_contrast(family.regression.filled, path, first), 0, 1)
-        needed = min(jumps * self.least_evidence / mean_segment(path, first), 0.5)
-        factor = max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
-        eased = max(float(needed) / factor, 1)  # a further module must still gain as much
-        return replace(family, tempering=self.tempering or factor * eased, worth=self.worth * eased)
+        jumps = min(measure_contrast(family.regression.filled, path, first) / 2, 1)
+        eased = max(min(jumps * self.least_evidence / mean_segment(path, first), 0.9), factor)
+        worth = self.worth * eased / factor  # a further module must still gain as much
+        return replace(family, tempering=self.tempering or eased, worth=worth)
 
     def _keep_pace(self, rng: Rng, family: Chains, best: Solution, length: float) -> Chains:
         """Moves the tempering until segments last about `length`, if they are far from it."""
@@ -233,8 +233,8 @@ class FromChain(Start):
             family = self._temper(plain, best)
         if family.charge and brief.segment_length and not self.tempering:
             family = self._keep_pace(rng, family, best, brief.segment_length)
-        if family.charge and number is None:
-            # Errors also persist where too few modules lump several together.
+        if family.charge > self.charge * (self.stopped - 1) and number is None:
+            # Errors also persist, and clearly so, where too few modules lump several together.
             more = plain.draw_fresh(rng, self.pilots[1] + guess)
             more = repair(rng, replace(plain, moves=1), more)
             if not (wider := self._temper(plain, more, self.stopped)).regression.redundant:
