@@ -68,13 +68,14 @@ def find_projection(episodes: Episodes, idle: tuple[int, ...], most: int | None)
     gaps or coarse rounding, which a rotation would hide.
     """
     columns = np.delete(np.eye(episodes.ys.shape[1]), list(idle), axis=1)
-    plain, some = Projection(columns, np.ones(len(columns.T))), episodes.ys[:_MOST_FRAMES]
+    plain = Projection(columns, np.ones(len(columns.T)))
     if most is None:
         return plain
+    some = np.delete(episodes.ys[:_MOST_FRAMES], list(idle), axis=1)
     few = len(plain.scales) <= most
     if few and (np.isnan(some).any() or measure_rounding(some).max() > _COARSE):
         return plain
-    values = np.nan_to_num(some) @ columns
+    values = np.nan_to_num(some).astype(float)
     variances, axes = np.linalg.eigh(values.T @ values / len(values))
     variances, axes = variances[::-1][:most], axes[:, ::-1][:, :most]
     noise = find_idle_columns(episodes._replace(ys=values @ axes))

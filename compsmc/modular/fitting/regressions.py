@@ -94,8 +94,8 @@ class Labelled:
             self.weights = self.found.probabilities[some]
         self.length = mean_segment(self.path, self.first)
         self.chain = count_transitions(self.path, self.first, number)
-        lags, redundant = min(self.found.feedback, 1), self.found.tempering < 1
-        self.base = pose_regression(self.emission, frames, lags, redundant)
+        lags = min(self.found.feedback, 1)
+        self.base = pose_regression(self.emission, frames, lags, 1 / self.found.tempering)
         if isinstance(self.emission, Gaussian) and np.isnan(frames.ys).any():
             family = Chains(self.base, self.length)
             best = family.run(self.weights, 2)

@@ -38,7 +38,7 @@ def refill_gaps(rng: Rng, family: Chains, best: Solution, rounds: int) -> Pilot:
         filled = family.regression.draw_gaps(rng, best.modules, family.find_path(best))
         if filled is None:
             break
-        family = replace(family, regression=replace(family.regression, filled=filled))
+        family = family.regress(filled=filled)
         best = family.run(best.posterior, 2)
     return family, best
 
@@ -49,7 +49,7 @@ def _rate(pilot: Pilot) -> float:
 
 
 def _refit(lags: int, family: Chains, best: Solution) -> Pilot:
-    family = replace(family, regression=replace(family.regression, lags=lags))
+    family = family.regress(lags=lags)
     return family, family.run(best.posterior)
 
 
@@ -78,6 +78,8 @@ class FromChain(Start):
         tempering: None follows from the frames' redundancy and jumps, and any `segment_length`.
         restarts: how many independent searches there are. None is 12 if they vote, else 2.
         least_tempering: more would merge modules, since fewer of them pay for fewer switches.
+        clear_jump, mildest_tempering: levels surely jump from this `measure_contrast` on; and how
+            far that may ease the tempering.
         stopped: errors that persisted have stopped, under more lags or modules, if the redundancy
             is surely below this. Those overfit a small sample, which hides some of it.
         leeway: segments within this factor of a given length leave the tempering as it is.
@@ -100,6 +102,8 @@ class FromChain(Start):
     tempering: float | None = None
     restarts: int | None = None
     least_tempering: float = 1 / 8
+    clear_jump: float = 2.0
+    mildest_tempering: float = 0.9
     stopped: float = 1.3
     leeway: float = 4.0
     least_evidence: float = 7.0
@@ -145,8 +149,8 @@ class FromChain(Start):
         if (third := _rate(three := _refit(3, *two))) - second < worth / 4:
             return two
         ends = third - second >= worth and _rate(_refit(4, *three)) - third < worth / 4
-        judged = (self._temper(*x).regression for x in ((*three, self.stopped), one))
-        return three if ends and not all(x.redundant for x in judged) else one
+        judged = (self._judge_errors(*x)[0] for x in ((*three, self.stopped), one))
+        return three if ends and any(x.regression.redundancy == 1 for x in judged) else one
 
     def _bend(self, regression: Regression) -> np.ndarray:
         """Returns [S, units] random curves of the last frame."""
@@ -154,36 +158,43 @@ class FromChain(Start):
         past = np.roll(regression.filled, 1, axis=0)
         return line.run_along(line.draw_weights(), past, regression.frames.ages)
 
-    def _temper(self, family: Chains, best: Solution, below: float = math.inf) -> Chains:
-        """Sets the noise's law, the tempering and the charge, by the frames' redundancy.
+    def _judge_errors(self, family: Chains, best: Solution, below: float = math.inf) -> Pilot:
+        """Sets the noise's law and the frames' redundancy.
 
-        It counts unless it is within two standard errors of 1, and that far `below` a bound.
+        That counts unless it is within two standard errors of 1, and that far `below` a bound.
         """
-        laws = Trimmed(), StudentT()
         usual, family = family.pseudo_frames, replace(family, pseudo_frames=self.pseudo_frames[0])
         best = family.run(best.posterior)
-        others = [replace(family, regression=replace(family.regression, emission=x)) for x in laws]
+        others = family.regress(emission=Trimmed()), family.regress(emission=StudentT())
         pilots: Any = [*((x, x.run(best.posterior)) for x in others), (family, best)]
-        likeliest = max(pilots, key=_rate)
+        (trimmed, found), likeliest = pilots[0], max(pilots, key=_rate)
         times, least = (
             x.regression.measure_redundancy(y.modules, x.find_path(y))
             for x, y in (pilots[0], likeliest)
         )
         # Errors give a sample a cell, and their sizes one a frame.
         samples = np.minimum([family.frames.ys.size, len(family.frames.ys)], self.searched)
-        margin, redundancy = 2 * 6.5 / np.sqrt(samples), float(times.max())
+        margin = 2 * 6.5 / np.sqrt(samples)
         if any(np.all(x < np.minimum(1 + margin, below - margin[1])) for x in (times, least)):
-            return likeliest[0]
-        priors: Any = {"pseudo_switches": self.pseudo_switches, "pseudo_frames": usual}
-        priors["regression"] = replace(others[0].regression, redundant=True)
-        family = replace(others[0], charge=self.charge * (redundancy - 1), **priors)
+            return likeliest
+        return replace(trimmed.regress(redundancy=float(times.max())), pseudo_frames=usual), found
+
+    def _temper(self, family: Chains, best: Solution) -> Chains:
+        """Sets the tempering and the charge, by the frames' redundancy."""
+        if (redundancy := family.regression.redundancy) == 1:
+            return family
+        path, first = family.find_path(best), family.frames.first
+        charge = self.charge * (redundancy - 1)
+        family = replace(family, charge=charge, pseudo_switches=self.pseudo_switches)
+        if self.tempering:
+            return family
         factor = max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
         # Switches at which the level jumps are real, so their segments must keep enough evidence.
-        path, first = others[0].find_path(pilots[0][1]), family.frames.first
-        jumps = min(measure_contrast(family.regression.filled, path, first) / 2, 1)
-        eased = max(min(jumps * self.least_evidence / mean_segment(path, first), 0.9), factor)
-        worth = self.worth * eased / factor  # a further module must still gain as much
-        return replace(family, tempering=self.tempering or eased, worth=worth)
+        jumps = min(measure_contrast(family.regression.filled, path, first) / self.clear_jump, 1)
+        needed = jumps * self.least_evidence / mean_segment(path, first)
+        eased = max(min(needed, self.mildest_tempering), factor)
+        # A further module must still gain as much.
+        return replace(family, tempering=eased, worth=self.worth * eased / factor)
 
     def _keep_pace(self, rng: Rng, family: Chains, best: Solution, length: float) -> Chains:
         """Moves the tempering until segments last about `length`, if they are far from it."""
@@ -230,14 +241,16 @@ class FromChain(Start):
                 family, best = curved, found
         plain = family
         if real and plain.regression.extra is None:  # curves' own errors persist in any data
-            family = self._temper(plain, best)
+            family = self._temper(*self._judge_errors(plain, best))
         if family.charge and brief.segment_length and not self.tempering:
             family = self._keep_pace(rng, family, best, brief.segment_length)
-        if family.charge > self.charge * (self.stopped - 1) and number is None:
+        if family.charge and family.regression.redundancy > self.stopped and number is None:
             # Errors also persist, and clearly so, where too few modules lump several together.
             more = plain.draw_fresh(rng, self.pilots[1] + guess)
             more = repair(rng, replace(plain, moves=1), more)
-            if not (wider := self._temper(plain, more, self.stopped)).regression.redundant:
+            if (
+                wider := self._judge_errors(plain, more, self.stopped)[0]
+            ).regression.redundancy == 1:
                 family, best = wider, more
         best = family.run(best.posterior)
         usual_length = mean_segment(family.find_path(best), frames.first)
@@ -267,7 +280,7 @@ class FromChain(Start):
         posterior[np.searchsorted(rows, some)] = best.posterior
         if len(rows) > len(some):
             frames = select_frames(*given, rows)
-            regression = pose_regression(law, frames, lags, family.regression.redundant)
+            regression = pose_regression(law, frames, lags, family.regression.redundancy)
             if family.regression.extra is not None:
                 regression = replace(regression, extra=self._bend(regression))
             family = replace(family, regression=regression)

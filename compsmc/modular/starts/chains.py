@@ -24,14 +24,12 @@ _ROUNDS_OF_K_MEANS = 6
 _FEWEST_ANCHORS, _FEWEST_POOLED = 20, 200
 
 
-def pose_regression(
-    emission: Any, frames: Frames, lags: int, redundant: bool = False
-) -> Regression:
+def pose_regression(emission: Any, frames: Frames, lags: int, redundancy: float = 1) -> Regression:
     """Returns the regression that suits `emission`, with straight lines across gaps."""
     if isinstance(emission, Gaussian):
         filled, copies = interpolate_gaps(frames.ys, frames.first), find_copies(frames.ys)
         ties: Any = {"copies": copies, "rounding": measure_rounding(frames.ys[~copies])}
-        return LeastSquares(emission, frames, lags, filled, redundant=redundant, **ties)
+        return LeastSquares(emission, frames, lags, filled, redundancy=redundancy, **ties)
     each = (emission,) * frames.ys.shape[1] if isinstance(emission, Emission) else emission
     filled = interpolate_gaps(Columns(each, 0).feed_back(frames.ys), frames.first)
     return GradientSteps(each, frames, lags, filled)
@@ -111,6 +109,10 @@ class Chains(Family[Solution]):
     @property
     def kept(self) -> int:
         return int(self.frames.known.max()) + 1
+
+    def regress(self, **fields: Any) -> "Chains":
+        """Returns the family with other `fields` of its regression."""
+        return dataclasses.replace(self, regression=dataclasses.replace(self.regression, **fields))
 
     def _weigh(self, modules: Modules) -> np.ndarray:
         evidence, known = self.tempering * modules.log_densities, self.frames.known[:, None]

@@ -95,7 +95,7 @@ class LeastSquares(Regression):
             residuals = targets - self.features @ self.pooled
             spread = (residuals.T * trust) @ residuals + self.scarcity * np.eye(size)
             spread *= self.coupled / (count + self.scarcity)
-            floor = least + self.redundant * _BELIEVED * np.diag(np.diag(spread))
+            floor = least + (self.redundancy > 1) * _BELIEVED * np.diag(np.diag(spread))
             self.root = np.linalg.cholesky(spread + floor).T
             residuals = residuals @ (inverse := np.linalg.inv(self.root))
             self.trust = law.trust(np.sum(residuals**2, axis=1, keepdims=True), size)
@@ -112,7 +112,7 @@ class LeastSquares(Regression):
         Where they are far more precise than the pooled fit, its frames would be all their noise.
         """
         size, width = len(self.floor), len(self.pooled)
-        if self.redundant or (spare := count - len(moments) * width - size) <= count / 2:
+        if self.redundancy > 1 or (spare := count - len(moments) * width - size) <= count / 2:
             return 1.0
         gram, mixed = moments[:, :width, :width] + 1e-6 * np.eye(width), moments[:, :width, width:]
         within = np.sum(moments[:, width:, width:] - mixed.mT @ np.linalg.solve(gram, mixed), 0)

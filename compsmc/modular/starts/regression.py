@@ -37,7 +37,7 @@ class Regression(abc.ABC):
         filled: [S, F] what later frames see of each, with its gaps filled.
         extra: [S, E] further features, or None.
         shown: [S] false for frames that are held out.
-        redundant: whether errors persist. Modules then seem more precise than they are.
+        redundancy: how many frames are worth one. Above 1, modules seem more precise than they are.
         copies: [S] true for frames that only repeat or interpolate others.
         usable: [S] whether a frame has its past, is not deep in a gap, and is no such copy.
         features: [S, P] the inputs, the past frames, the `extra` features and a one; whitened.
@@ -53,7 +53,7 @@ class Regression(abc.ABC):
     filled: np.ndarray
     extra: Any = None
     shown: Any = True
-    redundant: bool = False
+    redundancy: float = 1
     copies: Any = np.False_
 
     def __post_init__(self) -> None:

@@ -62,7 +62,7 @@ def _build_model(config: Config) -> smc.Model:
 def _trace_paths(
     config: Config, num_particles: int, key: Array, setup: Setup, power: Array, *episode: Array
 ) -> tuple[Any, ...]:
-    """Returns paths [K, T], log-weights [K], the model's view of the best, and `failed_at`."""
+    """Returns paths [K, T], log-weights [K], the best one's means and variances, `failed_at`."""
     ys, inputs, length = episode
     plain, cues, _ = prepare_cues(config, setup.params, make_cues(config, ys, inputs, length))
     options: Any = {"method": "expand", "ess_threshold": 1, "mean": False, "history": read_module}
@@ -73,7 +73,7 @@ def _trace_paths(
     ending = jax.vmap(lambda x: log_chances(config, setup.params, x, inputs[length - 1])[1])
     log_weights = lines.log_weights[-1] + ending(out.state.particles).clip(_LEAST_ENDING)
     best = follow(config, plain, lines.particles[:, log_weights.argmax()], cues)[1]
-    return lines.particles.T, log_weights, best, out.failed_at
+    return lines.particles.T, log_weights, best.means, best.variances, out.failed_at
 
 
 def _group_paths(paths: np.ndarray, log_weights: np.ndarray) -> dict[tuple[int, ...], float]:
@@ -122,15 +122,15 @@ def infer_task(
         for index in members.tolist():
             size, (y, x) = episodes.lengths[index], padded(episodes, index, length)
             found = jax.device_get(_trace_paths(*given, key, setup, power, y, x, size))
-            paths, log_weights, seen, failed_at = found
+            paths, log_weights, means, variances, failed_at = found
             if failed_at >= 0:
                 place = f"step {failed_at} of {episode_name(ys, index)}"
                 raise ValueError(f"The model finds {place} impossible: {OVERFLOW}")
             beliefs.append(_group_paths(paths[:, :size], log_weights))
-            surprise = rate_surprise(config, y - seen.means, seen.variances)[:size]
+            surprise = rate_surprise(config, y - means, variances)[:size]
             stretches += [(index, *x[:2]) for x in find_stretches(surprise, model.tolerance)]
             path = paths[log_weights.argmax(), :size]
-            shown[index] = Parse(y[:size], x[:size], path, seen.means[:size])
+            shown[index] = Parse(y[:size], x[:size], path, means[:size])
 
     # A sequence that a demonstration's paths lack is no likelier than the least that they have.
     candidates = list({modules: None for belief in beliefs for modules in belief})
