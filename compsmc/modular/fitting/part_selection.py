@@ -167,8 +167,7 @@ def choose_parts(data: Data, options: Options, label: str | None) -> tuple[Plan,
     if (seen := config.output_size * (options.feedback or 0)) > _MOST_FED_BACK:
         raise ValueError(f"`feedback` times the columns can be {_MOST_FED_BACK:,}, not {seen:,}.")
     plan, found = select_start(data, options, label)
-    searched = found.probabilities is not None or found.reset
-    if options.restarts and not (hasattr(plan.start, "restarts") and searched):
+    if options.restarts and (found.path is data.known or not hasattr(plan.start, "restarts")):
         name = name_of(plan.start, STARTS)
         raise ValueError(f"`restarts` would have no effect: the start {name!r} makes none here.")
     if found.path is not None:

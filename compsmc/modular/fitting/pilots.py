@@ -15,10 +15,11 @@ from compsmc.modular.fitting.plan import Plan
 from compsmc.modular.fitting.preparation import Data
 from compsmc.modular.fitting.regressions import Design, Labelled
 from compsmc.modular.fitting.rules import RULES
+from compsmc.modular.fitting.skew import unskew
 from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.emissions.student_t import StudentT
-from compsmc.modular.starts import FromChain
-from compsmc.modular.starts.base import Found
+from compsmc.modular.starts import FromChain, FromLevels
+from compsmc.modular.starts.base import Found, Start
 from compsmc.modular.starts.contrast import measure_contrast
 from compsmc.modular.starts.frames import (
     interpolate_gaps,
@@ -66,8 +67,9 @@ class Pilots:
     """Rates labels of the `data` under a `plan`. A `long` memory is tried only if asked for."""
 
     def __init__(self, plan: Plan, data: Data, long: bool) -> None:
-        self.plan, self.data, self.long, self.projection = plan, data, long, plan.project(data)
-        self.run = functools.cache(self._run)
+        self.data = data._replace(episodes=unskew(data.episodes, plan.skewed_columns))
+        self.plan, self.long = replace(plan, skewed_columns=()), long
+        self.projection, self.run = plan.project(self.data), functools.cache(self._run)
 
     def _rate(self, found: Found) -> Rating:
         episodes, only = self.data.episodes, Found(found.path.max() + 1, path=found.path)
@@ -88,11 +90,27 @@ class Pilots:
         bonus = RULES.tie * labelled.size * max(contrast, 0)
         return Rating(found, best.labelled_nats - cost, cost, waves, best is trials[-1], bonus)
 
+    def _search(self, start: Start) -> Found:
+        number = self.plan.num_modules or 4
+        return replace(self.plan, start=start, num_modules=number).search(self.data)
+
     def _run(self, feedback: int | None) -> Rating:
         """Rates the labels of a quick AR-HMM."""
         quick = FromChain(feedback=feedback, restarts=1, searched=4000, finished=4000)
-        plan = replace(self.plan, start=quick, num_modules=self.plan.num_modules or 4)
-        return self._rate(plan.search(self.data))
+        return self._rate(self._search(quick))
+
+    @functools.cached_property
+    def carried(self) -> Rating | None:
+        """Levels under noise that carries on, if they explain the data, and best."""
+        plain = self.run(0)
+        if plain.found.tempering == 1 or not (plain.jumps or plain.bonus):
+            return None
+        found = self._search(FromLevels(restarts=2, frames=4000))
+        if found.number == 1 or not (found.notes or {})["explained"]:
+            return None
+        ours = self._rate(found)
+        leads = ours.jumps and ours.nats > max(plain.nats, self.run(1).nats)
+        return ours if leads and self._beats_one(ours, ours.bonus) else None
 
     def _beats_one(self, rating: Rating, bonus: float = 0.0) -> bool:
         """Whether labels beat none, by Schwarz's criterion. Noise that drifts has levels too."""
@@ -120,7 +138,7 @@ class Pilots:
             return -np.inf
         # States that differ in how they resonate look like one wave, and need several past frames.
         linear = self.run(1 if windows.number > 1 else None)
-        rival = max(self.run(0), linear, key=lambda x: x.score)
+        rival = self.carried or max(self.run(0), linear, key=lambda x: x.score)
         shared = np.where(rival.found.path >= 0, windows.path, -1)  # the same frames, if any
         ours = self._rate(Found(0, path=shared) if shared.max() >= 0 else windows)
         explained = rival.found.tempering == 1  # so its likelihood can be believed

@@ -14,6 +14,7 @@ from compsmc.modular.fitting.options import PARTS, Options, check_options, name_
 from compsmc.modular.fitting.preparation import Data
 from compsmc.modular.fitting.projection import Projection, find_projection
 from compsmc.modular.fitting.regressions import Design, Labelled
+from compsmc.modular.fitting.skew import unskew
 from compsmc.modular.fitting.stages import Job, Stage
 from compsmc.modular.model.cells import CELLS, Elman, Linear
 from compsmc.modular.model.context import fit_context
@@ -49,6 +50,7 @@ class Plan:
         start: labels the data.
         num_modules, segment_length: what the start is told. None leaves them to it.
         objects, effector: as for `fit`.
+        skewed_columns: the start sees about their logarithm.
         idle_columns: the columns of pure noise, which the start and the modules do not see.
         components: nor do they see more than this many principal components; None sees columns.
         emission, feedback, module_cell, own_cells, noise, reset, gate, transitions, context: as in
@@ -68,6 +70,7 @@ class Plan:
     segment_length: float | None = None
     objects: Any = None
     effector: Any = None
+    skewed_columns: tuple[int, ...] = ()
     idle_columns: tuple[int, ...] = ()
     components: int | None = None
     emission: Any
@@ -123,6 +126,7 @@ class Plan:
 
     def search(self, data: Data, label: str | None = None, frozen: int = 0) -> Found:
         """Runs the start. The same plan and data always give the same."""
+        data = data._replace(episodes=unskew(data.episodes, self.skewed_columns))
         episodes = self.project(data).apply(data.episodes)
         given = episodes, data.known, data.blank.config.emission, self.num_modules
         label = label and f"{label} (start)"

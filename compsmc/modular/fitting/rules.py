@@ -10,6 +10,8 @@ class Rules:
     Attributes:
         components: the most principal components in which modules differ.
         fewest_idle: fewer columns of noise do no harm, and one may tell something given the module.
+        skew, fewest_for_skew: a column of so many values is skewed, if its steps are so many times
+            larger in each quarter of its levels than in the one below.
         switch_weight: how many times the cost of an AR-HMM's further switches counts against it, if
             the windows' states are fully periodic, or keep all their links. Else it falls as the
             larger share squared. It is at most 1 if the AR-HMM needs no tempering, and so explains
@@ -42,6 +44,8 @@ class Rules:
 
     components: int = 32
     fewest_idle: int = 4
+    skew: float = 1.6
+    fewest_for_skew: int = 200
     switch_weight: float = 30.0
     periodicity: float = 0.3
     tie: float = 0.1

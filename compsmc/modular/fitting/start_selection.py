@@ -11,6 +11,7 @@ from compsmc.modular.fitting.plan import GIVEN, Plan
 from compsmc.modular.fitting.preparation import Data
 from compsmc.modular.fitting.projection import find_idle_columns
 from compsmc.modular.fitting.rules import RULES
+from compsmc.modular.fitting.skew import find_skewed_columns
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.starts.base import Brief, Found, Start
 from compsmc.modular.starts.effects import suits_effects
@@ -28,6 +29,8 @@ def _screen_columns(plan: Plan, data: Data, options: Options) -> Plan:
         names = ", ".join(layout.columns[x] if layout else str(x) for x in idle)
         reason = f"These tell nothing, being independent of the past and of all else: {names}."
         plan = plan.choose(reason, idle_columns=idle)
+    if skewed := find_skewed_columns(data.episodes):
+        plan = plan.choose("Their noise grows with their level.", skewed_columns=skewed)
     wide = replace(plan, components=RULES.components)
     if (screens or size > RULES.components) and (found := wide.project(data)).rotates:
         reason = f"Modules differ only in the {len(found.scales)} that lead and are not noise."
@@ -82,6 +85,8 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
             reason = f"Held out, its labels lead an AR-HMM's by {lead:.2f} nats a frame."
             return chosen.choose(reason, start=chosen.start), found
         reason = "Held out, its labels do better than those from recurring windows."
+    if rivals and pilots.carried:
+        return run(starts.FromLevels(), "Levels that jump under persistent noise explain the data.")
     # The likelihood nearly always prefers feedback, even where that hides the modules' levels.
     levels = rivals and pilots.show_levels()
     reason += " Its labels are better without feedback." if levels else ""

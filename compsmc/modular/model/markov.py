@@ -61,6 +61,9 @@ def forward_backward(
 @compiled()
 def _smooth(transitions: Array, first: Array, log_densities: Array) -> Passes:
     moves, initial = transitions[:-1], transitions[-1]
+    if log_densities.ndim == 3:  # The leak keeps any step possible, however sure the last was.
+        given = jnp.diag(initial), first, log_densities
+        return forward_backward(lambda p: (p.sum(0) + 1e-20 * p.sum())[:, None] * moves, *given)
     # Not `p @ moves`: XLA's CPU back end would not make one kernel of the loop around that.
     return forward_backward(lambda p: (p[:, None] * moves).sum(0), initial, first, log_densities)
 
@@ -82,12 +85,13 @@ def _viterbi(transitions: Array, first: Array, log_densities: Array) -> Array:
 
 def _pad(transitions: np.ndarray, first: np.ndarray, log_densities: np.ndarray) -> Any:
     """Adds steps and impossible states, so that few shapes are ever compiled."""
-    count, number = log_densities.shape
+    count, number, *_ = log_densities.shape
     unit = max(2 ** (count.bit_length() - 4), 256)
     steps, states = count + -count % unit, number + -number % 4
-    moves, densities = (np.zeros((rows, states), np.float32) for rows in (states + 1, steps))
+    moves = np.zeros((states + 1, states), np.float32)
     moves[:, :number], moves[:number, :number] = transitions[-1], transitions[:-1]
-    densities[:count, :number], densities[:, number:] = log_densities, RULED_OUT
+    densities = np.full((steps, *[states] * (log_densities.ndim - 1)), RULED_OUT, np.float32)
+    densities[tuple(map(slice, log_densities.shape))] = log_densities
     return moves.clip(1e-30), np.append(first, np.ones(steps - count, bool)), densities
 
 
@@ -95,14 +99,14 @@ def _pad(transitions: np.ndarray, first: np.ndarray, log_densities: np.ndarray) 
 def smooth(transitions: np.ndarray, first: np.ndarray, log_densities: np.ndarray) -> Passes:
     """Runs both passes over `log_densities` [T, N], with episodes beginning at `first` [T].
 
-    The last row of `transitions` [N + 1, N] is for an episode's first step.
+    The last row of `transitions` [N + 1, N] is for an episode's first step. Log-densities
+    [T, N, N] also depend on the last state, which comes first; the results are then for such pairs.
     """
-    (count, number), found = log_densities.shape, _smooth(*_pad(transitions, first, log_densities))
-    increments, *rest = (np.asarray(x)[:count] for x in found)
-    return Passes(increments, *(x[:, :number] for x in rest))
+    found, own = _smooth(*_pad(transitions, first, log_densities)), log_densities.shape
+    return Passes(*(np.asarray(x)[tuple(map(slice, own[: x.ndim]))] for x in found))
 
 
 @on_host()
 def viterbi(transitions: np.ndarray, first: np.ndarray, log_densities: np.ndarray) -> np.ndarray:
-    """Returns [T] the most probable path. The arguments are as for `smooth`."""
+    """Returns [T] the most probable path. Arguments are as for `smooth`, but not for pairs."""
     return np.asarray(_viterbi(*_pad(transitions, first, log_densities)))[: len(first)]

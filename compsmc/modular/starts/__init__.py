@@ -8,6 +8,7 @@ from compsmc.modular.starts.ar_hmm import FromChain
 from compsmc.modular.starts.base import Start
 from compsmc.modular.starts.effects import FromEffects
 from compsmc.modular.starts.labels import FromLabels
+from compsmc.modular.starts.levels import FromLevels
 from compsmc.modular.starts.likelihood import FromLikelihood
 from compsmc.modular.starts.motifs import FromMotifs
 from compsmc.modular.starts.scratch import Scratch
@@ -16,6 +17,7 @@ from compsmc.modular.starts.windows import FromWindows
 
 STARTS: dict[str, type[Start]] = {
     "ar_hmm": FromChain,
+    "levels": FromLevels,
     "windows": FromWindows,
     "templates": FromTemplates,
     "motifs": FromMotifs,

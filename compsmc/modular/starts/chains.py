@@ -121,6 +121,16 @@ class Chains(Family[Solution]):
         allowed = (known < 0) | (known == np.arange(evidence.shape[1]))
         return np.where(allowed, evidence, markov.RULED_OUT)
 
+    def fit_modules(self, posterior: np.ndarray, last: Modules | None) -> Modules:
+        """The M step for `posterior` [S, N], going on from the `last` one."""
+        return self.regression.fit(posterior, self.pseudo_frames, last and last.state)
+
+    def smooth(self, transitions: np.ndarray, modules: Modules) -> tuple[float, Any, Any]:
+        """The E step. Returns the log-likelihood, the posterior [S, N], and the moves [N, N]."""
+        found = markov.smooth(transitions, self.frames.first, self._weigh(modules))
+        moves = transitions[:-1] * (found.filtered[:-1].T @ found.ahead[1:])
+        return found.increments.sum(dtype=float) / self.tempering, found.posterior, moves
+
     def run(
         self, posterior: np.ndarray, iterations: int | None = None, modules: Modules | None = None
     ) -> Solution:
@@ -133,15 +143,13 @@ class Chains(Family[Solution]):
         transitions = prior / prior.sum(axis=1, keepdims=True)
         for _ in range(iterations or self.regression.iterations):
             if modules is None or not fixed:
-                state = None if modules is None else modules.state
-                modules = self.regression.fit(posterior, self.pseudo_frames, state)
-            found = markov.smooth(transitions, self.frames.first, self._weigh(modules))
-            posterior, counts = found.posterior, prior.copy()
-            counts[:-1] += transitions[:-1] * (found.filtered[:-1].T @ found.ahead[1:])
+                modules = self.fit_modules(posterior, modules)
+            total, posterior, moves = self.smooth(transitions, modules)
+            counts = prior + np.pad(moves, ((0, 1), (0, 0)))
             transitions = counts / counts.sum(axis=1, keepdims=True)
         assert modules is not None
-        fit = found.increments.sum(dtype=float) / self.tempering + modules.log_prior
-        return Solution(posterior, modules, transitions, float(np.nan_to_num(fit, nan=-np.inf)))
+        fit = np.nan_to_num(total + modules.log_prior, nan=-np.inf)
+        return Solution(posterior, modules, transitions, float(fit))
 
     def find_path(self, solution: Solution) -> np.ndarray:
         """Returns [S] the most probable path."""
@@ -178,16 +186,16 @@ class Chains(Family[Solution]):
         return solution.fit - self.charge * scipy.special.rel_entr(counts, expected).sum()
 
     def rate_evidence(self, solution: Solution) -> float:
-        """Returns the fit less Occam's term, with successors drawn by their overall use.
+        """Returns the fit less Occam's term, with successors drawn by how often each is entered.
 
         Learned transitions would reward twins, which together can model a duration.
         """
         stay, use = np.diag(solution.transitions), solution.posterior.sum(axis=0) + 1
-        others = (use * (1 - stay) + 1e-9) * (1 - np.eye(len(use))) + 1e-12
+        apart = 1 - np.eye(len(use))
+        others = (use @ (apart * solution.transitions[:-1]) + 1e-9) * apart + 1e-12
         moves = np.diag(stay) + (1 - stay[:, None]) * others / others.sum(axis=1, keepdims=True)
         plain, modules = np.vstack([moves, use / use.sum()]), solution.modules
-        total = markov.smooth(plain, self.frames.first, self._weigh(modules)).increments.sum()
-        return float(total / self.tempering + modules.log_prior - modules.occam / 2)
+        return float(self.smooth(plain, modules)[0] + modules.log_prior - modules.occam / 2)
 
     def limit_moves(self, free: int) -> tuple[int, int]:
         return self.moves * free, 3 * free if self.charge else 4 + free // 2

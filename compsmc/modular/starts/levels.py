@@ -1,0 +1,90 @@
+"""Starts from levels that jump under noise that carries on, as in Hamilton (1989).
+
+An AR-HMM must take each jump for an error, and modules without feedback take the noise's wander for
+further levels. Here y is its module's level, plus one autoregression that no switch interrupts.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from compsmc.modular.model import markov
+from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.starts.base import Brief, Found, Start
+from compsmc.modular.starts.chains import Chains, pose_regression
+from compsmc.modular.starts.frames import rank_by_use, sample_rows, scatter_labels, select_frames
+from compsmc.modular.starts.least_squares import Trimmed, find_margins, measure_persistence
+from compsmc.modular.starts.regression import Modules
+from compsmc.modular.starts.search import Rng, prune, resize, restart
+
+
+class _State(NamedTuple):
+    """Levels [N, D], log-densities [S, N, N] by last and present module, and errors [S, D]."""
+
+    levels: np.ndarray
+    pairs: np.ndarray
+    errors: np.ndarray
+
+
+class Levels(Chains):
+    """The `regression` has one lag, and only says which frames to trust, and how far."""
+
+    def fit_modules(self, posterior: np.ndarray, last: Modules | None) -> Modules:
+        """Fits the noise around the last levels, and then those by generalised least squares."""
+        regression: Any = self.regression
+        trust, size = regression.trust * regression.usable[:, None], regression.filled.shape[1]
+        ys, weights = (np.stack([np.roll(x, 1, 0), x]) for x in (regression.filled, posterior))
+        levels = posterior.T @ ys[1] / (posterior.sum(axis=0)[:, None] + 1e-3)
+        noise = np.hstack(ys - weights @ (last.state.levels if last else levels), dtype=float)
+        moments = ((noise * trust).T @ noise + 1e-3 * np.eye(2 * size)) / (trust.sum() + 1)
+        moments += np.diag(np.tile(regression.rounding + np.full(size, 1e-6), 2))
+        # These two maps take the last noise and the present one to whitened errors.
+        maps = np.linalg.inv(np.linalg.cholesky(moments))[size:].T.reshape(2, size, size)
+        seen, trusted = np.sum(ys @ maps, axis=0), (weights * trust).mT.astype(float)
+        gram = np.einsum("abij,abkl->ikjl", trusted[:, None] @ weights, maps[:, None] @ maps.mT)
+        gram = gram.reshape(levels.size, -1) + np.eye(levels.size)
+        levels = np.linalg.solve(gram, np.sum(trusted @ seen @ maps.mT, axis=0).ravel())
+        before, now = (levels := levels.reshape(-1, size)) @ maps
+        squares = cdist(seen, np.vstack(before[:, None] + now), "sqeuclidean").astype(np.float32)
+        pairs = regression.emission.radial(squares, size) + float(np.log(np.diag(maps[1])).sum())
+        pairs = (pairs * regression.usable[:, None]).reshape(-1, len(now), len(now))
+        state = _State(levels, pairs, noise[regression.usable] @ np.vstack(maps))
+        prices = -np.sum(levels**2) / 2, np.linalg.slogdet(gram)[1]
+        return Modules(pairs.diagonal(0, 1, 2), state, *prices)
+
+    def smooth(self, transitions: np.ndarray, modules: Modules) -> tuple[float, Any, Any]:
+        found = markov.smooth(transitions, self.frames.first, modules.state.pairs)
+        moves = np.tensordot(~self.frames.first, found.posterior, 1)
+        return found.increments.sum(dtype=float), np.einsum("sij->sj", found.posterior), moves
+
+
+@dataclasses.dataclass(frozen=True)
+class FromLevels(Start):
+    """Its note `explained` says whether the errors have stopped persisting, so that it is right.
+
+    Attributes:
+        restarts: how many fresh starts the search takes.
+        segment_length: taken if the user gives none.
+        frames: the most that are sampled.
+    """
+
+    restarts: int = 6
+    segment_length: float = 20
+    frames: int = 6000
+
+    def find(self, rng: Rng, brief: Brief) -> Found:
+        if not isinstance(brief.emission, Gaussian) or brief.known.max() >= 0:
+            raise ValueError("start='levels' needs real-valued outputs, and takes no `anchors`.")
+        rows = sample_rows(int(rng.integers(2**31)), brief.episodes, brief.known, self.frames)
+        frames, number = select_frames(brief.episodes, brief.known, rows), brief.num_modules
+        length = brief.segment_length or self.segment_length
+        family = Levels(pose_regression(Trimmed(), frames, 1), length)
+        given = () if number else (resize(rng, family, family.draw_fresh(rng, 1)),)
+        best = restart(rng, family, number or len(given[0].merit), self.restarts, *given)
+        best = prune(family, best, family.needs)
+        labels, errors = best.posterior.argmax(axis=1), best.modules.state.errors
+        path = scatter_labels(rank_by_use(np.bincount(labels))[labels], rows, len(brief.known))
+        explained = np.all(measure_persistence(errors) < 1 + find_margins(*frames.ys.shape))
+        return Found(int(path.max()) + 1, 0, path=path, notes={"explained": bool(explained)})
