@@ -19,7 +19,7 @@ from compsmc.modular.fitting.skew import unskew
 from compsmc.modular.model.cells import Linear
 from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.starts import FromChain, FromLevels
-from compsmc.modular.starts.base import Found, Start
+from compsmc.modular.starts.base import MOST_MODULES, Found, Start
 from compsmc.modular.starts.contrast import measure_contrast
 from compsmc.modular.starts.frames import (
     interpolate_gaps,
@@ -27,6 +27,8 @@ from compsmc.modular.starts.frames import (
     number_segments,
     select_frames,
 )
+
+_FRAMES = 4000
 
 
 class Rating(NamedTuple):
@@ -96,16 +98,16 @@ class Pilots:
 
     def _run(self, feedback: int | None) -> Rating:
         """Rates the labels of a quick AR-HMM."""
-        quick = FromChain(feedback=feedback, restarts=1, searched=4000, finished=4000)
+        quick = FromChain(feedback=feedback, restarts=1, searched=_FRAMES, finished=_FRAMES)
         return self._rate(self._search(quick))
 
     @functools.cached_property
     def carried(self) -> Rating | None:
         """Levels under noise that carries on, if they explain the data, and best."""
-        plain = self.run(0)
-        if plain.found.tempering == 1 or not (plain.jumps or plain.bonus):
+        plain, few = self.run(0), (self.plan.num_modules or 1) <= MOST_MODULES
+        if plain.found.tempering == 1 or not (few and (plain.jumps or plain.bonus)):
             return None
-        found = self._search(FromLevels(restarts=2, frames=4000))
+        found = self._search(FromLevels(restarts=2, searched=_FRAMES, finished=_FRAMES))
         if found.number == 1 or not (found.notes or {})["explained"]:
             return None
         ours = self._rate(found)
@@ -129,7 +131,10 @@ class Pilots:
         lasts = mean_segment(plain.found.path, first) >= RULES.shortest_level
         if not (plain.bonus > 0 or (lasts and (plain.jumps or first.sum() == 1))):
             return False
-        return plain.score > self.run(1).score and self._beats_one(plain, plain.bonus)
+        # Slices of mere noise get some bonus too, but an AR-HMM finds one module there.
+        linear = self.run(1)
+        bonus = plain.bonus * (linear.found.number > 1)
+        return plain.score > linear.score and self._beats_one(plain, bonus)
 
     def measure_lead(self, windows: Found) -> float:
         """Returns the nats a frame by which `windows` beat the AR-HMM of either feedback."""

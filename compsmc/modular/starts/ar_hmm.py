@@ -274,15 +274,13 @@ class FromChain(Start):
         with tqdm(desc=brief.label, unit=" runs", disable=not brief.label, mininterval=1) as bar:
             family, best, restarts = self._search(rng, brief, select_frames(*given, some), bar)
         law, lags = family.regression.emission, family.regression.lags
-        posterior = np.zeros((len(rows), len(best.merit)))
-        posterior[np.searchsorted(rows, some)] = best.posterior
         if len(rows) > len(some):
             frames = select_frames(*given, rows)
             regression = pose_regression(law, frames, lags, family.regression.redundancy)
             if family.regression.extra is not None:
                 regression = replace(regression, extra=self._bend(regression))
             family = replace(family, regression=regression)
-        best = family.run(posterior, family.regression.iterations * (1 if family.charge else 4))
+        best = family.extend(best, some, rows, 1 if family.charge else 4)
         family, best = refill_gaps(rng, family, best, 4)
         use = np.where(np.arange(len(best.merit)) < family.kept, np.inf, best.posterior.sum(axis=0))
         order = np.argsort(-use, kind="stable")

@@ -7,6 +7,7 @@ import numpy as np
 
 from compsmc.data.episodes import Episodes
 from compsmc.modular.model.emissions import Emission
+from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.scene import Scene
 
 MOST_MODULES = 32
@@ -39,6 +40,11 @@ class Brief(NamedTuple):
         """One for each column."""
         size = self.episodes.ys.shape[1]
         return (self.emission,) * size if isinstance(self.emission, Emission) else self.emission
+
+    def check_unlabelled(self, start: str) -> None:
+        """Refuses, for the named `start`, all but real values without anchors."""
+        if not isinstance(self.emission, Gaussian) or self.known.max() >= 0:
+            raise ValueError(f"start={start!r} needs real-valued outputs, and takes no `anchors`.")
 
 
 class Found(NamedTuple):

@@ -151,6 +151,12 @@ class Chains(Family[Solution]):
         fit = np.nan_to_num(total + modules.log_prior, nan=-np.inf)
         return Solution(posterior, modules, transitions, float(fit))
 
+    def extend(self, solution: Solution, some: Any, rows: Any, times: int = 1) -> Solution:
+        """Runs EM that many `times` as long on its frames `rows`, from a `solution` for `some`."""
+        posterior = np.zeros((len(rows), solution.posterior.shape[1]))
+        posterior[np.searchsorted(rows, some)] = solution.posterior
+        return self.run(posterior, times * self.regression.iterations)
+
     def find_path(self, solution: Solution) -> np.ndarray:
         """Returns [S] the most probable path."""
         evidence = self._weigh(solution.modules)

@@ -80,7 +80,7 @@ def measure_persistence(errors: np.ndarray) -> np.ndarray:
 
 def find_margins(frames: int, columns: int) -> np.ndarray:
     """Returns [2] two standard errors of that. Errors give a sample a cell; sizes, one a frame."""
-    return 2 * 6.5 / np.sqrt(np.minimum([frames * columns, frames], _MOST_SAMPLES))
+    return 2 * 6.5 / np.sqrt(np.clip([frames * columns, frames], 1, _MOST_SAMPLES))
 
 
 @dataclasses.dataclass(eq=False)

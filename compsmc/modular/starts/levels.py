@@ -11,8 +11,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from compsmc.modular.model import markov
-from compsmc.modular.model.emissions.gaussian import Gaussian
-from compsmc.modular.starts.base import Brief, Found, Start
+from compsmc.modular.starts.base import MOST_MODULES, Brief, Found, Start
 from compsmc.modular.starts.chains import Chains, pose_regression
 from compsmc.modular.starts.frames import rank_by_use, sample_rows, scatter_labels, select_frames
 from compsmc.modular.starts.least_squares import Trimmed, find_margins, measure_persistence
@@ -34,7 +33,8 @@ class Levels(Chains):
     def fit_modules(self, posterior: np.ndarray, last: Modules | None) -> Modules:
         """Fits the noise around the last levels, and then those by generalised least squares."""
         regression: Any = self.regression
-        trust, size = regression.trust * regression.usable[:, None], regression.filled.shape[1]
+        trust = regression.trust * (regression.usable * posterior.sum(axis=1))[:, None]
+        size = regression.filled.shape[1]
         ys, weights = (np.stack([np.roll(x, 1, 0), x]) for x in (regression.filled, posterior))
         levels = posterior.T @ ys[1] / (posterior.sum(axis=0)[:, None] + 1e-3)
         noise = np.hstack(ys - weights @ (last.state.levels if last else levels), dtype=float)
@@ -67,24 +67,26 @@ class FromLevels(Start):
     Attributes:
         restarts: how many fresh starts the search takes.
         segment_length: taken if the user gives none.
-        frames: the most that are sampled.
+        searched, finished: the most frames in the search's sample, and in the last.
     """
 
     restarts: int = 6
     segment_length: float = 20
-    frames: int = 6000
+    searched: int = 6000
+    finished: int = 24_000
 
     def find(self, rng: Rng, brief: Brief) -> Found:
-        if not isinstance(brief.emission, Gaussian) or brief.known.max() >= 0:
-            raise ValueError("start='levels' needs real-valued outputs, and takes no `anchors`.")
-        rows = sample_rows(int(rng.integers(2**31)), brief.episodes, brief.known, self.frames)
-        frames, number = select_frames(brief.episodes, brief.known, rows), brief.num_modules
-        length = brief.segment_length or self.segment_length
-        family = Levels(pose_regression(Trimmed(), frames, 1), length)
-        given = () if number else (resize(rng, family, family.draw_fresh(rng, 1)),)
-        best = restart(rng, family, number or len(given[0].merit), self.restarts, *given)
-        best = prune(family, best, family.needs)
+        brief.check_unlabelled("levels")
+        if ((number := brief.num_modules) or 1) > MOST_MODULES:
+            raise ValueError(f"start='levels' finds up to {MOST_MODULES} modules, not {number}.")
+        given, seed = (brief.episodes, brief.known), int(rng.integers(2**31))
+        some, rows = (sample_rows(seed, *given, most) for most in (self.searched, self.finished))
+        posed = (pose_regression(Trimmed(), select_frames(*given, x), 1) for x in (some, rows))
+        family, whole = (Levels(x, brief.segment_length or self.segment_length) for x in posed)
+        grown = () if number else (resize(rng, family, family.draw_fresh(rng, 1)),)
+        best = restart(rng, family, number or len(grown[0].merit), self.restarts, *grown)
+        best = whole.extend(prune(family, best, family.needs), some, rows)
         labels, errors = best.posterior.argmax(axis=1), best.modules.state.errors
         path = scatter_labels(rank_by_use(np.bincount(labels))[labels], rows, len(brief.known))
-        explained = np.all(measure_persistence(errors) < 1 + find_margins(*frames.ys.shape))
+        explained = np.all(measure_persistence(errors) < 1 + find_margins(*errors.shape))
         return Found(int(path.max()) + 1, 0, path=path, notes={"explained": bool(explained)})

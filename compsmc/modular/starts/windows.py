@@ -12,7 +12,6 @@ import numpy as np
 import scipy
 
 from compsmc.modular.model import markov
-from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.starts.base import Brief, Found, Start
 from compsmc.modular.starts.frames import (
     Frames,
@@ -161,8 +160,7 @@ class FromWindows(Start):
         return best
 
     def find(self, rng: np.random.Generator, brief: Brief) -> Found:
-        if not isinstance(brief.emission, Gaussian) or brief.known.max() >= 0:
-            raise ValueError("start='windows' needs real-valued outputs, and takes no `anchors`.")
+        brief.check_unlabelled("windows")
         rows = sample_rows(int(rng.integers(2**31)), brief.episodes, brief.known, self.frames)
         frames = select_frames(brief.episodes, brief.known, rows)
         ys, labels, kept = interpolate_gaps(frames.ys, frames.first), np.zeros(1, int), 0.0
