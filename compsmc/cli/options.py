@@ -139,21 +139,8 @@ def _add_parts(add: Any) -> None:
     add("--gate", help=f"markov, segment, attention or rnn {chosen}")
     add("--cell", dest="module_cell", choices=["linear"], help="in place of recurrent modules")
     add("--feedback", type=int, metavar="N", help=f"past frames that modules see {chosen}")
-    add(
-        "--start",
-        dest="start_from",
-        choices=[
-            "ar_hmm",
-            "windows",
-            "templates",
-            "labels",
-            "motifs",
-            "effects",
-            "likelihood",
-            "scratch",
-        ],
-        help=chosen,
-    )
+    starts = "ar_hmm, levels, windows, templates, labels, motifs, effects, likelihood or scratch"
+    add("--start", dest="start_from", metavar="NAME", help=f"{starts} {chosen}")
     add("--noise", choices=["module_full", "module_diagonal", "diagonal"], help=chosen)
     add("--tempering", type=float, help=f"from 0 to 1; lower gives longer segments {chosen}")
     add("--restarts", type=_count, help=f"searches for the modules {chosen}")

@@ -54,8 +54,8 @@ _BIRDS = "bu86bu48 gr54bu78 gr57bu40 gr58bu60 rd49rd79 rd82wh13 wh08pk40 wh09pk8
 _TIMINGS = [[(x, "duration_ms", "gap_ms"), (x, "duration_ms")] for x in ("Bird0", "Bird9")]
 _SPLIT = ("validation",), ("test",)
 _DYNAMICS = [[(3, 20, draw), (5, 200, draw)] for draw in (0, 1)]
-_BLURRED = "smoothed", "drifting", "held", "brief"
-_RECORDED = "precise", "rounded", "repeated", "upsampled"
+_BLURRED = "smoothed", "drifting", "held", "brief", "many"
+_RECORDED = "precise", "rounded", "repeated", "upsampled", "skewed"
 _with_length = partial(real.segment_recording, length=True)
 
 FAMILIES = {

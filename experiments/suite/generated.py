@@ -38,6 +38,7 @@ OPERATIONS = {
     "2 tanh(Qy)": Operations(6, 6, 3, 5, 0.05),
     "abs(Qy) - 1": Operations(4, 4, 3, 6, 0.05),
 }
+_LEVELS = {"brief": (3, 120, 6, 20), "many": (12, 150, 10, 30)}  # how many; segments; their lengths
 _SQUASHES = {"2 tanh(Qy)": lambda v: 2 * np.tanh(v), "abs(Qy) - 1": lambda v: np.abs(v) - 1}
 
 
@@ -103,19 +104,22 @@ def count_dynamics(member: tuple[int, int, int], seed: int) -> Record:
 
 
 def count_levels(member: tuple[str, int], seed: int) -> Record:
-    """The same on 3 levels in 8 columns, which are blurred, or recorded in some usual way."""
+    """The same on levels in 8 columns, which are blurred, or recorded in some usual way."""
     rng = np.random.default_rng([member[1], seed])
-    count, spans = (120, (6, 20)) if member[0] == "brief" else (20, (30, 110))
-    truth = np.repeat(rng.integers(1, 3, count).cumsum() % 3, rng.integers(*spans, count))
-    levels, noise = 1.5 * rng.standard_normal((3, 8))[truth], rng.standard_normal((len(truth), 8))
+    number, count, *spans = _LEVELS.get(member[0], (3, 20, 30, 110))
+    truth = np.repeat(rng.integers(1, number, count).cumsum() % number, rng.integers(*spans, count))
+    levels = 1.5 * rng.standard_normal((number, 8))[truth]
+    noise = rng.standard_normal(levels.shape)
     held = rng.standard_normal(noise.shape)[(steps := np.arange(len(truth))) // 15]
     drift = signal.lfilter([0.5], [1, -0.85], noise, axis=0)
     ys = {
         "smoothed": signal.filtfilt(*signal.butter(2, 0.25), levels + noise, axis=0),
         "drifting": levels + drift,
         "brief": levels + drift,
+        "many": levels + drift,
         "held": levels + 0.7 * noise + held,
         "precise": levels + 0.01 * noise,
+        "skewed": np.exp(levels + noise),
         "rounded": np.round((levels + noise) / 3),
         "repeated": (levels + noise)[np.maximum.accumulate(steps * (rng.random(len(steps)) < 0.7))],
         "upsampled": make_interp_spline(steps[::3], (levels + noise)[::3], k=1)(steps),

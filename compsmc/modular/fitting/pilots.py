@@ -108,7 +108,7 @@ class Pilots:
         if plain.found.tempering == 1 or not (few and (plain.jumps or plain.bonus)):
             return None
         found = self._search(FromLevels(restarts=2, searched=_FRAMES, finished=_FRAMES))
-        if found.number == 1 or not (found.notes or {})["explained"]:
+        if found.number == 1 or found.notes["redundancy"] > FromChain.stopped:
             return None
         ours = self._rate(found)
         leads = ours.jumps and ours.nats > max(plain.nats, self.run(1).nats)
@@ -152,7 +152,7 @@ class Pilots:
         if not (periodic or self._beats_one(ours)):
             return -np.inf
         clear = periodic * min(periodicity / (2 * RULES.periodicity), 1)
-        kept = max(clear, (windows.notes or {})["recurrence"])
+        kept = max(clear, windows.notes["recurrence"])
         weight, tie = RULES.switch_weight * kept**2, RULES.tie * kept
         if explained and not (periodic and linear.waves):
             weight, tie = min(weight, 1), tie * periodic

@@ -24,7 +24,7 @@ from compsmc.modular.starts.frames import (
     scatter_labels,
     select_frames,
 )
-from compsmc.modular.starts.least_squares import LeastSquares, Trimmed, find_margins
+from compsmc.modular.starts.least_squares import LeastSquares, Trimmed
 from compsmc.modular.starts.regression import Regression
 from compsmc.modular.starts.search import Rng, prune, repair, resize, restart
 from compsmc.training.devices import in_threads
@@ -172,7 +172,9 @@ class FromChain(Start):
             x.regression.measure_redundancy(y.modules, x.find_path(y))
             for x, y in (pilots[0], likeliest)
         )
-        margin = find_margins(*family.frames.ys.shape)
+        # Errors give a sample a cell, and their sizes one a frame.
+        samples = np.minimum([family.frames.ys.size, len(family.frames.ys)], self.searched)
+        margin = 2 * 6.5 / np.sqrt(samples)
         if any(np.all(x < np.minimum(1 + margin, below - margin[1])) for x in (times, least)):
             return likeliest
         return replace(trimmed.regress(redundancy=float(times.max())), pseudo_frames=usual), found

@@ -58,7 +58,7 @@ class Found(NamedTuple):
         probabilities: [L, N] for the L steps that have one, if their modules are in doubt.
         tempering: the factor on the log-density of y under which those were found.
         nats: the log-likelihood a step under the start's own model, if it has one to compare.
-        notes: what to add to the model's `choices`, if anything.
+        notes: a dictionary to add to the model's `choices`, or None.
     """
 
     number: int
@@ -68,7 +68,7 @@ class Found(NamedTuple):
     probabilities: Any = None
     tempering: float = 1.0
     nats: float = -np.inf
-    notes: dict[str, Any] | None = None
+    notes: Any = None
 
 
 class Start(abc.ABC):

@@ -23,7 +23,6 @@ _BLOCK = 512
 _MOST_DRAWN = 32  # columns. The work grows with their cube.
 _REWEIGHTINGS = 30
 _LONGEST_MEMORY = 32
-_MOST_SAMPLES = 6000  # With more, any real errors would persist beyond doubt.
 _NO_NOISE = 0.1  # Squared errors so far below the floor are only the prior's bias.
 _PRECISE, _BELIEVED = 0.015, 1e-3  # of the pooled fit's variance
 
@@ -67,20 +66,6 @@ def autocorrelation_time(values: np.ndarray) -> float:
     """Returns that of `values` [S, ...], whose mean is 0, integrated by Bartlett's window."""
     means = scipy.ndimage.uniform_filter1d(values, _LONGEST_MEMORY, axis=0, mode="constant")
     return float(_LONGEST_MEMORY * np.sum(means**2) / (np.sum(values**2) + 1e-9))
-
-
-def measure_persistence(errors: np.ndarray) -> np.ndarray:
-    """Returns [2] how many whitened `errors` [S, D] are worth one, and how many of their sizes."""
-    if not (sizes := np.sum(errors**2, axis=1)).size:
-        return np.ones(2)
-    ranks = sum(np.searchsorted(np.sort(sizes), sizes, side) for side in ("left", "right"))
-    series: Any = errors.clip(-3, 3), ranks - float(len(sizes))
-    return np.maximum(list(map(autocorrelation_time, series)), 1)
-
-
-def find_margins(frames: int, columns: int) -> np.ndarray:
-    """Returns [2] two standard errors of that. Errors give a sample a cell; sizes, one a frame."""
-    return 2 * 6.5 / np.sqrt(np.clip([frames * columns, frames], 1, _MOST_SAMPLES))
 
 
 @dataclasses.dataclass(eq=False)
@@ -184,7 +169,7 @@ class LeastSquares(Regression):
         return [residuals, np.log(residuals**2 + 0.1)]
 
     def measure_redundancy(self, modules: Modules, path: np.ndarray) -> np.ndarray:
-        """Returns [2] the `measure_persistence` of the errors along `path` [S].
+        """Returns [2] how many frames along `path` [S] are worth one, by errors and by their sizes.
 
         Under the right model, neither the errors nor their sizes would persist. Modules with no
         noise are left out, and those that the floor or the prior has widened are scaled back.
@@ -196,7 +181,11 @@ class LeastSquares(Regression):
             size = np.sum(found.clip(-5, 5) ** 2) / max(len(found), 1)
             noisy[rows] = size > _NO_NOISE
             errors[rows] = found / np.sqrt(np.clip(size / len(own), 1e-9, 1))
-        return measure_persistence(errors[noisy])
+        if not (sizes := np.sum(errors[noisy] ** 2, axis=1)).size:
+            return np.ones(2)
+        ranks = sum(np.searchsorted(np.sort(sizes), sizes, side) for side in ("left", "right"))
+        series: Any = errors[noisy].clip(-3, 3), ranks - float(len(sizes))
+        return np.maximum(list(map(autocorrelation_time, series)), 1)
 
     def draw_gaps(self, rng: np.random.Generator, modules: Modules, path: np.ndarray) -> Any:
         """Draws them all at once, from both sides."""

@@ -14,7 +14,7 @@ from compsmc.modular.model import markov
 from compsmc.modular.starts.base import MOST_MODULES, Brief, Found, Start
 from compsmc.modular.starts.chains import Chains, pose_regression
 from compsmc.modular.starts.frames import rank_by_use, sample_rows, scatter_labels, select_frames
-from compsmc.modular.starts.least_squares import Trimmed, find_margins, measure_persistence
+from compsmc.modular.starts.least_squares import Trimmed, autocorrelation_time
 from compsmc.modular.starts.regression import Modules
 from compsmc.modular.starts.search import Rng, prune, resize, restart
 
@@ -50,7 +50,7 @@ class Levels(Chains):
         squares = cdist(seen, np.vstack(before[:, None] + now), "sqeuclidean").astype(np.float32)
         pairs = regression.emission.radial(squares, size) + float(np.log(np.diag(maps[1])).sum())
         pairs = (pairs * regression.usable[:, None]).reshape(-1, len(now), len(now))
-        state = _State(levels, pairs, noise[regression.usable] @ np.vstack(maps))
+        state = _State(levels, pairs, (noise * trust) @ np.vstack(maps))
         prices = -np.sum(levels**2) / 2, np.linalg.slogdet(gram)[1]
         return Modules(pairs.diagonal(0, 1, 2), state, *prices)
 
@@ -62,7 +62,7 @@ class Levels(Chains):
 
 @dataclasses.dataclass(frozen=True)
 class FromLevels(Start):
-    """Its note `explained` says whether the errors have stopped persisting, so that it is right.
+    """Suits states that differ only in level. Its note `redundancy` is about 1 if it is right.
 
     Attributes:
         restarts: how many fresh starts the search takes.
@@ -86,7 +86,7 @@ class FromLevels(Start):
         grown = () if number else (resize(rng, family, family.draw_fresh(rng, 1)),)
         best = restart(rng, family, number or len(grown[0].merit), self.restarts, *grown)
         best = whole.extend(prune(family, best, family.needs), some, rows)
-        labels, errors = best.posterior.argmax(axis=1), best.modules.state.errors
+        labels = best.posterior.argmax(axis=1)
         path = scatter_labels(rank_by_use(np.bincount(labels))[labels], rows, len(brief.known))
-        explained = np.all(measure_persistence(errors) < 1 + find_margins(*errors.shape))
-        return Found(int(path.max()) + 1, 0, path=path, notes={"explained": bool(explained)})
+        notes = {"redundancy": round(autocorrelation_time(best.modules.state.errors), 2)}
+        return Found(int(path.max()) + 1, 0, path=path, notes=notes)
