@@ -180,6 +180,7 @@ def markov_chains():
     return (
         descend(joint_training._Nats(loss, FULL), params, STRETCHES),
         markov._smooth(*chain),
+        markov._smooth(*chain[:2], jnp.zeros((4, 2, 2))),
         markov._viterbi(*chain),
         exact._score(linear, random_params(linear), chain[2], INPUTS[1:], jnp.arange(3)),
         outputs._feed_back(outputs_of(OTHERS), YS),

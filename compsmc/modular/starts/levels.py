@@ -20,21 +20,28 @@ from compsmc.modular.starts.search import Rng, prune, resize, restart
 
 
 class _State(NamedTuple):
-    """Levels [N, D], log-densities [S, N, N] by last and present module, and errors [S, D]."""
+    """N levels, fitted to S frames.
+
+    Attributes:
+        levels: [N, D]
+        pairs: [S, N, N] log-densities, by the last module and the present one.
+        errors, trust: [S, D] whitened, and 0 at a glitch; and [S, 1] as in `Trimmed`.
+    """
 
     levels: np.ndarray
     pairs: np.ndarray
     errors: np.ndarray
+    trust: np.ndarray
 
 
 class Levels(Chains):
-    """The `regression` has one lag, and only says which frames to trust, and how far."""
+    """Its `regression` has one lag, and serves only to tell glitches, copies and rounding."""
 
     def fit_modules(self, posterior: np.ndarray, last: Modules | None) -> Modules:
         """Fits the noise around the last levels, and then those by generalised least squares."""
         regression: Any = self.regression
-        trust = regression.trust * (regression.usable * posterior.sum(axis=1))[:, None]
-        size = regression.filled.shape[1]
+        law, usable, size = regression.emission, regression.usable, regression.filled.shape[1]
+        trust = (last.state if last else regression).trust * (usable * posterior.sum(1))[:, None]
         ys, weights = (np.stack([np.roll(x, 1, 0), x]) for x in (regression.filled, posterior))
         levels = posterior.T @ ys[1] / (posterior.sum(axis=0)[:, None] + 1e-3)
         noise = np.hstack(ys - weights @ (last.state.levels if last else levels), dtype=float)
@@ -48,11 +55,12 @@ class Levels(Chains):
         levels = np.linalg.solve(gram, np.sum(trusted @ seen @ maps.mT, axis=0).ravel())
         before, now = (levels := levels.reshape(-1, size)) @ maps
         squares = cdist(seen, np.vstack(before[:, None] + now), "sqeuclidean").astype(np.float32)
-        pairs = regression.emission.radial(squares, size) + float(np.log(np.diag(maps[1])).sum())
-        pairs = (pairs * regression.usable[:, None]).reshape(-1, len(now), len(now))
-        state = _State(levels, pairs, (noise * trust) @ np.vstack(maps))
-        prices = -np.sum(levels**2) / 2, np.linalg.slogdet(gram)[1]
-        return Modules(pairs.diagonal(0, 1, 2), state, *prices)
+        pairs = law.radial(squares, size) + float(np.log(np.diag(maps[1])).sum())
+        pairs = (pairs * usable[:, None]).reshape(-1, len(now), len(now))
+        errors = noise @ np.vstack(maps) * usable[:, None]
+        trust = law.trust(np.sum(errors**2, axis=1, keepdims=True), size)
+        state, occam = _State(levels, pairs, errors * trust, trust), np.linalg.slogdet(gram)[1]
+        return Modules(pairs.diagonal(0, 1, 2), state, -np.sum(levels**2) / 2, occam)
 
     def smooth(self, transitions: np.ndarray, modules: Modules) -> tuple[float, Any, Any]:
         found = markov.smooth(transitions, self.frames.first, modules.state.pairs)
