@@ -13,7 +13,13 @@ from scipy.spatial.distance import cdist
 from compsmc.modular.model import markov
 from compsmc.modular.starts.base import MOST_MODULES, Brief, Found, Start
 from compsmc.modular.starts.chains import Chains, pose_regression
-from compsmc.modular.starts.frames import rank_by_use, sample_rows, scatter_labels, select_frames
+from compsmc.modular.starts.frames import (
+    interpolate_gaps,
+    rank_by_use,
+    sample_rows,
+    scatter_labels,
+    select_frames,
+)
 from compsmc.modular.starts.least_squares import Trimmed, autocorrelation_time
 from compsmc.modular.starts.regression import Modules
 from compsmc.modular.starts.search import Rng, prune, resize, restart
@@ -42,9 +48,12 @@ class Levels(Chains):
         regression: Any = self.regression
         law, usable, size = regression.emission, regression.usable, regression.filled.shape[1]
         trust = (last.state if last else regression).trust * (usable * posterior.sum(1))[:, None]
-        ys, weights = (np.stack([np.roll(x, 1, 0), x]) for x in (regression.filled, posterior))
-        levels = posterior.T @ ys[1] / (posterior.sum(axis=0)[:, None] + 1e-3)
-        noise = np.hstack(ys - weights @ (last.state.levels if last else levels), dtype=float)
+        levels = posterior.T @ regression.filled / (posterior.sum(axis=0)[:, None] + 1e-3)
+        means = posterior @ (last.state.levels if last else levels)
+        # A line across a gap in y would pass through levels that never occurred.
+        noise = interpolate_gaps(self.frames.ys - means, self.frames.first).astype(float)
+        ys, weights = (np.stack([np.roll(x, 1, 0), x]) for x in (means + noise, posterior))
+        noise = np.hstack([np.roll(noise, 1, 0), noise])
         moments = ((noise * trust).T @ noise + 1e-3 * np.eye(2 * size)) / (trust.sum() + 1)
         moments += np.diag(np.tile(regression.rounding + np.full(size, 1e-6), 2))
         # These two maps take the last noise and the present one to whitened errors.
@@ -96,5 +105,7 @@ class FromLevels(Start):
         best = whole.extend(prune(family, best, family.needs), some, rows)
         labels = best.posterior.argmax(axis=1)
         path = scatter_labels(rank_by_use(np.bincount(labels))[labels], rows, len(brief.known))
-        notes = {"redundancy": round(autocorrelation_time(best.modules.state.errors), 2)}
+        sizes = np.abs(errors := best.modules.state.errors)
+        times = map(autocorrelation_time, (errors, sizes - sizes.mean(axis=0)))
+        notes = {"redundancy": round(max(times), 2)}
         return Found(int(path.max()) + 1, 0, path=path, notes=notes)
