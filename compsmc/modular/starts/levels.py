@@ -108,4 +108,4 @@ class FromLevels(Start):
         sizes = np.abs(errors := best.modules.state.errors)
         times = map(autocorrelation_time, (errors, sizes - sizes.mean(axis=0)))
         notes = {"redundancy": round(max(times), 2)}
-        return Found(int(path.max()) + 1, 0, path=path, notes=notes)
+        return Found(int(path.max()) + 1, path=path, notes=notes)
