@@ -106,8 +106,9 @@ def count_dynamics(member: tuple[int, int, int], seed: int) -> Record:
 def count_levels(member: tuple[str, int], seed: int) -> Record:
     """The same on levels in 8 columns, which are blurred, or recorded in some usual way."""
     rng = np.random.default_rng([member[1], seed])
-    number, count, *spans = _LEVELS.get(member[0], (3, 20, 30, 110))
-    truth = np.repeat(rng.integers(1, number, count).cumsum() % number, rng.integers(*spans, count))
+    number, count, low, high = _LEVELS.get(member[0], (3, 20, 30, 110))
+    order = rng.integers(1, number, count).cumsum() % number
+    truth = order.repeat(rng.integers(low, high, count))
     levels = 1.5 * rng.standard_normal((number, 8))[truth]
     noise = rng.standard_normal(levels.shape)
     held = rng.standard_normal(noise.shape)[(steps := np.arange(len(truth))) // 15]

@@ -248,9 +248,8 @@ class FromChain(Start):
             # Errors also persist, and clearly so, where too few modules lump several together.
             more = plain.draw_fresh(rng, self.pilots[1] + guess)
             more = repair(rng, replace(plain, moves=1), more)
-            if (
-                wider := self._judge_errors(plain, more, self.stopped)[0]
-            ).regression.redundancy == 1:
+            wider = self._judge_errors(plain, more, self.stopped)[0]
+            if wider.regression.redundancy == 1:
                 family, best = wider, more
         best = family.run(best.posterior)
         usual_length = mean_segment(family.find_path(best), frames.first)

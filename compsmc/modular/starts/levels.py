@@ -66,7 +66,7 @@ class Levels(Chains):
         squares = cdist(seen, np.vstack(before[:, None] + now), "sqeuclidean").astype(np.float32)
         pairs = law.radial(squares, size) + float(np.log(np.diag(maps[1])).sum())
         pairs = (pairs * usable[:, None]).reshape(-1, len(now), len(now))
-        errors = noise @ np.vstack(maps) * usable[:, None]
+        errors = noise @ maps.reshape(-1, size) * usable[:, None]
         trust = law.trust(np.sum(errors**2, axis=1, keepdims=True), size)
         state, occam = _State(levels, pairs, errors * trust, trust), np.linalg.slogdet(gram)[1]
         return Modules(pairs.diagonal(0, 1, 2), state, -np.sum(levels**2) / 2, occam)
@@ -100,7 +100,7 @@ class FromLevels(Start):
         some, rows = (sample_rows(seed, *given, most) for most in (self.searched, self.finished))
         posed = (pose_regression(Trimmed(), select_frames(*given, x), 1) for x in (some, rows))
         family, whole = (Levels(x, brief.segment_length or self.segment_length) for x in posed)
-        grown = () if number else (resize(rng, family, family.draw_fresh(rng, 1)),)
+        grown = [] if number else [resize(rng, family, family.draw_fresh(rng, 1))]
         best = restart(rng, family, number or len(grown[0].merit), self.restarts, *grown)
         best = whole.extend(prune(family, best, family.needs), some, rows)
         labels = best.posterior.argmax(axis=1)

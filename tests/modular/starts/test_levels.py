@@ -126,6 +126,8 @@ def test_only_columns_whose_noise_grows_throughout_are_straightened():
     assert np.corrcoef(found[:, 1], ys[:, 0])[0, 1] > 0.98
     np.testing.assert_array_equal(np.isnan(found), np.isnan(episodes.ys))
     np.testing.assert_array_equal(found[:, [0, 2, 3]], episodes.ys[:, [0, 2, 3]])
+    with pytest.raises(ValueError, match="has 3, which is not skewed"):
+        unskew(episodes, (3,))
 
 
 @pytest.mark.slow
