@@ -177,7 +177,8 @@ class FromChain(Start):
         margin = 2 * 6.5 / np.sqrt(samples)
         if any(np.all(x < np.minimum(1 + margin, below - margin[1])) for x in (times, least)):
             return likeliest
-        return replace(trimmed.regress(redundancy=float(times.max())), pseudo_frames=usual), found
+        redundancy = float(max(*times, 1 + margin.min()))  # a small sample cannot show that it is 1
+        return replace(trimmed.regress(redundancy=redundancy), pseudo_frames=usual), found
 
     def _temper(self, family: Chains, best: Solution) -> Chains:
         """Sets the tempering and the charge, by the frames' redundancy."""
