@@ -12,7 +12,7 @@ from compsmc.data.episodes import gather
 from compsmc.modular.fitting.skew import find_skewed_columns, unskew
 from compsmc.modular.model import markov
 from compsmc.modular.model.emissions.gaussian import Gaussian
-from compsmc.modular.starts import FromLevels
+from compsmc.modular.starts import FromChain, FromLevels
 from compsmc.modular.starts.base import Brief
 from compsmc.modular.starts.chains import Chains, pose_regression
 from compsmc.modular.starts.frames import select_frames
@@ -81,6 +81,14 @@ def test_a_module_that_ends_every_episode_counts_as_one_that_can_be_entered():
     found = family.run(np.eye(3)[truth])
     # A choice among the two others costs at most about a bit at each of the 60 switches.
     assert found.fit - family.rate_evidence(found) < 60 + found.modules.occam
+
+
+def test_a_small_sample_cannot_show_that_errors_have_stopped_persisting():
+    frames = frames_of([np.resize([1.0, -2, -1, 2], (400, 1))])
+    family = Chains(pose_regression(Gaussian(), frames, 0), 10)
+    given = family, family.run(np.ones((400, 1)))
+    assert FromChain()._judge_errors(*given)[0].regression.redundancy == 1
+    assert FromChain()._judge_errors(*given, FromChain.stopped)[0].regression.redundancy > 1
 
 
 @pytest.mark.slow
