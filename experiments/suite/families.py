@@ -100,5 +100,6 @@ FAMILIES = {
     "switching rotations": Family(generated.count_dynamics, _DYNAMICS[0], _DYNAMICS[1]),
     "blurred levels": Family(generated.count_levels, *_draw_twice(*_BLURRED)),
     "recorded levels": Family(generated.count_levels, *_draw_twice(*_RECORDED)),
+    "subjects' waves": Family(generated.count_waves, *_draw_twice(2, 8)),
     "simulated song": Family(generated.recover_motifs, (0,), (1,)),
 }

@@ -91,16 +91,17 @@ def recover_states(member: tuple[str, int], seed: int) -> Record:
     return {"score": ours, "rival": np.mean(best == data.path)}
 
 
-def _score_uncounted(ys: np.ndarray, truth: np.ndarray, seed: int) -> Record:
-    model = fit([ys], num_modules=None, seed=seed)
-    accuracy = matched_accuracy(infer_path(model, [ys]), truth)
+def _score_uncounted(ys: list[np.ndarray], truth: np.ndarray, seed: int) -> Record:
+    model = fit(ys, num_modules=None, seed=seed)
+    accuracy = matched_accuracy(infer_path(model, ys), truth)
     return {"score": accuracy, "modules": model.config.num_modules}
 
 
 def count_dynamics(member: tuple[int, int, int], seed: int) -> Record:
     """Accuracy on switching rotations of (modules, length, draw), with no count and no length."""
     rng = np.random.default_rng([member[2], seed])
-    return _score_uncounted(*switching.recording(rng, 6000, 4, *member[:2]), seed)
+    ys, truth = switching.recording(rng, 6000, 4, *member[:2])
+    return _score_uncounted([ys], truth, seed)
 
 
 def count_levels(member: tuple[str, int], seed: int) -> Record:
@@ -125,7 +126,29 @@ def count_levels(member: tuple[str, int], seed: int) -> Record:
         "repeated": (levels + noise)[np.maximum.accumulate(steps * (rng.random(len(steps)) < 0.7))],
         "upsampled": make_interp_spline(steps[::3], (levels + noise)[::3], k=1)(steps),
     }[member[0]]
-    return _score_uncounted(ys, truth, seed)
+    return _score_uncounted([ys], truth, seed)
+
+
+def draw_subjects(
+    rng: np.random.Generator, lengths: list[int]
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Returns an episode [3 L, 1] for each length L of a segment, and the labels [S].
+
+    Each shows three waveforms, at its subject's own speed, size, offset and skew.
+    """
+    ys, paths = [], [rng.permutation(3).repeat(x) for x in lengths]
+    for path in paths:
+        speed, size, offset, skew = rng.normal([1, 1, 0, 0], [0.08, 0.15, 0.2, 0.2])
+        phase = 2 * np.pi * rng.normal(speed, 0.1, len(path)).cumsum() / 30
+        wave = np.sin(phase) + 0.6 * np.sin(2 * (phase + path) + skew)
+        ys.append(rng.normal(size * wave + offset, 0.1)[:, None])
+    return ys, np.concatenate(paths)
+
+
+def count_waves(member: tuple[int, int], seed: int) -> Record:
+    """Accuracy on the waveforms of (subjects, draw), with no count and no length."""
+    rng = np.random.default_rng([member[1], seed])
+    return _score_uncounted(*draw_subjects(rng, [400] * member[0]), seed)
 
 
 def recover_motifs(draw: int, seed: int) -> Record:

@@ -14,6 +14,7 @@ from compsmc.data.dependence import find_noise_columns
 from compsmc.data.episodes import gather
 from compsmc.data.sentinels import find_sentinels
 from compsmc.experiments import hidden_markov
+from compsmc.experiments.suite.generated import draw_subjects
 from compsmc.modular.fitting.projection import find_projection
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.starts import FromChain, FromWindows
@@ -70,8 +71,9 @@ def test_waveforms_are_counted_and_found_again_in_new_data(tmp_path):
 
 
 def label_by_windows(ys):
-    episodes = gather([np.float32((ys - ys.mean()) / ys.std())[:, None]])
-    brief = Brief(episodes, np.full(len(ys), -1), Gaussian())
+    joined = np.concatenate(ys)
+    episodes = gather([np.float32((y - joined.mean()) / joined.std()) for y in ys])
+    brief = Brief(episodes, np.full(len(joined), -1), Gaussian())
     return FromWindows().find(np.random.default_rng(0), brief).path
 
 
@@ -84,7 +86,14 @@ def test_windows_tell_waves_apart_at_any_sampling_rate(period):
         + 0.5 * np.sin(2 * phase + truth)
         + rng.normal(0, 0.02 * period**0.5, len(phase))
     )
-    assert matched_accuracy(label_by_windows(ys), truth) > 0.95
+    assert matched_accuracy(label_by_windows([ys[:, None]]), truth) > 0.95
+
+
+# The longest episode holds a half, 65%, 68%, nearly all and a sixth of the frames.
+@pytest.mark.parametrize("lengths", [[500, 500], [650, 350], [680, 320], [900, 10], [400] * 6])
+def test_windows_find_the_waves_that_subjects_share_despite_their_quirks(lengths):
+    ys, truth = draw_subjects(np.random.default_rng(0), lengths)
+    assert matched_accuracy(label_by_windows(ys), truth) > 0.9
 
 
 @pytest.mark.slow

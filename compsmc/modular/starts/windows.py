@@ -6,7 +6,6 @@ its links to itself. Time is cut into C cells, so links are counted in a [C, C] 
 
 import dataclasses
 import itertools
-from typing import Any
 
 import numpy as np
 import scipy
@@ -90,7 +89,10 @@ class FromWindows(Start):
     frames: int = 24_000
 
     def _link(self, frames: Frames, ys: np.ndarray, width: int, scaled: bool) -> np.ndarray:
-        """Returns [2, C, C] the links, and as many by chance. A wider window counts less."""
+        """Returns [2, K, C, C] the links, and as many by chance. A wider window counts less.
+
+        The first kind may lead anywhere. With several episodes, a second leads only to the others.
+        """
         count, stride = len(ys), -(-width // _MOST_SAMPLES)
         smooth = scipy.ndimage.uniform_filter1d(ys, stride, axis=0)
         windows = np.lib.stride_tricks.sliding_window_view(smooth, width, axis=0)[..., ::stride]
@@ -100,23 +102,26 @@ class FromWindows(Start):
         cells = min(max(count // _FRAMES_A_CELL, 1), _MOST_CELLS)
         middles = np.arange(len(windows)) + width // 2
         cell, owner = middles * cells // count, frames.owner[middles]
-        # Windows of one episode share its quirks, so states must recur in any others.
-        across = np.bincount(frames.owner).max() < 2 * count / 3
         times, reach = np.arange(len(windows)), np.arange(1 - width, width)
         queries, marks = (times[:: -(-len(times) // most)] for most in (_QUERIES, 5 * cells))
-        found, halves = np.zeros((2, cells, cells)), np.sum(windows**2, axis=1) / 2
+        several, halves = frames.owner.any(), np.sum(windows**2, axis=1) / 2
+        found = np.zeros((2, 1 + several, cells, cells))
         for some in np.array_split(queries, -(-len(queries) // _QUERIES_AT_ONCE)):
-            distances, nearest = halves - windows[some] @ windows.T, some
-            if across:
-                distances[owner[some, None] == owner] = np.inf
-            for turn in range(self.neighbours):
-                overlap = (nearest[:, None] + reach).clip(0, len(times) - 1)
-                np.put_along_axis(distances, overlap, np.inf, axis=1)
-                if not turn:
-                    allowed = np.isfinite(distances[:, marks])
-                    shares = self.neighbours * allowed / allowed.sum(axis=1, keepdims=True)
-                    np.add.at(found[1], (cell[some, None], cell[marks]), shares)
-                np.add.at(found[0], (cell[some], cell[nearest := distances.argmin(axis=1)]), 1)
+            kinds = [halves - windows[some] @ windows.T]
+            if several:
+                kinds.append(np.where(owner[some, None] == owner, np.inf, kinds[0]))
+            for links, chance, distances in zip(*found, kinds, strict=True):
+                nearest = some
+                for turn in range(self.neighbours):
+                    overlap = (nearest[:, None] + reach).clip(0, len(times) - 1)
+                    np.put_along_axis(distances, overlap, np.inf, axis=1)
+                    if not turn:
+                        allowed = np.isfinite(distances[:, marks])
+                        shares = self.neighbours * allowed / allowed.sum(axis=1)[:, None].clip(1)
+                        np.add.at(chance, (cell[some, None], cell[marks]), shares)
+                    nearest = distances.argmin(axis=1)
+                    exists = np.isfinite(distances[np.arange(len(some)), nearest])
+                    np.add.at(links, (cell[some[exists]], cell[nearest[exists]]), 1)
         return found * len(times) / len(queries) / width**0.5
 
     def _cut_runs(self, excess: np.ndarray, price: float) -> np.ndarray:
@@ -169,19 +174,34 @@ class FromWindows(Start):
             levels = (ys / np.hypot(wander, self.least_wander)).astype(np.float32)
             views = [(y, x, y is ys) for x in widths for y in (levels, ys)]
             links, chance = np.sum([self._link(frames, *x) for x in views], axis=0)
-            labels, kept = self._partition(links, chance, brief.num_modules)
+            labels, kept = self._partition(links, chance, frames.owner, brief.num_modules)
         order = rank_by_use(np.bincount(labels))
         path = order[labels[np.arange(len(rows)) * len(labels) // len(rows)]]
         notes = {"recurrence": round(kept, 3)}
         return Found(len(order), path=scatter_labels(path, rows, len(brief.known)), notes=notes)
 
-    def _partition(self, links: Any, chance: Any, number: int | None) -> tuple[Any, float]:
-        """Returns [C] the states, and the share that they keep of the links that chance loses."""
-        excess = (links - chance) / links.sum()
-        price = self.price * (1e-9 - len(excess) * np.linalg.eigvalsh(excess + excess.T)[0])
+    def _partition(
+        self, links: np.ndarray, chance: np.ndarray, owner: np.ndarray, number: int | None
+    ) -> tuple[np.ndarray, float]:
+        """Returns [C] the states, and the share that they keep of the links that chance loses.
+
+        The windows of an episode share its quirks. So the nearest of all show where it changes,
+        and those in other episodes which states recur. `links` and `chance` are [K, C, C], and
+        `owner` [S] gives each frame's episode.
+        """
+        cells = links.shape[1]
+        owner = owner[(2 * np.arange(cells) + 1) * len(owner) // (2 * cells)]
+        same = 1.0 * (owner[:, None] == owner)
+        # Chance links two episodes as often as they are linked, so that no state is just a subject.
+        chance = chance * (same @ links @ same) / (same @ chance @ same + 1e-30)
+        nearest = (links[0] - chance[0]) / links[0].sum()
+        price = self.price * (1e-9 - cells * np.linalg.eigvalsh(nearest + nearest.T)[0])
         # Both first guesses are finer than the price allows. The second is for a state that comes
         # back often, and so has few of its links within any one run.
-        runs = self._cut_runs(excess, 0.75 * price)
+        runs, own = self._cut_runs(nearest, 0.75 * price), same.mean()
+        # The more episodes there are, the less of a state's evidence lies within any one.
+        links, chance = (own**2 * x[0] + (1 - own**2) * x[-1] for x in (links, chance))
+        excess, price = (links - chance) / links.sum(), own * price
         groups = _relabel(excess, _agglomerate(excess, price / 4), price / 4)
         options = (self._simplify(excess, x, number, price) for x in (runs, groups))
         labels = max(options, key=lambda x: x[0])[1]
