@@ -131,8 +131,8 @@ def fit(
         gate: "markov", "segment", "attention", "rnn" or a `Gate`.
         module_cell: "linear", or a Flax recurrent cell.
         feedback: how many past outputs the modules see, from 0 to 16.
-        start: "ar_hmm", "windows", "templates", "motifs", "effects", "likelihood", "labels" for
-            the anchors, "scratch" for random weights, or a `Start`.
+        start: "ar_hmm", "levels", "windows", "templates", "motifs", "effects", "likelihood",
+            "labels" for the anchors, "scratch" for random weights, or a `Start`.
         noise: for Gaussian or Student-t outputs. "module_full" or "module_diagonal", a covariance
             for each module, suits recordings; "diagonal", one for all, suits the paper's tasks.
         tempering: the factor on the log-density of y under which labels are found, above 0 and at
