@@ -199,9 +199,9 @@ class FromWindows(Start):
         # Both first guesses are finer than the price allows. The second is for a state that comes
         # back often, and so has few of its links within any one run.
         runs, own = self._cut_runs(nearest, 0.75 * price), same.mean()
-        # The more episodes there are, the less of a state's evidence lies within any one.
+        # The more episodes there are, the less evidence lies in any one, and the less noise.
         links, chance = (own**2 * x[0] + (1 - own**2) * x[-1] for x in (links, chance))
-        excess, price = (links - chance) / links.sum(), own * price
+        excess, price = (links - chance) / links.sum(), own**0.5 * price
         groups = _relabel(excess, _agglomerate(excess, price / 4), price / 4)
         options = (self._simplify(excess, x, number, price) for x in (runs, groups))
         labels = max(options, key=lambda x: x[0])[1]
