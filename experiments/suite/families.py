@@ -56,6 +56,7 @@ _SPLIT = ("validation",), ("test",)
 _DYNAMICS = [[(3, 20, draw), (5, 200, draw)] for draw in (0, 1)]
 _BLURRED = "smoothed", "drifting", "held", "brief", "many"
 _RECORDED = "precise", "rounded", "repeated", "upsampled", "skewed"
+_MOVING = "wandering", "fading", "shifted"
 _with_length = partial(real.segment_recording, length=True)
 
 FAMILIES = {
@@ -100,6 +101,7 @@ FAMILIES = {
     "switching rotations": Family(generated.count_dynamics, _DYNAMICS[0], _DYNAMICS[1]),
     "blurred levels": Family(generated.count_levels, *_draw_twice(*_BLURRED)),
     "recorded levels": Family(generated.count_levels, *_draw_twice(*_RECORDED)),
+    "moving baselines": Family(generated.count_levels, *_draw_twice(*_MOVING)),
     "subjects' waves": Family(generated.count_waves, *_draw_twice(2, 8)),
     "simulated song": Family(generated.recover_motifs, (0,), (1,)),
 }

@@ -114,6 +114,7 @@ def count_levels(member: tuple[str, int], seed: int) -> Record:
     noise = rng.standard_normal(levels.shape)
     held = rng.standard_normal(noise.shape)[(steps := np.arange(len(truth))) // 15]
     drift = signal.lfilter([0.5], [1, -0.85], noise, axis=0)
+    take = 5 * steps // len(steps)
     ys = {
         "smoothed": signal.filtfilt(*signal.butter(2, 0.25), levels + noise, axis=0),
         "drifting": levels + drift,
@@ -125,8 +126,12 @@ def count_levels(member: tuple[str, int], seed: int) -> Record:
         "rounded": np.round((levels + noise) / 3),
         "repeated": (levels + noise)[np.maximum.accumulate(steps * (rng.random(len(steps)) < 0.7))],
         "upsampled": make_interp_spline(steps[::3], (levels + noise)[::3], k=1)(steps),
+        "wandering": levels + noise + 0.2 * rng.standard_normal(noise.shape).cumsum(axis=0),
+        "fading": levels + noise + rng.normal(10, 3, 8) * np.exp(-3 * steps / len(steps))[:, None],
+        "shifted": levels + noise + rng.normal(0, 3, (5, 8))[take],
     }[member[0]]
-    return _score_uncounted([ys], truth, seed)
+    episodes = [ys[take == x] for x in range(5)] if member[0] == "shifted" else [ys]
+    return _score_uncounted(episodes, truth, seed)
 
 
 def draw_subjects(

@@ -41,7 +41,7 @@ def _list_noises(labelled: Labelled, options: Options, feedback: int) -> list[De
     return [Design(law, feedback, full=full) for law in laws for full in shapes]
 
 
-def _select_design(labelled: Labelled, options: Options) -> Trial:
+def _select_design(labelled: Labelled, options: Options, levels: bool = False) -> Trial:
     """Returns the likeliest design, held out, among those that find the labels again."""
     found, emission, cell = labelled.found, labelled.emission, options.module_cell or Linear()
     feedback = found.feedback if options.feedback is None else options.feedback
@@ -69,8 +69,8 @@ def _select_design(labelled: Labelled, options: Options) -> Trial:
         return pick(trials)
     # Guessed labels must beat one module. EM saw the held-out frames too, which is worth half a nat
     # a parameter, and more on a narrow lead. Untempered EM then runs again without them.
-    # Levels under noise that persists face a single level, since feedback would hide them.
-    lags = memories[: 2 if found.feedback or found.tempering == 1 else 1][-1][0]
+    # `levels` that were sought as such face a single level, since feedback would hide them.
+    lags = memories[: 2 - levels][-1][0]
     designs = [x._replace(feedback=lags, cell=cell) for x in noises]
     alike = max(labelled.try_designs(designs, (_ALL_ALIKE,)), key=_NATS)
     width = labelled.episodes.inputs.shape[1] + (found.feedback + 0.5) * labelled.size + 1
@@ -120,7 +120,8 @@ def _choose_networks(plan: Plan, data: Data, found: Found, options: Options, rea
 def _choose_regressions(plan: Plan, data: Data, found: Found, options: Options) -> Plan:
     given = found.probabilities is None and data.known.max() >= 0
     labelled = Labelled(data.episodes, found, plan.emission, plan.project(data), given)
-    design, *_, agreement, tempering = _select_design(labelled, options)
+    levels = getattr(plan.start, "feedback", None) == 0
+    design, *_, agreement, tempering = _select_design(labelled, options, levels)
     if not options.noise and _are_tasks(labelled, design):
         reason = "Episodes are many tasks, each of a few precise operations with a like noise."
         return _choose_networks(plan, data, found, options, reason)

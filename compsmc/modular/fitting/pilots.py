@@ -79,18 +79,19 @@ class Pilots:
         memories, cost = labelled.list_memories(), labelled.path_nats
         linear = [x for x in memories if x[1] == Linear()]
         memories = list(dict.fromkeys([linear[1], linear[-1], *memories[-1:] * self.long]))
-        trials = labelled.try_designs([Design(StudentT(), *x) for x in memories], RULES.priors[1:])
+        designs = [Design(StudentT(), *x) for x in memories]
+        trials = labelled.try_designs(designs, RULES.priors[1:])
         # A level may also jump under noise that carries on, as in Hamilton (1989).
         ys, rows = episodes.ys.copy(), labelled.rows
         levels = labelled.weights.T @ np.nan_to_num(ys[rows])
         ys[rows] -= (levels / (labelled.weights.T @ ~np.isnan(ys[rows])).clip(1))[labelled.path]
         level = replace(labelled, episodes=episodes._replace(ys=ys))
-        trials += level.try_designs([Design(StudentT(), *linear[-1])], RULES.priors[-1:])
-        best = max(trials, key=lambda x: x.labelled_nats)
+        jumps = level.try_designs(designs[: 1 + (len(linear) > 2)], RULES.priors[-1:])
+        best = max(trials + jumps, key=lambda x: x.labelled_nats)
         waves = best.design.cell != Linear()
         contrast = measure_contrast(labelled.base.filled, labelled.path, labelled.first)
         bonus = RULES.tie * labelled.size * max(contrast, 0)
-        return Rating(found, best.labelled_nats - cost, cost, waves, best is trials[-1], bonus)
+        return Rating(found, best.labelled_nats - cost, cost, waves, best in jumps, bonus)
 
     def _search(self, start: Start) -> Found:
         number = self.plan.num_modules or 4
@@ -104,14 +105,14 @@ class Pilots:
     @functools.cached_property
     def carried(self) -> Rating | None:
         """Levels under noise that carries on, if they explain the data, and best."""
-        plain, few = self.run(0), (self.plan.num_modules or 1) <= MOST_MODULES
-        if plain.found.tempering == 1 or not (few and (plain.jumps or plain.bonus)):
+        steps = np.diff(self.projection.apply(self.data.episodes).ys[:_FRAMES], axis=0)
+        onward = np.nansum(np.sign(steps[1:] * steps[:-1]))
+        if onward > RULES.momentum * steps.size or (self.plan.num_modules or 1) > MOST_MODULES:
             return None
-        found = self._search(FromLevels(restarts=2, searched=_FRAMES, finished=_FRAMES))
-        if found.number == 1 or found.notes["redundancy"] > FromChain.stopped:
-            return None
-        ours = self._rate(found)
-        leads = ours.jumps and ours.nats > max(plain.nats, self.run(1).nats)
+        ours = self._rate(self._search(FromLevels(restarts=3, searched=_FRAMES, finished=_FRAMES)))
+        # Slices of a drifting baseline are likelier, and the largest jumps alone get more bonus.
+        rivals = map(self.run, (0, 1) if ours.jumps and ours.bonus else ())
+        leads = min((max(ours.nats - x.nats, ours.score - x.score) for x in rivals), default=0) > 0
         return ours if leads and self._beats_one(ours, ours.bonus) else None
 
     def _beats_one(self, rating: Rating, bonus: float = 0.0) -> bool:
@@ -155,7 +156,7 @@ class Pilots:
         kept = max(clear, windows.notes["recurrence"])
         weight, tie = RULES.switch_weight * kept**2, RULES.tie * kept
         if explained and not (periodic and linear.waves):
-            weight, tie = min(weight, 1), tie * periodic
+            weight, tie = min(weight, 1), tie if periodic else ours.bonus - rival.bonus
         # Phases of the windows' states would switch at least twice as often as those.
         further = max(rival.path_nats - 2 * ours.path_nats, 0)
         return ours.nats - rival.nats + (weight - 1) * further + tie

@@ -18,6 +18,8 @@ class Rules:
             the data; unless those are periodic, and a long memory improves on it.
         periodicity: states are periodic if their autocorrelation comes back to this, and fully at
             twice that. An AR-HMM that explains the data demands that, unless a long memory pays.
+        momentum: data are too smooth for `FromLevels` if, by this share of all cells, more steps go
+            on in the direction of the last than turn back.
         tie: the nats a frame that the windows' states get, times that share. Against an AR-HMM that
             explains the data they must be periodic. An AR-HMM's labels get as many nats a cell, for
             each unit of `measure_contrast`.
@@ -48,6 +50,7 @@ class Rules:
     fewest_for_skew: int = 200
     switch_weight: float = 30.0
     periodicity: float = 0.3
+    momentum: float = 0.1
     tie: float = 0.1
     shortest_wave: float = 80
     shortest_level: float = 10

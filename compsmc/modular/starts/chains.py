@@ -233,10 +233,14 @@ class Chains(Family[Solution]):
     def _views(self) -> list[np.ndarray]:
         return [self.regression.filled.clip(-4, 4), *self.regression.list_deviations()]
 
+    def list_views(self, rng: Rng) -> list[np.ndarray]:
+        """Returns statistics [S, ...] that may tell the modules apart."""
+        return self._views
+
     def _cluster(self, rng: Rng, rows: np.ndarray, number: int) -> np.ndarray:
         """Groups the frames `rows` by k-means on a random mix of their local statistics."""
         width = max(int(self.segment_length * rng.uniform(0.4, 1)), 1)
-        views = (scipy.ndimage.uniform_filter1d(x[rows], width, axis=0) for x in self._views)
+        views = (scipy.ndimage.uniform_filter1d(x[rows], width, 0) for x in self.list_views(rng))
         features = np.hstack([(x - x.mean(0)) / (x.std(0) + 1e-3) * rng.random() for x in views])
         centres = features[rng.choice(len(rows), number, len(rows) < number)]
         for _ in range(_ROUNDS_OF_K_MEANS):

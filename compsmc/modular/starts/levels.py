@@ -1,16 +1,23 @@
 """Starts from levels that jump under noise that carries on, as in Hamilton (1989).
 
 An AR-HMM must take each jump for an error, and modules without feedback take the noise's wander for
-further levels. Here y is its module's level, plus one autoregression that no switch interrupts.
+further levels. Here y is its module's level, plus noise n that no switch interrupts:
+
+    n[t] = A n[t - 1] + e[t] - echo e[t - 1],  with heavy-tailed errors e.
+
+With A near 1 and an echo, that is white noise on a baseline that drifts.
 """
 
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
+from jax import Array, lax
 
 from compsmc.modular.model import markov
+from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.starts.base import MOST_MODULES, Brief, Found, Start
 from compsmc.modular.starts.chains import Chains, pose_regression
 from compsmc.modular.starts.frames import (
@@ -20,55 +27,94 @@ from compsmc.modular.starts.frames import (
     scatter_labels,
     select_frames,
 )
-from compsmc.modular.starts.least_squares import Trimmed, autocorrelation_time
 from compsmc.modular.starts.regression import Modules
 from compsmc.modular.starts.search import Rng, prune, resize, restart
+from compsmc.training.compiling import compiled
+from compsmc.training.devices import on_host
 
 
 class _State(NamedTuple):
-    """N levels, fitted to S frames.
-
-    Attributes:
-        levels: [N, D]
-        pairs: [S, N, N] log-densities, by the last module and the present one.
-        errors, trust: [S, D] whitened, and 0 at a glitch; and [S, 1] as in `Trimmed`.
-    """
+    """`levels` [N, D]; log-densities [S, N, N] by the last module and this one; `trust` [S, 1]."""
 
     levels: np.ndarray
     pairs: np.ndarray
-    errors: np.ndarray
     trust: np.ndarray
 
 
+@on_host()
+@compiled("law")
+def _score_pairs(
+    law: StudentT, seen: Array, usable: Array, means: Array, moves: Array, echo: Array
+) -> Array:
+    """Returns [S, N, N] the log-densities of `seen` [S, D], given the `means` [N, N, D] of pairs.
+
+    An error echoes for ever, so each module keeps the mean one of the paths into it (Kim 1994).
+    """
+
+    def step(last: Any, now: Any) -> Any:
+        errors = (now[0] - means) * now[1] + echo * last[1][:, None]
+        logs = law.radial(jnp.sum(errors**2, axis=2), len(now[0])) * now[1]
+        total = (joint := last[0][:, None] * moves * jnp.exp(logs - logs.max()) + 1e-30).sum(0)
+        return (total / total.sum(), jnp.sum((joint / total)[..., None] * errors, axis=0)), logs
+
+    return lax.scan(step, (moves.mean(axis=0), 0 * means[0]), (seen, usable))[1]
+
+
+@dataclasses.dataclass(frozen=True)
 class Levels(Chains):
-    """Its `regression` has one lag, and serves only to tell glitches, copies and rounding."""
+    """Its `regression` has one lag, and serves only to tell glitches, copies and rounding.
+
+    Attributes:
+        worth, share: as in `Chains`. They are higher, since this EM's gains are rough.
+        echoes: those that are tried.
+        spans: a fresh start sees y less its running mean, over one of these numbers of segments.
+    """
+
+    worth: float = 0.03
+    share: float = 0.4
+    echoes: tuple[float, ...] = (0.0, 0.4, 0.65, 0.8, 0.9)
+    spans: tuple[int, ...] = (6, 12, 24, 100)
+
+    def _ring(self, values: np.ndarray, echo: float) -> np.ndarray:
+        """Returns [2, S, F] the last `values` [S, F] and the present ones, with their echoes."""
+        both = np.stack([np.roll(values, 1, 0), values]) * self.regression.usable[:, None]
+        return scipy.signal.lfilter([1], [1, -echo], both, axis=1) if echo else both
+
+    def _fit_noise(self, noise: np.ndarray, trust: np.ndarray, echo: float) -> tuple[Any, ...]:
+        """Returns the log of the errors' precision, the `echo`, maps [2, D, D], and errors [S, D].
+
+        The maps take the last noise and the present one to whitened errors.
+        """
+        size, both = noise.shape[1], np.hstack(self._ring(noise, echo))
+        moments = ((both * trust).T @ both + 1e-3 * np.eye(2 * size)) / (trust.sum() + 1)
+        moments += np.diag(np.tile(self.regression.rounding + np.full(size, 1e-6), 2))  # type: ignore[attr-defined]
+        maps = np.linalg.inv(np.linalg.cholesky(moments))[size:].T
+        return np.log(np.diag(maps[size:])).sum(), echo, maps.reshape(2, size, size), both @ maps
 
     def fit_modules(self, posterior: np.ndarray, last: Modules | None) -> Modules:
         """Fits the noise around the last levels, and then those by generalised least squares."""
         regression: Any = self.regression
-        law, usable, size = regression.emission, regression.usable, regression.filled.shape[1]
-        trust = (last.state if last else regression).trust * (usable * posterior.sum(1))[:, None]
-        levels = posterior.T @ regression.filled / (posterior.sum(axis=0)[:, None] + 1e-3)
-        means = posterior @ (last.state.levels if last else levels)
+        law, usable, number = regression.emission, regression.usable, posterior.shape[1]
+        # Shares of several levels would follow the noise, and make it seem smaller than it is.
+        labels = np.eye(number)[posterior.argmax(axis=1)] * posterior.any(axis=1, keepdims=True)
+        # At first every frame is trusted, or the jumps would pass for glitches.
+        trust = (last.state.trust if last else 1) * (usable * labels.sum(1))[:, None]
+        uses = labels.sum(axis=0)[:, None] + 1e-3
+        levels = last.state.levels if last else labels.T @ regression.filled / uses
         # A line across a gap in y would pass through levels that never occurred.
-        noise = interpolate_gaps(self.frames.ys - means, self.frames.first).astype(float)
-        ys, weights = (np.stack([np.roll(x, 1, 0), x]) for x in (means + noise, posterior))
-        noise = np.hstack([np.roll(noise, 1, 0), noise])
-        moments = ((noise * trust).T @ noise + 1e-3 * np.eye(2 * size)) / (trust.sum() + 1)
-        moments += np.diag(np.tile(regression.rounding + np.full(size, 1e-6), 2))
-        # These two maps take the last noise and the present one to whitened errors.
-        maps = np.linalg.inv(np.linalg.cholesky(moments))[size:].T.reshape(2, size, size)
-        seen, trusted = np.sum(ys @ maps, axis=0), (weights * trust).mT.astype(float)
+        noise = interpolate_gaps(self.frames.ys - (means := labels @ levels), self.frames.first)
+        scale, echo, maps, errors = max(self._fit_noise(noise, trust, x) for x in self.echoes)
+        trusted = ((weights := self._ring(labels, echo)) * trust).mT
         gram = np.einsum("abij,abkl->ikjl", trusted[:, None] @ weights, maps[:, None] @ maps.mT)
         gram = gram.reshape(levels.size, -1) + np.eye(levels.size)
-        levels = np.linalg.solve(gram, np.sum(trusted @ seen @ maps.mT, axis=0).ravel())
-        before, now = (levels := levels.reshape(-1, size)) @ maps
-        squares = cdist(seen, np.vstack(before[:, None] + now), "sqeuclidean").astype(np.float32)
-        pairs = law.radial(squares, size) + float(np.log(np.diag(maps[1])).sum())
-        pairs = (pairs * usable[:, None]).reshape(-1, len(now), len(now))
-        errors = noise @ maps.reshape(-1, size) * usable[:, None]
-        trust = law.trust(np.sum(errors**2, axis=1, keepdims=True), size)
-        state, occam = _State(levels, pairs, errors * trust, trust), np.linalg.slogdet(gram)[1]
+        slope = np.sum(trusted @ errors @ maps.mT, axis=0) - levels
+        levels = levels + np.linalg.solve(gram, slope.ravel()).reshape(levels.shape)
+        seen, (before, now) = np.sum(self._ring(means + noise, 0) @ maps, axis=0), levels @ maps
+        moves = np.eye(number) + 1 / (self.segment_length * number)
+        pairs = np.asarray(_score_pairs(law, seen, usable, before[:, None] + now, moves, echo))
+        pairs = pairs + np.float32(scale) * usable[:, None, None]
+        trust = law.trust(np.sum(errors**2, axis=1, keepdims=True), errors.shape[1])
+        state, occam = _State(levels, pairs, trust), np.linalg.slogdet(gram)[1]
         return Modules(pairs.diagonal(0, 1, 2), state, -np.sum(levels**2) / 2, occam)
 
     def smooth(self, transitions: np.ndarray, modules: Modules) -> tuple[float, Any, Any]:
@@ -76,18 +122,23 @@ class Levels(Chains):
         moves = np.tensordot(~self.frames.first, found.posterior, 1)
         return found.increments.sum(dtype=float), np.einsum("sij->sj", found.posterior), moves
 
+    def list_views(self, rng: Rng) -> list[np.ndarray]:
+        ys, width = self.regression.filled.clip(-4, 4), rng.choice(self.spans) * self.segment_length
+        return [ys - scipy.ndimage.uniform_filter1d(ys, int(width), 0)]
+
 
 @dataclasses.dataclass(frozen=True)
 class FromLevels(Start):
-    """Suits states that differ only in level. Its note `redundancy` is about 1 if it is right.
+    """Suits states that differ only in level, however their baseline drifts.
 
     Attributes:
         restarts: how many fresh starts the search takes.
-        segment_length: taken if the user gives none.
+        guess, segment_length: the first count and length, if the user gives none.
         searched, finished: the most frames in the search's sample, and in the last.
     """
 
     restarts: int = 6
+    guess: int = 4
     segment_length: float = 20
     searched: int = 6000
     finished: int = 24_000
@@ -98,14 +149,12 @@ class FromLevels(Start):
             raise ValueError(f"start='levels' finds up to {MOST_MODULES} modules, not {number}.")
         given, seed = (brief.episodes, brief.known), int(rng.integers(2**31))
         some, rows = (sample_rows(seed, *given, most) for most in (self.searched, self.finished))
-        posed = (pose_regression(Trimmed(), select_frames(*given, x), 1) for x in (some, rows))
+        posed = (pose_regression(StudentT(), select_frames(*given, x), 1) for x in (some, rows))
         family, whole = (Levels(x, brief.segment_length or self.segment_length) for x in posed)
-        grown = [] if number else [resize(rng, family, family.draw_fresh(rng, 1))]
-        best = restart(rng, family, number or len(grown[0].merit), self.restarts, *grown)
-        best = whole.extend(prune(family, best, family.needs), some, rows)
-        labels = best.posterior.argmax(axis=1)
+        best = restart(rng, family, number or self.guess, self.restarts)
+        if not number:  # Under drift a second level may gain nothing without the third.
+            both = family.draw_fresh(rng, 1), resize(rng, family, best)
+            best = max(both, key=family.rate_evidence)
+        labels = whole.extend(prune(family, best, family.needs), some, rows).posterior.argmax(1)
         path = scatter_labels(rank_by_use(np.bincount(labels))[labels], rows, len(brief.known))
-        sizes = np.abs(errors := best.modules.state.errors)
-        times = map(autocorrelation_time, (errors, sizes - sizes.mean(axis=0)))
-        notes = {"redundancy": round(max(times), 2)}
-        return Found(int(path.max()) + 1, path=path, notes=notes)
+        return Found(int(path.max()) + 1, path=path)

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import signal, special
+from scipy import signal, special, stats
 
 import compsmc
 from compsmc.data.annotations import matched_accuracy
@@ -12,12 +12,12 @@ from compsmc.data.episodes import gather
 from compsmc.modular.fitting.skew import find_skewed_columns, unskew
 from compsmc.modular.model import markov
 from compsmc.modular.model.emissions.gaussian import Gaussian
+from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.starts import FromChain, FromLevels
 from compsmc.modular.starts.base import Brief
 from compsmc.modular.starts.chains import Chains, pose_regression
 from compsmc.modular.starts.frames import select_frames
-from compsmc.modular.starts.least_squares import Trimmed
-from compsmc.modular.starts.levels import Levels
+from compsmc.modular.starts.levels import Levels, _score_pairs
 from tests.modular.chains import TRANSITIONS
 
 pytestmark = [pytest.mark.optimised, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
@@ -63,8 +63,8 @@ def test_no_step_is_impossible_after_a_sure_one():
 
 def test_levels_are_those_of_generalised_least_squares():
     ys, truth = simulate(3, 1)
-    family, weights = Levels(pose_regression(Trimmed(), frames_of([ys]), 1), 13), np.eye(3)[truth]
-    modules = None
+    family = Levels(pose_regression(StudentT(1e6), frames_of([ys]), 1), 13)
+    weights, modules = np.eye(3)[truth], None
     for _ in range(10):
         modules = family.fit_modules(weights, modules)
     noise = (ys - weights @ modules.state.levels)[:, 0]
@@ -72,6 +72,27 @@ def test_levels_are_those_of_generalised_least_squares():
     exact = np.linalg.lstsq(*(x[1:] - memory * x[:-1] for x in (weights, ys)))[0]
     assert memory == pytest.approx(0.8, abs=0.03)
     np.testing.assert_allclose(modules.state.levels, exact, atol=0.03)
+
+
+@pytest.mark.parametrize("echo", [0, 0.8])
+def test_errors_echo_along_a_sure_path_as_in_a_moving_average(echo):
+    rng, path = np.random.default_rng(0), np.arange(60) // 7 % 3
+    errors, before = rng.standard_normal((60, 2)), np.append(0, path[:-1])
+    means = 300 * rng.standard_normal((3, 3, 2))
+    seen = means[before, path] + signal.lfilter([1, -echo], [1], errors, axis=0)
+    found = _score_pairs(StudentT(), seen, np.ones(60, bool), means, np.ones((3, 3)), echo)
+    exact = stats.multivariate_t(np.zeros(2), df=5).logpdf(errors)
+    np.testing.assert_allclose(found[np.arange(60), before, path], exact, atol=1e-3)
+
+
+@pytest.mark.parametrize("echo", [0, 0.65])
+def test_the_noise_is_whitened_with_the_echo_that_made_it(echo):
+    errors = np.random.default_rng(0).standard_normal((4000, 1))
+    noise = signal.lfilter([1, -echo], [1, -0.95], errors, axis=0)
+    family = Levels(pose_regression(StudentT(), frames_of([noise]), 1), 13)
+    best = max(family._fit_noise(noise, np.ones((4000, 1)), x) for x in family.echoes)
+    assert best[1] == echo
+    assert np.corrcoef(best[3][:, 0], errors[:, 0])[0, 1] > 0.995
 
 
 def test_a_module_that_ends_every_episode_counts_as_one_that_can_be_entered():
@@ -100,6 +121,18 @@ def test_several_brief_levels_are_counted_under_noise_that_persists():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("baseline", ["wanders", "differs by episode"])
+def test_levels_are_counted_on_a_baseline_that_moves(baseline):
+    (ys, truth), rng = simulate(3, 6, memory=0), np.random.default_rng(1)
+    episodes = [ys + 0.15 * rng.standard_normal(ys.shape).cumsum(axis=0)]
+    if baseline != "wanders":
+        episodes = [y + rng.normal(0, 3, 6) for y in np.array_split(ys, 5)]
+    path, model = label(episodes)
+    assert model.config.num_modules == 3
+    assert matched_accuracy(path, truth) > 0.95
+
+
+@pytest.mark.slow
 def test_slow_noise_in_one_column_is_one_module():
     ys = signal.lfilter([1], [1, -0.97], np.random.default_rng(0).standard_normal((2000, 1)), 0)
     assert compsmc.fit([ys], progress=False).config.num_modules == 1
@@ -112,7 +145,6 @@ def test_the_start_copes_with_data_that_hold_no_levels(ys):
     brief = Brief(gather([np.float32(ys / 30)]), np.full(len(ys), -1), Gaussian())
     found = FromLevels(restarts=1).find(np.random.default_rng(0), brief)
     assert sorted(set(found.path)) == list(range(found.number))
-    assert np.isfinite(found.notes["redundancy"])
 
 
 @pytest.mark.parametrize(
