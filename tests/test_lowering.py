@@ -242,7 +242,7 @@ def first_guesses():
     ys = np.float32(rng.normal(size=(9, 8, 2)))
     steps = semi_markov.Steps(ys, np.full((9, 8), -1), np.full(9, 8))
     family = templates.Templates(rng, steps, 2)
-    frames = Frames(YS, INPUTS, np.arange(4) == 0, np.zeros(4, int), np.full(4, -1))
+    frames = Frames(YS, INPUTS, np.arange(4) == 0, np.zeros(4, int), np.full(4, -1), range(4))
     pose, halves = functools.partial(chains.pose_regression, KINDS[:2], frames, 1), np.ones((4, 2))
     real, other = chains.pose_regression(KINDS[1], frames, 1), pose()
     draw = functools.partial(real.draw_gaps, rng, real.fit(halves, 1), np.zeros(4, int))

@@ -112,7 +112,7 @@ def _add_modules(plan: Plan, data: Data, label: str | None) -> Beginning:
     wider = _widen(model, old.num_modules + found.number - len(used), plan.seed)
     labels, config = np.append(numbers, -1)[found.path].astype(np.int32), wider.config
     labels[len(data.known) :] = paths
-    new = select_frames(data.episodes, labels, np.flatnonzero(labels[: len(data.known)] >= 0))
+    new = select_frames(data.episodes, labels[: len(data.known)])
     if old.transitions == "durations" and successors_matter(new, config.num_modules):
         wider = replace(wider, config=replace(config, transitions="learned"))
     labelled = Labelled(both.episodes, found, old.emission, plan.project(both))
@@ -155,9 +155,9 @@ def _add_skills(plan: Plan, data: Data) -> Beginning:
         if (count := new.sum()) >= _FEWEST_SEGMENTS:
             labels = group_segments(rng, real, starts, new, None).repeat(sizes)
     elif (count := np.sum(np.diff(novel, prepend=False) & novel)) >= _FEWEST_SEGMENTS:
-        frames = select_frames(episodes, data.known, rows := np.flatnonzero(novel))
+        frames = select_frames(episodes, data.known, np.flatnonzero(novel))
         found = plan.search(data._replace(episodes=frames.episodes, known=frames.known))
-        labels = scatter_labels(found.path, rows, len(path))
+        labels = scatter_labels(found.path, frames.rows, len(path))
     if labels is not None:
         added = (labels.max() // model.scene.count + 1) * model.scene.count
         model = _widen(model, number + int(added), plan.seed)

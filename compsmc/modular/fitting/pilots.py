@@ -56,7 +56,7 @@ class Rating(NamedTuple):
 
 def _measure_periodicity(episodes: Episodes, path: np.ndarray) -> float:
     """Returns how far the autocorrelation comes back after its first zero, in a usual segment."""
-    frames = select_frames(episodes, path, np.flatnonzero(path >= 0))
+    frames = select_frames(episodes, path)
     ys, total = interpolate_gaps(frames.ys, frames.first), 0.0
     for y in np.split(ys, np.flatnonzero(np.diff(number_segments(frames.known, frames.first))) + 1):
         power = np.sum(np.abs(scipy.fft.rfft(y - y.mean(axis=0), 2 * len(y), axis=0)) ** 2, axis=1)

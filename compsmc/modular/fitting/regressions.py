@@ -81,13 +81,11 @@ class Labelled:
     most: int = 12_000
 
     def __post_init__(self) -> None:
-        path, rows = self.found.path, np.flatnonzero(self.found.path >= 0)
         self.size = len(self.projection.scales)
         self.voting = self.given and not self.projection.rotates
-        episodes = self.projection.apply(self.episodes)
-        some = sample_rows(0, select_frames(episodes, path, rows).episodes, path[rows], self.most)
-        self.rows = rows[some]
-        frames = select_frames(episodes, path, self.rows)
+        every = select_frames(episodes := self.projection.apply(self.episodes), self.found.path)
+        self.rows = every.rows[some := sample_rows(0, every.episodes, every.known, self.most)]
+        frames = select_frames(episodes, self.found.path, self.rows)
         self.path, self.first, number = frames.known, frames.first, self.found.number
         self.weights = np.eye(number, dtype=np.float32)[self.path]
         if self.found.probabilities is not None:

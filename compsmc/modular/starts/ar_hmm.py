@@ -16,14 +16,7 @@ from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.starts.base import Brief, Found, Start
 from compsmc.modular.starts.chains import Chains, Solution, pose_regression
-from compsmc.modular.starts.contrast import measure_contrast
-from compsmc.modular.starts.frames import (
-    Frames,
-    mean_segment,
-    sample_rows,
-    scatter_labels,
-    select_frames,
-)
+from compsmc.modular.starts.frames import Frames, mean_segment, scatter_labels
 from compsmc.modular.starts.least_squares import LeastSquares, Trimmed
 from compsmc.modular.starts.regression import Regression
 from compsmc.modular.starts.search import Rng, prune, repair, resize, restart
@@ -75,11 +68,9 @@ class FromChain(Start):
 
     Attributes:
         feedback: how many past frames modules see. None takes as many as pay, up to 3.
-        tempering: None follows from the frames' redundancy and jumps, and any `segment_length`.
+        tempering: None follows from the frames' redundancy, and any `segment_length`.
         restarts: how many independent searches there are. None is 12 if they vote, else 2.
         least_tempering: more would merge modules, since fewer of them pay for fewer switches.
-        clear_jump, mildest_tempering: levels surely jump from this `measure_contrast` on; and how
-            far that may ease the tempering.
         stopped: errors that persisted have stopped, under more lags or modules, if the redundancy
             is surely below this. Those overfit a small sample, which hides some of it.
         leeway: segments within this factor of a given length leave the tempering as it is.
@@ -102,8 +93,6 @@ class FromChain(Start):
     tempering: float | None = None
     restarts: int | None = None
     least_tempering: float = 1 / 8
-    clear_jump: float = 2.0
-    mildest_tempering: float = 0.9
     stopped: float = 1.3
     leeway: float = 4.0
     least_evidence: float = 7.0
@@ -180,22 +169,13 @@ class FromChain(Start):
         redundancy = float(max(*times, 1 + margin.min()))  # a small sample cannot show that it is 1
         return replace(trimmed.regress(redundancy=redundancy), pseudo_frames=usual), found
 
-    def _temper(self, family: Chains, best: Solution) -> Chains:
+    def _temper(self, family: Chains) -> Chains:
         """Sets the tempering and the charge, by the frames' redundancy."""
         if (redundancy := family.regression.redundancy) == 1:
             return family
-        path, first = family.find_path(best), family.frames.first
-        charge = self.charge * (redundancy - 1)
-        family = replace(family, charge=charge, pseudo_switches=self.pseudo_switches)
-        if self.tempering:
-            return family
-        factor = max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
-        # Switches at which the level jumps are real, so their segments must keep enough evidence.
-        jumps = min(measure_contrast(family.regression.filled, path, first) / self.clear_jump, 1)
-        needed = jumps * self.least_evidence / mean_segment(path, first)
-        eased = max(min(needed, self.mildest_tempering), factor)
-        # A further module must still gain as much.
-        return replace(family, tempering=eased, worth=self.worth * eased / factor)
+        tempering = self.tempering or max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
+        family = replace(family, tempering=tempering, pseudo_switches=self.pseudo_switches)
+        return replace(family, charge=self.charge * (redundancy - 1))
 
     def _keep_pace(self, rng: Rng, family: Chains, best: Solution, length: float) -> Chains:
         """Moves the tempering until segments last about `length`, if they are far from it."""
@@ -242,7 +222,7 @@ class FromChain(Start):
                 family, best = curved, found
         plain = family
         if real and plain.regression.extra is None:  # curves' own errors persist in any data
-            family = self._temper(*self._judge_errors(plain, best))
+            family = self._temper(self._judge_errors(plain, best)[0])
         if family.charge and brief.segment_length and not self.tempering:
             family = self._keep_pace(rng, family, best, brief.segment_length)
         if family.charge and family.regression.redundancy > self.stopped and number is None:
@@ -271,21 +251,19 @@ class FromChain(Start):
         return family, prune(family, best, family.needs), count
 
     def find(self, rng: Rng, brief: Brief) -> Found:
-        given, seed = (brief.episodes, brief.known), int(rng.integers(2**31))
-        some, rows = (sample_rows(seed, *given, most) for most in (self.searched, self.finished))
+        some, more = brief.sample(rng, self.searched, self.finished)
         with tqdm(desc=brief.label, unit=" runs", disable=not brief.label, mininterval=1) as bar:
-            family, best, restarts = self._search(rng, brief, select_frames(*given, some), bar)
+            family, best, restarts = self._search(rng, brief, some, bar)
         law, lags = family.regression.emission, family.regression.lags
-        if len(rows) > len(some):
-            frames = select_frames(*given, rows)
-            regression = pose_regression(law, frames, lags, family.regression.redundancy)
+        if len(more.rows) > len(some.rows):
+            regression = pose_regression(law, more, lags, family.regression.redundancy)
             if family.regression.extra is not None:
                 regression = replace(regression, extra=self._bend(regression))
             family = replace(family, regression=regression)
-        best = family.extend(best, some, rows, 1 if family.charge else 4)
+        best = family.extend(best, some, 1 if family.charge else 4)
         family, best = refill_gaps(rng, family, best, 4)
         use = np.where(np.arange(len(best.merit)) < family.kept, np.inf, best.posterior.sum(axis=0))
         order = np.argsort(-use, kind="stable")
-        path = scatter_labels(order.argsort()[family.find_path(best)], rows, len(brief.known))
+        path = scatter_labels(order.argsort()[family.find_path(best)], more.rows, len(brief.known))
         figures = family.tempering, _rate((family, best)), {"restarts": restarts}
         return Found(len(order), lags, False, path, best.posterior[:, order], *figures)

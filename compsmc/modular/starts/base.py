@@ -9,6 +9,7 @@ from compsmc.data.episodes import Episodes
 from compsmc.modular.model.emissions import Emission
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.scene import Scene
+from compsmc.modular.starts.frames import Frames, sample_rows, select_frames
 
 MOST_MODULES = 32
 
@@ -40,6 +41,11 @@ class Brief(NamedTuple):
         """One for each column."""
         size = self.episodes.ys.shape[1]
         return (self.emission,) * size if isinstance(self.emission, Emission) else self.emission
+
+    def sample(self, rng: np.random.Generator, *sizes: int) -> list[Frames]:
+        """Returns about so many frames for each of `sizes`. Larger samples include smaller ones."""
+        given, seed = (self.episodes, self.known), int(rng.integers(2**31))
+        return [select_frames(*given, sample_rows(seed, *given, most)) for most in sizes]
 
     def check_unlabelled(self, start: str) -> None:
         """Refuses, for the named `start`, all but real values without anchors."""

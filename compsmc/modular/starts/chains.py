@@ -151,10 +151,10 @@ class Chains(Family[Solution]):
         fit = np.nan_to_num(total + modules.log_prior, nan=-np.inf)
         return Solution(posterior, modules, transitions, float(fit))
 
-    def extend(self, solution: Solution, some: Any, rows: Any, times: int = 1) -> Solution:
-        """Runs EM that many `times` as long on its frames `rows`, from a `solution` for `some`."""
-        posterior = np.zeros((len(rows), solution.posterior.shape[1]))
-        posterior[np.searchsorted(rows, some)] = solution.posterior
+    def extend(self, solution: Solution, some: Frames, times: int = 1) -> Solution:
+        """Runs EM that many `times` as long, from a `solution` for `some` of its frames."""
+        posterior = np.zeros((len(self.frames.rows), solution.posterior.shape[1]))
+        posterior[np.searchsorted(self.frames.rows, some.rows)] = solution.posterior
         return self.run(posterior, times * self.regression.iterations)
 
     def find_path(self, solution: Solution) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Samples of long recordings, as stretches end to end."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ class Frames(NamedTuple):
         first: [S] true where a stretch begins.
         owner: [S] the episode, counted from 0 among those that occur.
         known: [S] a frame's module if that is given, else -1.
+        rows: [S] where each came from.
     """
 
     ys: np.ndarray
@@ -25,6 +26,7 @@ class Frames(NamedTuple):
     first: np.ndarray
     owner: np.ndarray
     known: np.ndarray
+    rows: np.ndarray
 
     @property
     def ages(self) -> np.ndarray:
@@ -55,13 +57,14 @@ def sample_rows(seed: int, episodes: Episodes, known: np.ndarray, most: int) -> 
     return np.flatnonzero(np.isin(np.arange(len(order)), order[:count]).repeat(pieces.lengths))
 
 
-def select_frames(episodes: Episodes, known: np.ndarray, rows: np.ndarray) -> Frames:
-    """Returns the `rows` of `episodes`, which are in order."""
+def select_frames(episodes: Episodes, known: np.ndarray, rows: Any = None) -> Frames:
+    """Returns the `rows` of `episodes`, which are in order. None takes those that are `known`."""
+    rows = np.flatnonzero(known >= 0) if rows is None else rows
     owner = np.unique(np.searchsorted(episodes.starts, rows, "right"), return_inverse=True)[1]
     first = (np.diff(rows, prepend=-2) > 1) | (np.diff(owner, prepend=-1) > 0)
     # A column that was never observed would have to be drawn on every frame, to no purpose.
     ys = np.where(np.isnan(episodes.ys[rows]).all(axis=0), 0, episodes.ys[rows])
-    return Frames(ys, episodes.inputs[rows], first, owner, known[rows])
+    return Frames(ys, episodes.inputs[rows], first, owner, known[rows], rows)
 
 
 def scatter_labels(labels: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:

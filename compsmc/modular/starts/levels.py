@@ -20,13 +20,7 @@ from compsmc.modular.model import markov
 from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.starts.base import MOST_MODULES, Brief, Found, Start
 from compsmc.modular.starts.chains import Chains, pose_regression
-from compsmc.modular.starts.frames import (
-    interpolate_gaps,
-    rank_by_use,
-    sample_rows,
-    scatter_labels,
-    select_frames,
-)
+from compsmc.modular.starts.frames import interpolate_gaps, rank_by_use, scatter_labels
 from compsmc.modular.starts.regression import Modules
 from compsmc.modular.starts.search import Rng, prune, resize, restart
 from compsmc.training.compiling import compiled
@@ -65,13 +59,12 @@ class Levels(Chains):
     """Its `regression` has one lag, and serves only to tell glitches, copies and rounding.
 
     Attributes:
-        worth, share: as in `Chains`. They are higher, since this EM's gains are rough.
+        worth: as in `Chains`. It is higher, since this EM's gains are rough.
         echoes: those that are tried.
         spans: a fresh start sees y less its running mean, over one of these numbers of segments.
     """
 
-    worth: float = 0.03
-    share: float = 0.4
+    worth: float = 0.02
     echoes: tuple[float, ...] = (0.0, 0.4, 0.65, 0.8, 0.9)
     spans: tuple[int, ...] = (6, 12, 24, 100)
 
@@ -147,14 +140,13 @@ class FromLevels(Start):
         brief.check_unlabelled("levels")
         if ((number := brief.num_modules) or 1) > MOST_MODULES:
             raise ValueError(f"start='levels' finds up to {MOST_MODULES} modules, not {number}.")
-        given, seed = (brief.episodes, brief.known), int(rng.integers(2**31))
-        some, rows = (sample_rows(seed, *given, most) for most in (self.searched, self.finished))
-        posed = (pose_regression(StudentT(), select_frames(*given, x), 1) for x in (some, rows))
+        some, more = brief.sample(rng, self.searched, self.finished)
+        posed = (pose_regression(StudentT(), frames, 1) for frames in (some, more))
         family, whole = (Levels(x, brief.segment_length or self.segment_length) for x in posed)
         best = restart(rng, family, number or self.guess, self.restarts)
         if not number:  # Under drift a second level may gain nothing without the third.
             both = family.draw_fresh(rng, 1), resize(rng, family, best)
             best = max(both, key=family.rate_evidence)
-        labels = whole.extend(prune(family, best, family.needs), some, rows).posterior.argmax(1)
-        path = scatter_labels(rank_by_use(np.bincount(labels))[labels], rows, len(brief.known))
+        labels = whole.extend(prune(family, best, family.needs), some).posterior.argmax(1)
+        path = scatter_labels(rank_by_use(np.bincount(labels))[labels], more.rows, len(brief.known))
         return Found(int(path.max()) + 1, path=path)

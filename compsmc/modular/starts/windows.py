@@ -12,14 +12,7 @@ import scipy
 
 from compsmc.modular.model import markov
 from compsmc.modular.starts.base import Brief, Found, Start
-from compsmc.modular.starts.frames import (
-    Frames,
-    interpolate_gaps,
-    rank_by_use,
-    sample_rows,
-    scatter_labels,
-    select_frames,
-)
+from compsmc.modular.starts.frames import Frames, interpolate_gaps, rank_by_use, scatter_labels
 
 _QUERIES, _QUERIES_AT_ONCE = 3000, 256
 _MOST_SAMPLES = 40  # of a window. A wider one is smoothed and thinned.
@@ -75,6 +68,7 @@ class FromWindows(Start):
         floor: is added to each state's share of the time.
         price: of a switch, in units of the links' noise. Only chance makes a group avoid itself, so
             the least eigenvalue of their excess measures that.
+        least_price: it is halved down to this, while there are fewer states than were asked for.
         dear_switches: further ones cost a tenth, so that clear states can recur often.
         least_wander: levels are measured by each column's wander, and by no less than this.
         frames: the most that are sampled.
@@ -84,6 +78,7 @@ class FromWindows(Start):
     neighbours: int = 3
     floor: float = 0.05
     price: float = 0.09
+    least_price: float = 0.02
     dear_switches: int = 10
     least_wander: float = 0.3
     frames: int = 24_000
@@ -166,8 +161,7 @@ class FromWindows(Start):
 
     def find(self, rng: np.random.Generator, brief: Brief) -> Found:
         brief.check_unlabelled("windows")
-        rows = sample_rows(int(rng.integers(2**31)), brief.episodes, brief.known, self.frames)
-        frames = select_frames(brief.episodes, brief.known, rows)
+        rows = (frames := brief.sample(rng, self.frames)[0]).rows
         ys, labels, kept = interpolate_gaps(frames.ys, frames.first), np.zeros(1, int), 0.0
         if widths := [x for x in self.widths if _FRAMES_A_CELL * x < len(rows)]:
             wander = _measure_wander(ys, min(_LEVEL_WIDTH, len(rows) // _FRAMES_A_CELL))
@@ -189,7 +183,7 @@ class FromWindows(Start):
         and those in other episodes which states recur. `links` and `chance` are [K, C, C], and
         `owner` [S] gives each frame's episode.
         """
-        cells = links.shape[1]
+        given, cells = (links, chance, owner, number), links.shape[1]
         owner = owner[(2 * np.arange(cells) + 1) * len(owner) // (2 * cells)]
         same = 1.0 * (owner[:, None] == owner)
         # Chance links two episodes as often as they are linked, so that no state is just a subject.
@@ -205,5 +199,7 @@ class FromWindows(Start):
         groups = _relabel(excess, _agglomerate(excess, price / 4), price / 4)
         options = (self._simplify(excess, x, number, price) for x in (runs, groups))
         labels = max(options, key=lambda x: x[0])[1]
+        if labels.max() + 1 < (number or 0) and self.price > self.least_price:
+            return dataclasses.replace(self, price=self.price / 2)._partition(*given)
         apart = labels[:, None] != labels
         return labels, float(1 - (links[apart].sum() + 1e-9) / (chance[apart].sum() + 1e-9))

@@ -30,7 +30,7 @@ def test_the_padded_passes_equal_forward_backward_on_each_episode(lengths):
 def frames_of(ys):
     steps = np.arange(len(ys))
     given = np.float32(ys), np.zeros((len(ys), 0), np.float32)
-    return Frames(*given, steps % 250 == 0, steps // 250, 0 * steps - 1)
+    return Frames(*given, steps % 250 == 0, steps // 250, 0 * steps - 1, steps)
 
 
 def test_least_squares_gives_each_modules_own_regression_and_its_density():
