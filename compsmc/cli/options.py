@@ -78,6 +78,7 @@ _COLUMNS: dict[str, Any] = {"type": _names, "action": "extend", "default": [], "
 
 
 def _command(commands: Any, name: str, summary: str, example: str) -> Any:
+    """Adds a command, and returns the function that adds its arguments."""
     return commands.add_parser(
         name,
         help=summary,
@@ -85,13 +86,12 @@ def _command(commands: Any, name: str, summary: str, example: str) -> Any:
         epilog=f"example:\n  compsmc {name} {example}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         inherited_absl_flags=None,
-    )
+    ).add_argument
 
 
 def _model_command(commands: Any, name: str, summary: str, example: str) -> Any:
-    """Adds what all commands on models share."""
-    command = _command(commands, name, summary, example)
-    add = command.add_argument
+    """Likewise, with the arguments that all commands on models share."""
+    add = _command(commands, name, summary, example)
     if name not in ("fit", "select"):
         add("model", type=Path, metavar="MODEL", help="a file from `compsmc fit`")
     if name != "sample":
@@ -106,16 +106,12 @@ def _model_command(commands: Any, name: str, summary: str, example: str) -> Any:
         told = f"columns that tell episodes apart, 'none', or 'each' for arrays or lines {found}"
         add("--episode", type=_names, metavar="COL,...", help=told)
     add("--rate", type=float, metavar="HZ", help=f"frames a second {found}")
-    add(
-        "--min-confidence",
-        type=float,
-        metavar="P",
-        help="body points below it are missing (default: 0.5, or as the model was fitted)",
-    )
+    doubted = "body points below it are missing (default: 0.5, or as the model was fitted)"
+    add("--min-confidence", type=float, metavar="P", help=doubted)
     add("--seed", type=int, default=0, help="the same seed gives the same result (default: 0)")
     add("--quiet", action="store_true", help="show no progress")
     add("--force", action="store_true", help="replace files that compsmc did not write")
-    return command
+    return add
 
 
 def _add_parts(add: Any) -> None:
@@ -125,13 +121,8 @@ def _add_parts(add: Any) -> None:
     add("--measurements", **_COLUMNS, help="model these, though they seem labels or clocks")
     chosen = "(default: chosen from the data)"
     add("--groups", metavar="COL", help="a column that names each episode's animal or session")
-    kinds = "gaussian (the default), student_t, categorical, bernoulli or poisson"
-    add(
-        "--emission",
-        type=_emission,
-        metavar="[COL=]KIND,...",
-        help=f"of all or some columns: {kinds}",
-    )
+    laws = "of all or some columns: gaussian (default), student_t, categorical, bernoulli, poisson"
+    add("--emission", type=_emission, metavar="[COL=]KIND,...", help=laws)
     add("--demonstrations", action="store_true", help="columns are actions, and --inputs states")
     thing = "the inputs that describe one object; give it once for each"
     add("--object", dest="objects", type=_names, action="append", metavar="COL,...", help=thing)
@@ -152,7 +143,7 @@ def _add_parts(add: Any) -> None:
 
 def _add_fit(commands: Any) -> None:
     example = "day1.csv day2.csv --out mouse.safetensors"
-    add = _model_command(commands, "fit", "find the modules in recordings", example).add_argument
+    add = _model_command(commands, "fit", "find the modules in recordings", example)
     add("--modules", type=_modules, metavar="N", help="how many (default: 'auto', which finds out)")
     add("--out", type=Path, metavar="MODEL", help="the model file to write")
     add("--plan", action="store_true", help="print what the fit would do and why, and stop")
@@ -164,33 +155,19 @@ def _add_fit(commands: Any) -> None:
 
 def _add_analyses(commands: Any) -> None:
     example = "bird.safetensors songs.csv --by condition --out differences.csv"
-    add = _model_command(
-        commands, "compare", "test whether conditions differ", example
-    ).add_argument
+    add = _model_command(commands, "compare", "test whether conditions differ", example)
     add("--by", metavar="COL", help="each episode's condition (default: its file)")
     add("--animals", metavar="COL", help="resample these whole (default: a column like 'animal')")
     add("--permutations", type=_count, default=999, metavar="N", help="how many (default: 999)")
     add("--out", type=Path, metavar="CSV", help="also write all the figures here")
 
     example = "day1.csv day2.csv --modules 4,8,12 --out sizes.csv"
-    add = _model_command(
-        commands, "select", "find how many modules the data support", example
-    ).add_argument
+    add = _model_command(commands, "select", "find how many modules the data support", example)
     add("--modules", type=_counts, required=True, metavar="N,...", help="the numbers to try")
-    add(
-        "--folds",
-        type=_count,
-        default=3,
-        metavar="N",
-        help="of --groups, or else of episodes (default: 3)",
-    )
-    add(
-        "--out",
-        type=Path,
-        required=True,
-        metavar="SIZES.csv",
-        help="the table; also SIZES.modules.csv and SIZES.png",
-    )
+    parts = "of --groups, or else of episodes (default: 3)"
+    add("--folds", type=_count, default=3, metavar="N", help=parts)
+    written = "the table; also SIZES.modules.csv and SIZES.png"
+    add("--out", type=Path, required=True, metavar="SIZES.csv", help=written)
     _add_parts(add)
 
 
@@ -206,7 +183,7 @@ def parser() -> argparse.ArgumentParser:
     _add_fit(commands)
 
     example = "mouse.safetensors day3.csv --out labels.csv"
-    add = _model_command(commands, "infer", "label every frame", example).add_argument
+    add = _model_command(commands, "infer", "label every frame", example)
     add("--out", type=Path, required=True, metavar="LABELS.csv", help="modules and probabilities")
     add("--segments", type=Path, metavar="CSV", help="default: LABELS.segments.csv")
     add("--filled", type=Path, metavar="CSV", help="default: LABELS.filled.csv, if there are gaps")
@@ -214,14 +191,12 @@ def parser() -> argparse.ArgumentParser:
 
     example = "mouse.safetensors day3.csv --labels behaviour"
     summary = "compare the held-out likelihood with simpler models'"
-    add = _model_command(commands, "score", summary, example).add_argument
+    add = _model_command(commands, "score", summary, example)
     add("--labels", metavar="COL", help="a column of true labels, for the accuracy")
     add("--out", type=Path, metavar="JSON", help="also write the figures here")
 
     example = "mouse.safetensors --start day3.csv --frames 100 --episodes 20 --out forecasts.csv"
-    add = _model_command(
-        commands, "sample", "draw new episodes, or forecasts", example
-    ).add_argument
+    add = _model_command(commands, "sample", "draw new episodes, or forecasts", example)
     add("--out", type=Path, required=True, metavar="CSV", help="the file to write")
     add("--frames", type=_count, help="of each episode (default: 500, or all of --drive)")
     add("--episodes", type=_count, default=1, help="for each start or drive (default: 1)")
@@ -229,9 +204,7 @@ def parser() -> argparse.ArgumentParser:
     add("--drive", type=Path, nargs="+", metavar="FILE", help="the inputs of the frames to draw")
 
     example = "mouse.safetensors day1.csv day2.csv --out report.html"
-    add = _model_command(
-        commands, "report", "describe the modules in one page", example
-    ).add_argument
+    add = _model_command(commands, "report", "describe the modules in one page", example)
     add("--out", type=Path, required=True, metavar="HTML", help="the page to write")
     add("--labels", metavar="COL", help="a column of true labels, for a confusion matrix")
     add("--tables", type=Path, metavar="DIR", help="also write the page's tables here, as CSV")
@@ -239,7 +212,7 @@ def parser() -> argparse.ArgumentParser:
     _add_analyses(commands)
 
     summary = "reproduce a result, or run a benchmark"
-    add = _command(commands, "experiment", summary, "rule --seeds 0,1,2").add_argument
+    add = _command(commands, "experiment", summary, "rule --seeds 0,1,2")
     add("name", choices=EXPERIMENTS)
     add("--seeds", type=_seeds, help="for example 0,1,2")
     add("--out", type=Path, help="where to write (default: results/NAME)")
@@ -251,7 +224,7 @@ def parser() -> argparse.ArgumentParser:
 
     summary = "run a script or a command as one process of several"
     example = "--coordinator node0:7000 --processes 2 --rank 0 train.py"
-    add = _command(commands, "launch", summary, example).add_argument
+    add = _command(commands, "launch", summary, example)
     found = "(default: found under Slurm or Open MPI, and on a TPU pod)"
     add("--coordinator", metavar="HOST:PORT", help=f"where process 0 listens {found}")
     add("--processes", type=_count, metavar="N", help="how many there are in all")

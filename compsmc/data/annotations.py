@@ -66,6 +66,4 @@ def matched_accuracy(found: np.ndarray, truth: np.ndarray) -> float:
     classes = np.unique(truth[labelled], return_inverse=True)[1]
     counts = np.zeros((classes.max() + 1, found.max() + 1))
     np.add.at(counts, (classes, found[labelled]), 1)
-    return float(
-        counts[scipy.optimize.linear_sum_assignment(counts, maximize=True)].sum() / labelled.sum()
-    )
+    return float(counts[scipy.optimize.linear_sum_assignment(-counts)].sum() / labelled.sum())

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from compsmc.modular.starts.frames import match_labels
 from compsmc.plot.segments import colours
 
 from .. import peers
 from ..harness import Record, claim, markdown
-from ..scoring import best_matching
 from ..workers import side_by_side
 from .families import FAMILIES
 from .real import PEERS
@@ -108,9 +108,8 @@ def draw(metrics: Record, data: Record) -> dict[str, Figure]:
     for axes, (name, picture) in zip(rows, drawn.items(), strict=True):
         ys, truth, path = map(np.array, picture)
         truth = np.unique(truth, return_inverse=True)[1]
-        agreement = np.zeros((number := max(truth.max(), path.max()) + 1, number))
-        np.add.at(agreement, (path, truth), 1)
-        strips = colours(number)[[truth, best_matching(agreement)[path]]]
+        number = max(truth.max(), path.max()) + 1
+        strips = colours(number)[[truth, match_labels(path, truth, number)]]
         axes.imshow(strips, aspect="auto", interpolation="nearest", extent=(0, len(path), -2, 0))
         axes.axhline(-1, color="white")
         heights = (ys - ys.min(axis=0)) / (np.ptp(ys, axis=0) + 1e-9) + np.arange(ys.shape[1])

@@ -13,7 +13,7 @@ from compsmc.modular.model import markov
 from compsmc.modular.model.emissions import Emission
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.outputs.columns import Columns
-from compsmc.modular.starts.frames import Frames, interpolate_gaps, number_segments
+from compsmc.modular.starts.frames import Frames, interpolate_gaps, match_labels, number_segments
 from compsmc.modular.starts.gradient_steps import GradientSteps
 from compsmc.modular.starts.least_squares import LeastSquares
 from compsmc.modular.starts.regression import Modules, Regression
@@ -250,10 +250,8 @@ class Chains(Family[Solution]):
         return labels
 
     def draw_fresh(self, rng: Rng, number: int) -> Solution:
-        known, agreement = self.frames.known, np.zeros((number, number))
-        labels = self._cluster(rng, np.arange(len(known)), number)
-        np.add.at(agreement, (labels[known >= 0], known[known >= 0]), 1)
-        labels = scipy.optimize.linear_sum_assignment(agreement, maximize=True)[1][labels]
+        known = self.frames.known
+        labels = match_labels(self._cluster(rng, np.arange(len(known)), number), known, number)
         # A module with enough anchors starts from those alone, or it would drift from them.
         taught = np.bincount(known[known >= 0], minlength=number) >= _FEWEST_ANCHORS
         posterior = np.eye(number)[labels] * ~taught[labels, None]

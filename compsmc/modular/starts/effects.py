@@ -15,7 +15,7 @@ from compsmc.data.episodes import Episodes
 from compsmc.modular.model.emissions import Emission
 from compsmc.modular.model.scene import Scene
 from compsmc.modular.starts.base import Brief, Found, Start
-from compsmc.modular.starts.frames import rank_by_use
+from compsmc.modular.starts.frames import match_labels, rank_by_use
 from compsmc.modular.starts.goals import Clump, propose_groups
 from compsmc.modular.starts.policies import Policies
 from compsmc.modular.starts.search import Rng
@@ -146,11 +146,6 @@ class FromEffects(Start):
         starts = find_cuts(rng, episodes, brief.segment_length or self.segment_length)
         labels = group_segments(rng, episodes, starts, starts >= 0, brief.num_modules)
         path = labels.repeat(np.diff(starts, append=len(known)))
-        number, both = int(max(path.max(), known.max())) + 1, (path >= 0) & (known >= 0)
-        if both.any():
-            agreement = np.zeros((number, number))
-            np.add.at(agreement, (path[both], known[both]), 1)
-            matching = scipy.optimize.linear_sum_assignment(agreement, maximize=True)[1]
-            path = np.append(matching, -1)[path]
-        path = np.where(known < 0, path, known).astype(np.int32)
+        number = int(max(path.max(), known.max())) + 1
+        path = np.where(known < 0, match_labels(path, known, number), known).astype(np.int32)
         return Found(number, feedback=0, path=path)

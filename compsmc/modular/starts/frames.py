@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from compsmc.data.episodes import Episodes, cut
 
@@ -77,6 +78,12 @@ def scatter_labels(labels: np.ndarray, rows: np.ndarray, count: int) -> np.ndarr
 def rank_by_use(uses: np.ndarray) -> np.ndarray:
     """Returns [N] new numbers for modules with these `uses` [N], from 0 for the commonest."""
     return np.argsort(-uses, kind="stable").argsort().astype(np.int32)
+
+
+def match_labels(labels: np.ndarray, known: np.ndarray, number: int) -> np.ndarray:
+    """Returns `labels` [S], below `number`, renumbered to agree with `known` [S]. -1 is none."""
+    np.add.at(counts := np.zeros((number + 1, number + 1)), (labels, known), 1)
+    return np.append(scipy.optimize.linear_sum_assignment(-counts[:-1, :-1])[1], -1)[labels]
 
 
 def interpolate_gaps(values: np.ndarray, first: np.ndarray) -> np.ndarray:

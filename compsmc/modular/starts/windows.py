@@ -6,6 +6,7 @@ its links to itself. Time is cut into C cells, so links are counted in a [C, C] 
 
 import dataclasses
 import itertools
+from typing import Any
 
 import numpy as np
 import scipy
@@ -66,9 +67,8 @@ class FromWindows(Start):
         widths: of the windows, in frames. Each is tried with its level, and as its scaled changes.
         neighbours: how many links a window has.
         floor: is added to each state's share of the time.
-        price: of a switch, in units of the links' noise. Only chance makes a group avoid itself, so
-            the least eigenvalue of their excess measures that.
-        least_price: it is halved down to this, while there are fewer states than were asked for.
+        prices: of a switch, tried until enough states are found. Their unit is the links' noise:
+            the least eigenvalue of their excess, since only chance makes a group avoid itself.
         dear_switches: further ones cost a tenth, so that clear states can recur often.
         least_wander: levels are measured by each column's wander, and by no less than this.
         frames: the most that are sampled.
@@ -77,8 +77,7 @@ class FromWindows(Start):
     widths: tuple[int, ...] = (5, 10, 20, 40, 80, 160, 320)
     neighbours: int = 3
     floor: float = 0.05
-    price: float = 0.09
-    least_price: float = 0.02
+    prices: tuple[float, ...] = (0.09, 0.045, 0.0225, 0.01125)
     dear_switches: int = 10
     least_wander: float = 0.3
     frames: int = 24_000
@@ -168,14 +167,17 @@ class FromWindows(Start):
             levels = (ys / np.hypot(wander, self.least_wander)).astype(np.float32)
             views = [(y, x, y is ys) for x in widths for y in (levels, ys)]
             links, chance = np.sum([self._link(frames, *x) for x in views], axis=0)
-            labels, kept = self._partition(links, chance, frames.owner, brief.num_modules)
+            for price in self.prices:
+                labels, kept = self._split(links, chance, frames.owner, brief.num_modules, price)
+                if labels.max() + 1 >= (brief.num_modules or 1):
+                    break
         order = rank_by_use(np.bincount(labels))
         path = order[labels[np.arange(len(rows)) * len(labels) // len(rows)]]
         notes = {"recurrence": round(kept, 3)}
         return Found(len(order), path=scatter_labels(path, rows, len(brief.known)), notes=notes)
 
-    def _partition(
-        self, links: np.ndarray, chance: np.ndarray, owner: np.ndarray, number: int | None
+    def _split(
+        self, links: np.ndarray, chance: np.ndarray, owner: np.ndarray, number: Any, price: float
     ) -> tuple[np.ndarray, float]:
         """Returns [C] the states, and the share that they keep of the links that chance loses.
 
@@ -183,13 +185,13 @@ class FromWindows(Start):
         and those in other episodes which states recur. `links` and `chance` are [K, C, C], and
         `owner` [S] gives each frame's episode.
         """
-        given, cells = (links, chance, owner, number), links.shape[1]
+        cells = links.shape[1]
         owner = owner[(2 * np.arange(cells) + 1) * len(owner) // (2 * cells)]
         same = 1.0 * (owner[:, None] == owner)
         # Chance links two episodes as often as they are linked, so that no state is just a subject.
         chance = chance * (same @ links @ same) / (same @ chance @ same + 1e-30)
         nearest = (links[0] - chance[0]) / links[0].sum()
-        price = self.price * (1e-9 - cells * np.linalg.eigvalsh(nearest + nearest.T)[0])
+        price *= 1e-9 - cells * np.linalg.eigvalsh(nearest + nearest.T)[0]
         # Both first guesses are finer than the price allows. The second is for a state that comes
         # back often, and so has few of its links within any one run.
         runs, own = self._cut_runs(nearest, 0.75 * price), same.mean()
@@ -199,7 +201,5 @@ class FromWindows(Start):
         groups = _relabel(excess, _agglomerate(excess, price / 4), price / 4)
         options = (self._simplify(excess, x, number, price) for x in (runs, groups))
         labels = max(options, key=lambda x: x[0])[1]
-        if labels.max() + 1 < (number or 0) and self.price > self.least_price:
-            return dataclasses.replace(self, price=self.price / 2)._partition(*given)
         apart = labels[:, None] != labels
         return labels, float(1 - (links[apart].sum() + 1e-9) / (chance[apart].sum() + 1e-9))
