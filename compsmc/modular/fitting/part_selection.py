@@ -110,9 +110,8 @@ def _choose_networks(plan: Plan, data: Data, found: Found, options: Options, rea
     plan = plan.choose("The start's modules saw as many.", feedback=found.feedback)
     if found.path is None or options.gate or options.transitions:
         return plan
-    if successors_matter(
-        select_frames(data.episodes, found.path), plan.num_modules or found.number
-    ):
+    frames = select_frames(data.episodes, found.path)
+    if successors_matter(frames, plan.num_modules or found.number):
         return plan.choose("Something predicts the next module.", transitions="learned")
     reason = "Nothing predicts the next module in new tasks, which a learned order would rule out."
     return plan.choose(reason, transitions="durations")

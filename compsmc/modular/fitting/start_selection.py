@@ -86,7 +86,7 @@ def select_start(data: Data, options: Options, label: str | None) -> tuple[Plan,
             return chosen.choose(reason, start=chosen.start), found
         reason = "Held out, its labels do better than those from recurring windows."
     if rivals and pilots.carried:
-        return run(starts.FromLevels(), "Levels that jump under persistent noise explain the data.")
+        return run(starts.FromLevels(), "Levels that jump on a moving baseline explain the data.")
     # The likelihood nearly always prefers feedback, even where that hides the modules' levels.
     levels = rivals and pilots.show_levels()
     reason += " Its labels are better without feedback." if levels else ""

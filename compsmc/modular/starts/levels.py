@@ -78,7 +78,7 @@ class Levels(Chains):
 
         The maps take the last noise and the present one to whitened errors.
         """
-        size, both = noise.shape[1], np.hstack(self._ring(noise, echo))
+        size, both = noise.shape[1], np.hstack([*self._ring(noise, echo)])
         moments = ((both * trust).T @ both + 1e-3 * np.eye(2 * size)) / (trust.sum() + 1)
         moments += np.diag(np.tile(self.regression.rounding + np.full(size, 1e-6), 2))  # type: ignore[attr-defined]
         maps = np.linalg.inv(np.linalg.cholesky(moments))[size:].T

@@ -6,7 +6,6 @@ its links to itself. Time is cut into C cells, so links are counted in a [C, C] 
 
 import dataclasses
 import itertools
-from typing import Any
 
 import numpy as np
 import scipy
@@ -167,17 +166,14 @@ class FromWindows(Start):
             levels = (ys / np.hypot(wander, self.least_wander)).astype(np.float32)
             views = [(y, x, y is ys) for x in widths for y in (levels, ys)]
             links, chance = np.sum([self._link(frames, *x) for x in views], axis=0)
-            for price in self.prices:
-                labels, kept = self._split(links, chance, frames.owner, brief.num_modules, price)
-                if labels.max() + 1 >= (brief.num_modules or 1):
-                    break
+            labels, kept = self._partition(links, chance, frames.owner, brief.num_modules)
         order = rank_by_use(np.bincount(labels))
         path = order[labels[np.arange(len(rows)) * len(labels) // len(rows)]]
         notes = {"recurrence": round(kept, 3)}
         return Found(len(order), path=scatter_labels(path, rows, len(brief.known)), notes=notes)
 
-    def _split(
-        self, links: np.ndarray, chance: np.ndarray, owner: np.ndarray, number: Any, price: float
+    def _partition(
+        self, links: np.ndarray, chance: np.ndarray, owner: np.ndarray, number: int | None
     ) -> tuple[np.ndarray, float]:
         """Returns [C] the states, and the share that they keep of the links that chance loses.
 
@@ -191,15 +187,17 @@ class FromWindows(Start):
         # Chance links two episodes as often as they are linked, so that no state is just a subject.
         chance = chance * (same @ links @ same) / (same @ chance @ same + 1e-30)
         nearest = (links[0] - chance[0]) / links[0].sum()
-        price *= 1e-9 - cells * np.linalg.eigvalsh(nearest + nearest.T)[0]
-        # Both first guesses are finer than the price allows. The second is for a state that comes
-        # back often, and so has few of its links within any one run.
-        runs, own = self._cut_runs(nearest, 0.75 * price), same.mean()
+        noise, own = 1e-9 - cells * np.linalg.eigvalsh(nearest + nearest.T)[0], same.mean()
         # The more episodes there are, the less evidence lies in any one, and the less noise.
         links, chance = (own**2 * x[0] + (1 - own**2) * x[-1] for x in (links, chance))
-        excess, price = (links - chance) / links.sum(), own**0.5 * price
-        groups = _relabel(excess, _agglomerate(excess, price / 4), price / 4)
-        options = (self._simplify(excess, x, number, price) for x in (runs, groups))
-        labels = max(options, key=lambda x: x[0])[1]
+        excess = (links - chance) / links.sum()
+        for full in np.multiply(self.prices, noise):
+            # Both first guesses are finer than the price allows. The second is for a state that
+            # comes back often, and so has few of its links within any one run.
+            runs, price = self._cut_runs(nearest, 0.75 * full), own**0.5 * full
+            groups = _relabel(excess, _agglomerate(excess, price / 4), price / 4)
+            options = (self._simplify(excess, x, number, price) for x in (runs, groups))
+            if (labels := max(options, key=lambda x: x[0])[1]).max() + 1 >= (number or 1):
+                break
         apart = labels[:, None] != labels
         return labels, float(1 - (links[apart].sum() + 1e-9) / (chance[apart].sum() + 1e-9))
