@@ -70,10 +70,10 @@ def test_waveforms_are_counted_and_found_again_in_new_data(tmp_path):
     assert np.mean((mean - new[900:912]) ** 2) < np.mean(new[900:912] ** 2) / 2, "half a sine wave"
 
 
-def label_by_windows(ys):
+def label_by_windows(ys, number=None):
     joined = np.concatenate(ys)
     episodes = gather([np.float32((y - joined.mean()) / joined.std()) for y in ys])
-    brief = Brief(episodes, np.full(len(joined), -1), Gaussian())
+    brief = Brief(episodes, np.full(len(joined), -1), Gaussian(), number)
     return FromWindows().find(np.random.default_rng(0), brief).path
 
 
@@ -87,6 +87,14 @@ def test_windows_tell_waves_apart_at_any_sampling_rate(period):
         + rng.normal(0, 0.02 * period**0.5, len(phase))
     )
     assert matched_accuracy(label_by_windows([ys[:, None]]), truth) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_windows_find_as_many_alike_waves_as_were_asked_for(seed):
+    rng, truth = np.random.default_rng(seed), np.arange(8).repeat(300)
+    phase = 2 * np.pi * rng.normal(1, 0.1, len(truth)).cumsum() / 30
+    ys = rng.normal(np.sin(phase) + 0.6 * np.sin(2 * phase + np.pi * truth / 4), 0.2)
+    assert matched_accuracy(label_by_windows([ys[:, None]], 8), truth) > 0.9
 
 
 # The longest episode holds a half, 65%, 68%, nearly all and a sixth of the frames.

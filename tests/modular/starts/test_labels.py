@@ -9,7 +9,7 @@ from compsmc.modular.fitting.task_order import successors_matter
 from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.starts import FromChain, FromTemplates
 from compsmc.modular.starts.base import Brief
-from compsmc.modular.starts.frames import select_frames
+from compsmc.modular.starts.frames import match_labels, select_frames
 
 
 def episodes_of(data):
@@ -112,3 +112,8 @@ def test_two_skills_that_differ_by_little_are_told_apart():
     guess = guess_labels(FromTemplates(), data, 4)
     assert guess.number == 7
     assert accuracy(guess, data) > 0.99
+
+
+def test_labels_are_renumbered_to_agree_with_those_that_are_known():
+    labels, known = np.array([0, 0, 0, 1, 1, 2, -1]), np.array([2, 2, 0, 0, -1, -1, 1])
+    assert match_labels(labels, known, 3).tolist() == [2, 2, 2, 0, 0, 1, -1]
