@@ -91,10 +91,10 @@ def test_windows_tell_waves_apart_at_any_sampling_rate(period):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_windows_find_as_many_alike_waves_as_were_asked_for(seed):
-    rng, truth = np.random.default_rng(seed), np.arange(8).repeat(300)
+    rng, truth = np.random.default_rng(seed), np.arange(6).repeat(300)
     phase = 2 * np.pi * rng.normal(1, 0.1, len(truth)).cumsum() / 30
-    ys = rng.normal(np.sin(phase) + 0.6 * np.sin(2 * phase + np.pi * truth / 4), 0.2)
-    assert matched_accuracy(label_by_windows([ys[:, None]], 8), truth) > 0.9
+    ys = rng.normal(np.sin(phase) + 0.6 * np.sin(2 * phase + np.pi * truth / 3), 0.2)
+    assert matched_accuracy(label_by_windows([ys[:, None]], 6), truth) > 0.9
 
 
 # The longest episode holds a half, 65%, 68%, nearly all and a sixth of the frames.

@@ -76,7 +76,7 @@ class FromWindows(Start):
     widths: tuple[int, ...] = (5, 10, 20, 40, 80, 160, 320)
     neighbours: int = 3
     floor: float = 0.05
-    prices: tuple[float, ...] = tuple(0.09 / 2**x for x in range(6))
+    prices: tuple[float, ...] = (0.09, 0.045, 0.0225, 0.01125)
     dear_switches: int = 10
     least_wander: float = 0.3
     frames: int = 24_000
