@@ -112,8 +112,8 @@ class Pilots:
         ours = self._rate(self._search(FromLevels(restarts=3, searched=_FRAMES, finished=_FRAMES)))
         # Slices of a drifting baseline are likelier, and the largest jumps alone get more bonus.
         rivals = map(self.run, (0, 1) if ours.jumps and ours.bonus else ())
-        leads = min((max(ours.nats - x.nats, ours.score - x.score) for x in rivals), default=0) > 0
-        return ours if leads and self._beats_one(ours, ours.bonus) else None
+        lead = min((max(ours.nats - x.nats, ours.score - x.score) for x in rivals), default=0)
+        return ours if lead > RULES.level_lead and self._beats_one(ours, ours.bonus) else None
 
     def _beats_one(self, rating: Rating, bonus: float = 0.0) -> bool:
         """Whether labels beat none, by Schwarz's criterion. Noise that drifts has levels too."""

@@ -20,6 +20,7 @@ class Rules:
             twice that. An AR-HMM that explains the data demands that, unless a long memory pays.
         momentum: data are too smooth for `FromLevels` if, by this share of all cells, more steps go
             on in the direction of the last than turn back.
+        level_lead: the nats a frame by which its labels must lead. Less is chance.
         tie: the nats a frame that the windows' states get, times that share. Against an AR-HMM that
             explains the data they must be periodic. An AR-HMM's labels get as many nats a cell, for
             each unit of `measure_contrast`.
@@ -51,6 +52,7 @@ class Rules:
     switch_weight: float = 30.0
     periodicity: float = 0.3
     momentum: float = 0.1
+    level_lead: float = 0.05
     tie: float = 0.1
     shortest_wave: float = 80
     shortest_level: float = 10

@@ -16,6 +16,7 @@ from compsmc.modular.model.emissions.gaussian import Gaussian
 from compsmc.modular.model.emissions.student_t import StudentT
 from compsmc.modular.starts.base import Brief, Found, Start
 from compsmc.modular.starts.chains import Chains, Solution, pose_regression
+from compsmc.modular.starts.contrast import measure_contrast
 from compsmc.modular.starts.frames import Frames, mean_segment, scatter_labels
 from compsmc.modular.starts.least_squares import LeastSquares, Trimmed
 from compsmc.modular.starts.regression import Regression
@@ -68,9 +69,11 @@ class FromChain(Start):
 
     Attributes:
         feedback: how many past frames modules see. None takes as many as pay, up to 3.
-        tempering: None follows from the frames' redundancy, and any `segment_length`.
+        tempering: None follows from the frames' redundancy and jumps, and any `segment_length`.
         restarts: how many independent searches there are. None is 12 if they vote, else 2.
         least_tempering: more would merge modules, since fewer of them pay for fewer switches.
+        clear_jump, mildest_tempering: levels surely jump from this `measure_contrast` on; and how
+            far that may ease the tempering.
         stopped: errors that persisted have stopped, under more lags or modules, if the redundancy
             is surely below this. Those overfit a small sample, which hides some of it.
         leeway: segments within this factor of a given length leave the tempering as it is.
@@ -93,6 +96,8 @@ class FromChain(Start):
     tempering: float | None = None
     restarts: int | None = None
     least_tempering: float = 1 / 8
+    clear_jump: float = 2.0
+    mildest_tempering: float = 0.9
     stopped: float = 1.3
     leeway: float = 4.0
     least_evidence: float = 7.0
@@ -167,8 +172,15 @@ class FromChain(Start):
         if any(np.all(x < np.minimum(1 + margin, below - margin[1])) for x in (times, least)):
             return likeliest[0]
         redundancy = float(max(*times, 1 + margin.min()))  # a small sample cannot show that it is 1
-        tempering = self.tempering or max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
-        family = replace(others[0].regress(redundancy=redundancy), tempering=tempering)
+        family, first = others[0].regress(redundancy=redundancy), family.frames.first
+        path = family.find_path(pilots[0][1])
+        factor = self.tempering or max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
+        # Switches at which the level jumps are real, so their segments must keep enough evidence.
+        jumps = min(measure_contrast(family.regression.filled, path, first) / self.clear_jump, 1)
+        needed = jumps * self.least_evidence / mean_segment(path, first)
+        eased = self.tempering or max(min(needed, self.mildest_tempering), factor)
+        # A further module must still gain as much.
+        family = replace(family, tempering=eased, worth=self.worth * eased / factor)
         family = replace(family, pseudo_frames=usual, pseudo_switches=self.pseudo_switches)
         return replace(family, charge=self.charge * (redundancy - 1))
 
