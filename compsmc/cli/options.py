@@ -6,35 +6,14 @@ from typing import Any
 
 from absl.flags import argparse_flags
 
+_STUDIES = """rule controls meta-learning motor mismatch growth recipes suite grammar error-rates
+recomp omniglot comparison estimation gumbel recomp-authors imitation unseen-tasks"""
+_BENCHMARKS = "scale latency speed reading dhaka measles vrnn posterior"
 EXPERIMENTS = {
-    "rule": "rule",
-    "controls": "controls",
-    "meta-learning": "meta_learning",
-    "motor": "motor",
-    "mismatch": "mismatch",
-    "growth": "growth",
-    "recipes": "recipes",
-    "suite": "suite",
-    "grammar": "grammar",
-    "error-rates": "error_rates",
-    "recomp": "recomp",
-    "omniglot": "omniglot",
-    "comparison": "comparison",
-    "estimation": "estimation",
-    "gumbel": "gumbel",
-    "recomp-authors": "recomp_authors",
-    "imitation": "imitation",
-    "unseen-tasks": "unseen_tasks",
-    "device-check": "benchmarks.device",
-    "scale-benchmark": "benchmarks.scale",
-    "latency-benchmark": "benchmarks.latency",
-    "speed-benchmark": "benchmarks.speed",
+    **{name: name.replace("-", "_") for name in _STUDIES.split()},
+    **{f"{name}-benchmark": f"benchmarks.{name}" for name in _BENCHMARKS.split()},
     "gradient-benchmark": "benchmarks.gradients",
-    "reading-benchmark": "benchmarks.reading",
-    "dhaka-benchmark": "benchmarks.dhaka",
-    "measles-benchmark": "benchmarks.measles",
-    "vrnn-benchmark": "benchmarks.vrnn",
-    "posterior-benchmark": "benchmarks.posterior",
+    "device-check": "benchmarks.device",
 }
 
 
