@@ -143,7 +143,7 @@ class FromChain(Start):
         if (third := _rate(three := _refit(3, *two))) - second < worth / 4:
             return two
         ends = third - second >= worth and _rate(_refit(4, *three)) - third < worth / 4
-        judged = (self._judge_errors(*x) for x in ((*three, self.stopped), one))
+        judged = (self._judge_errors(*x)[0] for x in ((*three, self.stopped), one))
         return three if ends and any(x.regression.redundancy == 1 for x in judged) else one
 
     def _bend(self, regression: Regression) -> np.ndarray:
@@ -152,8 +152,8 @@ class FromChain(Start):
         past = np.roll(regression.filled, 1, axis=0)
         return line.run_along(line.draw_weights(), past, regression.frames.ages)
 
-    def _judge_errors(self, family: Chains, best: Solution, below: float = math.inf) -> Chains:
-        """Sets the noise's law, and the tempering and the charge by the frames' redundancy.
+    def _judge_errors(self, family: Chains, best: Solution, below: float = math.inf) -> Pilot:
+        """Sets the noise's law and the frames' redundancy.
 
         That counts unless it is within two standard errors of 1, and that far `below` a bound.
         """
@@ -161,7 +161,7 @@ class FromChain(Start):
         best = family.run(best.posterior)
         others = family.regress(emission=Trimmed()), family.regress(emission=StudentT())
         pilots: Any = [*((x, x.run(best.posterior)) for x in others), (family, best)]
-        likeliest = max(pilots, key=_rate)
+        (trimmed, found), likeliest = pilots[0], max(pilots, key=_rate)
         times, least = (
             x.regression.measure_redundancy(y.modules, x.find_path(y))
             for x, y in (pilots[0], likeliest)
@@ -170,19 +170,26 @@ class FromChain(Start):
         samples = np.minimum([family.frames.ys.size, len(family.frames.ys)], self.searched)
         margin = 2 * 6.5 / np.sqrt(samples)
         if any(np.all(x < np.minimum(1 + margin, below - margin[1])) for x in (times, least)):
-            return likeliest[0]
+            return likeliest
         redundancy = float(max(*times, 1 + margin.min()))  # a small sample cannot show that it is 1
-        family, first = others[0].regress(redundancy=redundancy), family.frames.first
-        path = family.find_path(pilots[0][1])
-        factor = self.tempering or max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
+        return replace(trimmed.regress(redundancy=redundancy), pseudo_frames=usual), found
+
+    def _temper(self, family: Chains, best: Solution) -> Chains:
+        """Sets the tempering and the charge, by the frames' redundancy."""
+        if (redundancy := family.regression.redundancy) == 1:
+            return family
+        path, first = family.find_path(best), family.frames.first
+        charge = self.charge * (redundancy - 1)
+        family = replace(family, charge=charge, pseudo_switches=self.pseudo_switches)
+        if self.tempering:
+            return family
+        factor = max(redundancy**-2, 0.5 / redundancy, self.least_tempering)
         # Switches at which the level jumps are real, so their segments must keep enough evidence.
         jumps = min(measure_contrast(family.regression.filled, path, first) / self.clear_jump, 1)
         needed = jumps * self.least_evidence / mean_segment(path, first)
-        eased = self.tempering or max(min(needed, self.mildest_tempering), factor)
+        eased = max(min(needed, self.mildest_tempering), factor)
         # A further module must still gain as much.
-        family = replace(family, tempering=eased, worth=self.worth * eased / factor)
-        family = replace(family, pseudo_frames=usual, pseudo_switches=self.pseudo_switches)
-        return replace(family, charge=self.charge * (redundancy - 1))
+        return replace(family, tempering=eased, worth=self.worth * eased / factor)
 
     def _keep_pace(self, rng: Rng, family: Chains, best: Solution, length: float) -> Chains:
         """Moves the tempering until segments last about `length`, if they are far from it."""
@@ -229,14 +236,14 @@ class FromChain(Start):
                 family, best = curved, found
         plain = family
         if real and plain.regression.extra is None:  # curves' own errors persist in any data
-            family = self._judge_errors(plain, best)
+            family = self._temper(*self._judge_errors(plain, best))
         if family.charge and brief.segment_length and not self.tempering:
             family = self._keep_pace(rng, family, best, brief.segment_length)
         if family.charge and family.regression.redundancy > self.stopped and number is None:
             # Errors also persist, and clearly so, where too few modules lump several together.
             more = plain.draw_fresh(rng, self.pilots[1] + guess)
             more = repair(rng, replace(plain, moves=1), more)
-            wider = self._judge_errors(plain, more, self.stopped)
+            wider = self._judge_errors(plain, more, self.stopped)[0]
             if wider.regression.redundancy == 1:
                 family, best = wider, more
         best = family.run(best.posterior)

@@ -229,9 +229,13 @@ class Chains(Family[Solution]):
         order = self.kept + np.argsort(solution.merit[self.kept :])
         return int(order[min(rng.geometric(0.35), len(order)) - 1 if rng else 0])
 
+    @functools.cached_property
+    def _views(self) -> list[np.ndarray]:
+        return [self.regression.filled.clip(-4, 4), *self.regression.list_deviations()]
+
     def list_views(self, rng: Rng) -> list[np.ndarray]:
         """Returns statistics [S, ...] that may tell the modules apart."""
-        return [self.regression.filled.clip(-4, 4), *self.regression.list_deviations()]
+        return self._views
 
     def _cluster(self, rng: Rng, rows: np.ndarray, number: int) -> np.ndarray:
         """Groups the frames `rows` by k-means on a random mix of their local statistics."""

@@ -108,8 +108,8 @@ def test_a_small_sample_cannot_show_that_errors_have_stopped_persisting():
     frames = frames_of([np.resize([1.0, -2, -1, 2], (400, 1))])
     family = Chains(pose_regression(Gaussian(), frames, 0), 10)
     given = family, family.run(np.ones((400, 1)))
-    assert FromChain()._judge_errors(*given).regression.redundancy == 1
-    assert FromChain()._judge_errors(*given, FromChain.stopped).regression.redundancy > 1
+    assert FromChain()._judge_errors(*given)[0].regression.redundancy == 1
+    assert FromChain()._judge_errors(*given, FromChain.stopped)[0].regression.redundancy > 1
 
 
 @pytest.mark.slow
